@@ -1,0 +1,29 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+
+.PHONY: quickstart test lab export lint
+
+quickstart: $(INSTALLED)  ## Run the first experiment into outputs/runs/quickstart/
+	$(BIN)/ll-pretrain run quickstart
+
+test: lint  ## Everything that CI runs
+	MPLBACKEND=agg $(BIN)/nbdev-test --n-workers 0
+	$(BIN)/pytest
+
+lint: $(INSTALLED)  ## The package matches the notebooks; style; types
+	$(BIN)/python tools/notebooks.py check
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+export: $(INSTALLED)  ## Format and clean the notebooks, and write the package from them
+	$(BIN)/python tools/notebooks.py export
+
+lab: $(INSTALLED)  ## Open JupyterLab on the tour
+	$(BIN)/jupyter lab --ip 127.0.0.1 nbs/index.ipynb --ServerApp.root_dir=.
+
+$(INSTALLED): settings.ini setup.py
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --editable ".[dev]"
+	touch $@
