@@ -21,6 +21,7 @@ from ..errors import UserError, first_line
 from .blueprint import CPU, Blueprint
 from .checkpoints import Checkpoint
 from .classifier import Encoder, evaluating, to_device
+from .small_maps import speed_up_small_maps
 
 # %% ../../nbs/models/images.ipynb #ba6c975d
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -36,7 +37,7 @@ class ImageEncoder(Encoder):
         self, net: nn.Module, side: int, mean: Sequence[float] = IMAGENET_MEAN, std: Sequence[float] = IMAGENET_STD
     ) -> None:
         super().__init__()
-        self.net, self.side = net.to(memory_format=torch.channels_last), side
+        self.net, self.side = speed_up_small_maps(net).to(memory_format=torch.channels_last), side
         self.register_buffer("mean", 255 * torch.tensor(mean).view(1, -1, 1, 1), persistent=False)
         self.register_buffer("std", 255 * torch.tensor(std).view(1, -1, 1, 1), persistent=False)
         try:
