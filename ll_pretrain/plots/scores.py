@@ -59,7 +59,7 @@ def plot_matrices(scores: pd.DataFrame, axes: Sequence[str]) -> Figure:
     matrices = [100 * cell.rows.pivot_table(index="stage", columns="eval_position", values="score") for cell in found]
     darkest = min(90, *(matrix.min(axis=None) for matrix in matrices))
     side = 3.1 if max(map(len, matrices)) <= 8 else 4.4
-    figure, grid = panels(len(found), 3, width=side + 0.2, height=side)
+    figure, grid = panels(len(found), 3, width=side + 0.2, height=side + 0.3)
     for ax, cell, matrix in zip(grid, found, matrices, strict=True):
         image = ax.imshow(matrix, cmap="viridis", vmin=darkest, vmax=100)
         for (row, column), value in np.ndenumerate(matrix.to_numpy()) if len(matrix) <= 10 else ():

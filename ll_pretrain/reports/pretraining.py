@@ -32,11 +32,8 @@ class PretrainingClaims(NamedTuple):
         if total.verdict != "supported":
             cause = "So there is no benefit to explain."
         elif knowledge.verdict == "supported":
-            cause = (
-                "**Both scale and knowledge play a part.**"
-                if scale.verdict == "supported"
-                else "**Its knowledge matters.**"
-            )
+            both = f"**Both scale and knowledge play a part:** scale gives {scale.effect / total.effect:.0%} of it."
+            cause = both if scale.verdict == "supported" else "**Its knowledge matters.**"
         elif scale.verdict == "supported":
             cause = (
                 "**The scale of its weights explains the gap; there is no evidence that its knowledge adds anything.**"
