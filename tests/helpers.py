@@ -1,0 +1,43 @@
+"""Small studies, and ways to look inside them."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import torch
+
+import ll_pretrain as llp
+from ll_pretrain.data.toy import toy_images, toy_texts
+from ll_pretrain.models.tiny import tiny_cnn
+from ll_pretrain.studies.store import Store
+from ll_pretrain.training.learner import section
+
+ROOT = Path(__file__).parent.parent
+IMAGES = [toy_images(k) for k in range(4)]
+TEXTS = [toy_texts(k) for k in range(4)]
+IMAGE_SETTINGS = {"seeds": 1, "lr": 0.1, "batch_size": 8, "image_size": 8, "precision": "fp32"}
+TEXT_SETTINGS = {"seeds": 1, "lr": 3e-3, "batch_size": 8, "precision": "fp32"}
+
+
+def image_study(tasks=IMAGES[:3], model=tiny_cnn, **settings):
+    return llp.run_study(tasks, model, **IMAGE_SETTINGS | settings)
+
+
+def text_study(model, tasks=TEXTS[:3], **settings):
+    return llp.run_study(tasks, model, **TEXT_SETTINGS | settings)
+
+
+def stored(results, stage, part="model", store=None):
+    """The tensors of a one-run study after `stage`."""
+    (key,) = results.stages.query("stage == @stage")["key"]
+    return section(Store(store).weights(key, Store(store).record(key).weights_digest), part)
+
+
+def identical(a, b):
+    return a.keys() == b.keys() and all(torch.equal(a[name], b[name]) for name in a)
+
+
+def command(*words, **options):
+    """Run ll-pretrain as a user does."""
+    program = Path(sys.executable).with_name("ll-pretrain")
+    return subprocess.run([program, *map(str, words)], capture_output=True, text=True, **options)

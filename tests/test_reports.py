@@ -1,0 +1,154 @@
+import csv
+import io
+import json
+import re
+import sys
+from dataclasses import replace
+from html.parser import HTMLParser
+
+import pandas as pd
+import pytest
+from helpers import IMAGES, ROOT, command, image_study
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ll_pretrain.cli import main, read_parameters
+from ll_pretrain.reports.catalogue import experiments
+from ll_pretrain.reports.claims import Claim, forgets_less
+from ll_pretrain.reports.markdown import markdown_table, to_html
+from ll_pretrain.reports.pretraining import PretrainingClaims
+
+HOSTILE = ["<script>alert(1)</script>", "=1+1", "$x_$"]
+
+
+class Page(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self.addresses, self.text = set(), [], ""
+        self.feed(html)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.addresses += [value for name, value in attributes if name in ("src", "href")]
+
+    def handle_data(self, data):
+        self.text += data
+
+
+@pytest.mark.parametrize("name", [name for name, found in experiments().items() if "scale" in found.parameters])
+def test_every_experiment_runs_at_smoke_scale(name, tmp_path):
+    out = tmp_path / "a b=c"
+    done = command("run", name, "--scale", "smoke", "-p", "seeds", "[4, 5]", "--out", out, "--store", tmp_path / "s =")
+    assert done.returncode == 0, done.stderr
+
+    files = "report.ipynb report.html README.md provenance.json scores.csv summary.csv claims.csv figure-1.png"
+    assert set(files.split()) <= {path.name for path in out.iterdir()}
+    page = Page((out / "report.html").read_text(encoding="utf-8"))
+    assert "numbers mean nothing" in page.text
+    assert "import " not in page.text
+    assert "script" not in page.tags
+    assert page.addresses
+    assert all(address.startswith("data:") for address in page.addresses)
+    assert set(pd.read_csv(out / "claims.csv")["verdict"]) == {"untested"}
+    assert set(pd.read_csv(out / "scores.csv")["seed"]) == {4, 5}
+    assert json.loads((out / "provenance.json").read_text())["scale"] == "smoke"
+    assert not any(str(tmp_path).encode() in path.read_bytes() for path in out.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("run quickstart -p seedz 3", "Did you mean 'seeds'"),
+        ("run quickstrat", "Did you mean 'quickstart'"),
+        ("run quickstart --scale huge", "Unknown scale"),
+        ("run quickstart -p seeds", "takes a name and a value"),
+        ("run quickstart -p seeds [1,", "not valid YAML"),
+        ("run quickstart --sedes 3", "Unexpected argument"),
+        ("run quickstart --scale smoke -p seeds 0", "seeds must be a whole number"),
+    ],
+)
+def test_a_mistake_exits_2_with_one_message(words, message, tmp_path):
+    done = command(*words.split(), cwd=tmp_path)
+    assert done.returncode == 2
+    assert re.fullmatch(f"Error: .*{message}.*\n", done.stderr)
+
+
+def test_a_folder_of_other_files_is_left_alone(tmp_path, capsys):
+    (tmp_path / "README.md").write_text("mine")
+    with pytest.raises(SystemExit, match="2"):
+        main(["run", "quickstart", "--out", str(tmp_path)])
+    assert "left alone" in capsys.readouterr().err
+    assert (tmp_path / "README.md").read_text() == "mine"
+
+
+@pytest.mark.parametrize("word", ["--help", "list", "store"])
+def test_looking_does_not_import_torch(word, monkeypatch):
+    monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
+    done = command(word)
+    assert done.returncode == 0
+    assert "typer" in done.stderr
+    assert not re.search(r"\| +torch$", done.stderr, re.MULTILINE)
+
+
+def test_parameters_are_yaml_with_python_s_floats():
+    pairs = [("lr", "1e-3"), ("seeds", "[4, 5]"), ("batch-size", "8"), ("model", "a/b")]
+    assert read_parameters(pairs) == {"lr": 0.001, "seeds": [4, 5], "batch_size": 8, "model": "a/b"}
+
+
+def test_names_stay_text_in_pages_spreadsheets_and_plots(tmp_path):
+    results = image_study([replace(task, name=name) for task, name in zip(IMAGES, HOSTILE, strict=False)])
+    page = Page(to_html(markdown_table(results.tasks)))
+    assert not page.tags & {"script", "math"}
+    assert all(name in page.text for name in HOSTILE)
+    results.save(tmp_path)
+    cells = [
+        cell for path in tmp_path.glob("*.csv") for row in csv.reader(path.read_text().splitlines()) for cell in row
+    ]
+    assert "'=1+1" in cells
+    assert not any(cell.startswith("=") for cell in cells)
+    figure = results.plot("matrices")
+    figure.savefig(io.BytesIO())  # read as a formula, $x_$ would fail here
+    assert figure.axes[0].get_xticklabels()[2].get_text() == r"\$x_\$"
+
+
+@given(st.text("ab1 _*`$|<>[]()!#\\&;~-.", min_size=1))
+def test_any_text_survives_a_table(text):
+    page = Page(to_html(markdown_table(pd.DataFrame({"x": [text]}))))
+    assert page.tags == {"table", "thead", "tbody", "tr", "th", "td"}
+    assert page.text.split() == ["x", *text.split()]
+
+
+def test_no_verdict_on_one_seed_or_on_a_model_that_did_not_learn():
+    def reason(**settings):
+        results = image_study(method=["er", "finetune"], **settings)
+        return forgets_less("", "", results.select(method="er"), results.select(method="finetune")).reason
+
+    assert reason(seeds=1, epochs=4) == "one seed gives no interval"
+    assert reason(seeds=3, lr=1e-9) == "an arm did not beat the majority class"
+    assert reason(seeds=3, epochs=4) == ""
+
+
+@pytest.mark.parametrize(
+    ("verdicts", "words"),
+    [
+        ("supported supported inconclusive", "scale of its weights explains the gap"),
+        ("supported inconclusive supported", "Its knowledge matters"),
+        ("supported supported supported", "Both scale and knowledge"),
+        ("inconclusive supported supported", "no benefit to explain"),
+    ],
+)
+def test_the_explanation_follows_the_verdicts(verdicts, words):
+    assert words in PretrainingClaims(*(Claim("", "", verdict=v) for v in verdicts.split())).explanation()
+
+
+@pytest.mark.parametrize(
+    "folder", sorted(p.parent for p in ROOT.glob("outputs/*/provenance.json")), ids=lambda p: p.name
+)
+def test_published_reports_are_current_and_name_no_machine_path(folder):
+    from ll_pretrain.training.stage import TRAINING_VERSION
+
+    assert json.loads((folder / "provenance.json").read_text())["training_version"] == TRAINING_VERSION
+    assert pd.read_csv(folder / "summary.csv")["n"].min() >= 5
+    for path in folder.iterdir():
+        if path.suffix != ".png":
+            assert not re.search(rf"[ \"'](/tmp/|/home/|{re.escape(sys.prefix)})", path.read_text(encoding="utf-8"))
