@@ -8,6 +8,7 @@ __all__ = ['Frames', 'DNC', 'ROC_STORIES', 'READERS', 'MissingCorpus', 'read_aac
 
 # %% ../../nbs/data/releases.ipynb #2a93417c
 import csv
+import json
 from collections.abc import Callable
 from pathlib import Path
 
@@ -95,7 +96,7 @@ def _download(url: str) -> Path:
 
 def read_decomp(folder: Path | None) -> Frames:
     def read(file: str) -> pd.DataFrame:
-        return pd.read_json(folder / file if folder else _download(f"{DNC}/{file}"), dtype=False, convert_dates=False)
+        return pd.DataFrame(json.loads((folder / file if folder else _download(f"{DNC}/{file}")).read_bytes()))
 
     frames = {}
     for split, name in [("train", "train"), ("validation", "dev"), ("test", "test")]:

@@ -26,6 +26,7 @@ class Context:
     current: Rows  # the training rows of this task
     state: dict[str, Tensor]
     rng: np.random.Generator
+    sgd_lr: float | None = None  # None under Adam, whose steps do not grow with the gradient
 
 
 def _brief(value: object) -> str:

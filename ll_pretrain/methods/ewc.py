@@ -44,10 +44,11 @@ class EWC(Method):
             m = torch.empty_like(w).copy_(context.state.get(f"centre/{name}", w))  # laid out in memory as w is
             m.lerp_(w, torch.where(F > 0, F_k / F, 1))
             context.state |= {f"fisher/{name}": F, f"centre/{name}": m}
-            self._terms.append((weights[name], F, m))
+            stiffness = (self.strength * F).clamp_(max=1 / context.sgd_lr if context.sgd_lr else torch.inf)
+            self._terms.append((weights[name], stiffness, m))
 
     @torch.no_grad()
     def adjust_gradients(self, context: Context) -> None:
-        for w, F, m in self._terms:
+        for w, stiffness, m in self._terms:
             if w.grad is not None:
-                w.grad.addcmul_(F, w - m, value=self.strength)
+                w.grad.addcmul_(stiffness, w - m)

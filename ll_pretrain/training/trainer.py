@@ -115,9 +115,9 @@ def train_stage(stage: Stage, parent: Tensors | None, device: torch.device, watc
     """Train the stage's last task, starting from its `parent`'s tensors. Raises `Diverged` if training fails."""
     *earlier, current = (task_rows(stage, position, "train") for position in range(len(stage.tasks)))
     model, recipe = initial_model(stage).to(device), stage.arm.recipe
-    learner = Learner(
-        Context(model, earlier, current, {}, np.random.default_rng(0)), deepcopy(stage.arm.method), recipe
-    )
+    sgd_lr = recipe.lr if recipe.optimizer == "sgd" else None
+    context = Context(model, earlier, current, {}, np.random.default_rng(0), sgd_lr)
+    learner = Learner(context, deepcopy(stage.arm.method), recipe)
     if parent:
         learner.load(parent)
     before = [w.detach().to("cpu", copy=True) for w in model.encoder.parameters()]
