@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from ll_pretrain.data.benchmarks import Benchmark, benchmark
+    from ll_pretrain.data.own.loading import load_tasks
     from ll_pretrain.data.task import Task
     from ll_pretrain.errors import UserError
     from ll_pretrain.methods.base import Context, Finetune, Method
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "Benchmark": "data.benchmarks",
     "benchmark": "data.benchmarks",
+    "load_tasks": "data.own.loading",
     "Task": "data.task",
     "UserError": "errors",
     "Context": "methods.base",
@@ -47,6 +49,7 @@ __all__ = [
     "UserError",
     "benchmark",
     "lifelong_metrics",
+    "load_tasks",
     "run_study",
 ]
 

@@ -40,4 +40,4 @@ def test_a_module_imports_nothing_from_a_later_layer(path):
 
 
 def test_imports_are_found():
-    assert {"studies", "errors", "reports"} <= set(imported(PACKAGE / "cli.py"))
+    assert {"studies", "errors", "reports"} <= set(imported(PACKAGE / "cli" / "experiments.py"))

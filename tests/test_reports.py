@@ -12,7 +12,8 @@ from helpers import IMAGES, ROOT, command, image_study
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ll_pretrain.cli import main, read_parameters
+from ll_pretrain.cli.main import main
+from ll_pretrain.cli.options import read_parameters
 from ll_pretrain.reports.catalogue import experiments
 from ll_pretrain.reports.claims import Claim, forgets_less
 from ll_pretrain.reports.markdown import markdown_table, to_html
@@ -35,7 +36,7 @@ class Page(HTMLParser):
         self.text += data
 
 
-@pytest.mark.parametrize("name", [name for name, found in experiments().items() if "scale" in found.parameters])
+@pytest.mark.parametrize("name", experiments())
 def test_every_experiment_runs_at_smoke_scale(name, tmp_path):
     out = tmp_path / "a b=c"
     done = command("run", name, "--scale", "smoke", "-p", "seeds", "[4, 5]", "--out", out, "--store", tmp_path / "s =")
@@ -63,7 +64,7 @@ def test_every_experiment_runs_at_smoke_scale(name, tmp_path):
         ("run quickstart --scale huge", "Unknown scale"),
         ("run quickstart -p seeds", "takes a name and a value"),
         ("run quickstart -p seeds [1,", "not valid YAML"),
-        ("run quickstart --sedes 3", "Unexpected argument"),
+        ("run quickstart --sedes 3", "Unexpected option"),
         ("run quickstart --scale smoke -p seeds 0", "seeds must be a whole number"),
     ],
 )
@@ -81,18 +82,18 @@ def test_a_folder_of_other_files_is_left_alone(tmp_path, capsys):
     assert (tmp_path / "README.md").read_text() == "mine"
 
 
-@pytest.mark.parametrize("word", ["--help", "list", "store"])
+@pytest.mark.parametrize("word", ["--help", "list", "store", "inspect examples/tickets.csv"])
 def test_looking_does_not_import_torch(word, monkeypatch):
     monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
-    done = command(word)
+    done = command(*word.split(), cwd=ROOT)
     assert done.returncode == 0
     assert "typer" in done.stderr
     assert not re.search(r"\| +torch$", done.stderr, re.MULTILINE)
 
 
 def test_parameters_are_yaml_with_python_s_floats():
-    pairs = [("lr", "1e-3"), ("seeds", "[4, 5]"), ("batch-size", "8"), ("model", "a/b")]
-    assert read_parameters(pairs) == {"lr": 0.001, "seeds": [4, 5], "batch_size": 8, "model": "a/b"}
+    words = ["-p", "lr", "1e-3", "-p", "seeds", "[4, 5]", "-p", "batch-size", "8", "-p", "model", "a b=c"]
+    assert read_parameters(words) == ({"lr": 0.001, "seeds": [4, 5], "batch_size": 8, "model": "a b=c"}, [])
 
 
 def test_names_stay_text_in_pages_spreadsheets_and_plots(tmp_path):

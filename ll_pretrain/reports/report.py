@@ -52,11 +52,15 @@ class Report:
         self._scratch = tempfile.TemporaryDirectory()
         self.scratch = Path(self._scratch.name)  # for the smoke scale's tiny models
 
-    def settings(self, by_scale: dict[str, dict[str, Any]], **given: Any) -> dict[str, Any]:
-        """This scale's settings, overridden by the notebook's parameters that are not None."""
-        changed = {name: value for name, value in given.items() if value is not None}
+    def given(self, **parameters: Any) -> dict[str, Any]:
+        """The notebook's parameters that are not None."""
+        changed = {name: value for name, value in parameters.items() if value is not None}
         self.changed |= changed
-        return by_scale[self.scale or "laptop"] | changed
+        return changed
+
+    def settings(self, by_scale: dict[str, dict[str, Any]], **parameters: Any) -> dict[str, Any]:
+        """This scale's settings, overridden by the parameters that are given."""
+        return by_scale[self.scale or "laptop"] | self.given(**parameters)
 
     def run(self, *studies: Study) -> Results:
         """Train the studies. All of them were checked when they were made, so none fails late on a bad setting."""
@@ -122,15 +126,15 @@ class Report:
             claims_table(self.claims), "Intervals are paired Student-t intervals over seeds, each at 95% on its own."
         )
 
-    def finish(self) -> None:
-        """Show the settings and notes, and write the tables and provenance.json."""
+    def finish(self, shown_notes: Sequence[str] = ()) -> None:
+        """Show the settings and the notes not yet shown, and write the tables and provenance.json."""
         results = self.results
         self.table(settings_table(results))
         self.table(
             tasks_table(results),
             "Rows a task. The majority score, in percent, is that of always giving the commonest training label.",
         )
-        self.bullets("Notes", results.notes)
+        self.bullets("Notes", (note for note in results.notes if note not in shown_notes))
         results.save(self.out)
         write_csv(
             pd.DataFrame(map(asdict, self.claims), columns=[f.name for f in fields(Claim)]), self.out / "claims.csv"
@@ -140,7 +144,7 @@ class Report:
             "format": REPORT_FORMAT,
             "experiment": self.experiment,
             "scale": self.scale,
-            "parameters": self.changed,
+            "parameters": {name: v.name if isinstance(v, Path) else v for name, v in self.changed.items()},
             "finished": datetime.now(UTC).isoformat(timespec="seconds"),
             "stages": {"all": len(stages), "trained_now": results.trained, "seconds": round(stages["seconds"].sum())},
             "hardware": sorted(set(stages["hardware"])),
