@@ -6,6 +6,7 @@
 __all__ = ['app', 'main']
 
 # %% ../../nbs/cli/main.ipynb #919a9750
+import io
 import sys
 from collections.abc import Sequence
 
@@ -32,6 +33,8 @@ app.command("store")(show_store)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a console may not have every letter of the user's
     try:
         app(arguments, prog_name="ll-pretrain")
     except UserError as error:

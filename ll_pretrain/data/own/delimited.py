@@ -15,6 +15,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import pyarrow.compute as pc
+
 from .decoding import open_text
 from .grids import Line, Table, grid_table
 from .names import simplified
@@ -63,7 +65,7 @@ def find_separator(start: list[str], expected: frozenset[str]) -> str:
                         if row
                     ]
                 )
-        return max(_evidence(reading, expected) for reading in rows)
+        return max((_evidence(reading, expected) for reading in rows), default=(False, 0))
 
     return max(SEPARATORS, key=fit)
 
@@ -71,19 +73,17 @@ def find_separator(start: list[str], expected: frozenset[str]) -> str:
 def _evidence(rows: list[list[str]], expected: frozenset[str]) -> tuple[bool, float]:
     if not (widths := Counter(len(row) for row in rows if len(row) > 1)):
         return False, 0
-    width, count = widths.most_common(1)[0]
+    count = max(widths.values())
     named = any(len(row) > 1 and expected & set(map(simplified, row)) for row in rows[:30])
-    return named and count > len(rows) / 4, count / len(rows) if width > 1 else 0
+    return named and count > len(rows) / 4, count / len(rows)
 
 # %% ../../../nbs/data/own/delimited.ipynb #24aebeb0
-def _lines_if_even(path: Path, encoding: str, separator: str) -> int | None:
-    """The number of lines, if they all have as many separators, and the first is not quoted."""
+def _is_even(path: Path, encoding: str, separator: str) -> bool:
+    """Whether all lines have as many separators, and the first is not quoted."""
     with open_text(path, encoding) as file:
-        if file.readline().startswith('"'):
-            return None
-        file.seek(0)
-        counts = Counter(line.count(separator) for line in file if line.strip())
-    return counts.total() if len(counts) == 1 else None
+        lines = (line for line in file if line.strip())
+        first = next(lines, "")
+        return not first.startswith('"') and all(line.count(separator) == first.count(separator) for line in lines)
 
 
 def read_delimited(path: Path, encoding: str, expected: frozenset[str]) -> Table:
@@ -94,12 +94,12 @@ def read_delimited(path: Path, encoding: str, expected: frozenset[str]) -> Table
     with _large_cells():
         with open_text(path, encoding) as file:
             separator = find_separator([line[:100_000] for line in islice(file, 200)], expected)
-        even = _lines_if_even(path, encoding, separator)
         try:
             table = read()
         except UserError:
             with suppress(UserError):
-                return read(quoting=csv.QUOTE_NONE) if even else read(escapechar="\\")
+                return read(quoting=csv.QUOTE_NONE) if _is_even(path, encoding, separator) else read(escapechar="\\")
             raise
-        merged_lines = separator == "\t" and even and len(table.rows) < even - 1
-        return read(quoting=csv.QUOTE_NONE) if merged_lines else table
+        # In a TSV file, two stray quotes can pass for one cell that swallows the rows between them.
+        swallowed = separator == "\t" and any(pc.any(pc.match_substring(c, "\n")).as_py() for c in table.rows.columns)
+        return read(quoting=csv.QUOTE_NONE) if swallowed and _is_even(path, encoding, separator) else table

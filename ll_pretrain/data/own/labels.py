@@ -19,12 +19,15 @@ from ...errors import UserError, some
 # %% ../../../nbs/data/own/labels.ipynb #75bd0ea7
 def plain_label(label: str) -> str:
     """The label without a spreadsheet's decimals. Three zeros stay, since they may mark thousands."""
+    if re.fullmatch(r"-?\d\.\d+[eE]\+0?\d", label) and float(label).is_integer():  # as NumPy saves numbers
+        return str(int(float(label)))
     return re.sub(r"^(-?\d+)[.,](?!000$)0+$", r"\1", unicodedata.normalize("NFC", label))
 
 
 def loose_label(label: str) -> str:
     """What the spellings of one label have in common."""
-    return " ".join(plain_label(label.strip()).casefold().split())
+    words = plain_label(unicodedata.normalize("NFKC", label).strip()).casefold().split()
+    return re.sub(r"(?<=\w)\.$", "", " ".join(words))
 
 
 def natural_key(name: str) -> list[tuple[float, str]]:
@@ -56,8 +59,6 @@ def find_classes(cells: pa.ChunkedArray, what: str, most: int, exact: bool = Fal
     names = sorted(commonest.values(), key=lambda name: (natural_key(name), name))
     number = {key(name): k for k, name in enumerate(names)}
     merged = [" = ".join(counts) for counts in spellings.values() if len(counts) > 1]
-    note = (
-        f"Values that differ only by case or spaces count as one: {some(merged, 5)}. --exact-labels keeps them apart."
-    )
+    note = f"Spellings of one value are merged: {some(merged, 5)}. --exact-labels keeps them apart."
     numbers = np.array([number.get(key(label), -1) for label in written], dtype=np.int64)[codes]
     return Classes(tuple(names), numbers, (note,) * bool(merged))

@@ -1,0 +1,1 @@
+"""Speed and memory, measured by `make bench`. Nothing here is a test."""
