@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: quickstart test lab export lint
+.PHONY: quickstart test lab export lint bench
 
 quickstart: $(INSTALLED)  ## Run the first experiment into outputs/runs/quickstart/
 	$(BIN)/ll-pretrain run quickstart
@@ -20,10 +20,14 @@ lint: $(INSTALLED)  ## The package matches the notebooks; style; types
 export: $(INSTALLED)  ## Format and clean the notebooks, and write the package from them
 	$(BIN)/python tools/notebooks.py export
 
+bench: $(INSTALLED)  ## Speed and memory against the baselines; `make bench ONLY="text ewc"` runs some parts
+	$(BIN)/python -m pip install --quiet --editable ".[bench]"
+	PYTHONPATH=tests $(BIN)/python -m benchmarks $(ONLY)
+
 lab: $(INSTALLED)  ## Open JupyterLab on the tour
 	$(BIN)/jupyter lab --ip 127.0.0.1 nbs/index.ipynb --ServerApp.root_dir=.
 
 $(INSTALLED): settings.ini setup.py
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --editable ".[dev]"
+	$(BIN)/python -m pip install --editable ".[dev,dask]"
 	touch $@

@@ -12,7 +12,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Context, Option
 
-from .options import Out, StoreFolder, read_parameters
+from .options import Dry, Out, Scheduler, StoreFolder, Workers, read_parameters
 from ..errors import UserError, choose, real_number
 from ..reports.catalogue import SCALES, default_folder, experiments, find_experiment
 
@@ -24,15 +24,18 @@ def list_experiments() -> None:
         print(f"{experiment.name}\n" + textwrap.indent(f"{experiment.question}\n{parameters}", "    "))
 
 
-def run_experiment(name: str, parameters: dict[str, Any], out: Path | None, **options: Any) -> None:
+def run_experiment(
+    name: str, parameters: dict[str, Any], out: Path | None, dry_run: bool = False, **options: Any
+) -> None:
     """Render the experiment with its `parameters`, and with those `options` that were given."""
     experiment = find_experiment(name)
     experiment.check(parameters)
-    from ll_pretrain.reports.render import render
+    from ll_pretrain.reports.render import plan, render
 
     given = {key: str(v) if isinstance(v, Path) else v for key, v in options.items() if v is not None}
     folder = out or Path(str(parameters.pop("out", None) or default_folder(name)))
-    print(f"Report: {render(experiment, parameters | given, folder)}")
+    parameters = parameters | given
+    print(plan(experiment, parameters) if dry_run else f"Report: {render(experiment, parameters, folder)}")
 
 
 def run(
@@ -41,6 +44,9 @@ def run(
     scale: Annotated[str | None, Option(help="smoke, laptop or paper.  [default: laptop]")] = None,
     out: Out = None,
     store: StoreFolder = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+    dry_run: Dry = False,
 ) -> None:
     """Run an experiment into a report.
 
@@ -49,7 +55,8 @@ def run(
     parameters, names = read_parameters([experiment, *context.args])
     if len(names) != 1:
         raise UserError("Name one experiment, and give each parameter as -p NAME VALUE.")
-    run_experiment(names[0], parameters, out, scale=scale and choose("scale", scale, SCALES), store=store)
+    scale = scale and choose("scale", scale, SCALES)
+    run_experiment(names[0], parameters, out, dry_run, scale=scale, store=store, workers=workers, scheduler=scheduler)
 
 
 def show_store(

@@ -8,7 +8,7 @@ __all__ = ['inspect', 'compare']
 # %% ../../nbs/cli/own_data.ipynb #ca337c43
 import json
 import os
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Context, Option
 
@@ -16,13 +16,16 @@ from .experiments import run_experiment
 from ll_pretrain.cli.options import (
     CutBy,
     CutClasses,
+    Dry,
     Encoding,
     ExactLabels,
     Label,
     Out,
+    Scheduler,
     Sheet,
     StoreFolder,
     Text,
+    Workers,
     read_parameters,
 )
 
@@ -73,12 +76,15 @@ def compare(
     exact_labels: ExactLabels = False,
     out: Out = None,
     store: StoreFolder = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+    dry_run: Dry = False,
 ) -> None:
     """Measure forgetting on your own tasks, and write a report.
 
     Set any other parameter of the experiment with -p NAME VALUE: -p batch_size 8.
     """
     parameters, paths = read_parameters(paths)
-    given = {name: value for name, value in context.params.items() if value is not False and value != ()}
-    lists = {"paths": paths, "text": text, "init": init, "method": method}
-    run_experiment("compare", parameters, out, **{n: v for n, v in (given | lists).items() if n != "out"})
+    given: dict[str, Any] = {n: value for n, value in context.params.items() if value is not False and value != ()}
+    given |= {"paths": paths, "out": out, "text": text, "init": init, "method": method}
+    run_experiment("compare", parameters, **given)

@@ -23,16 +23,19 @@ from IPython.display import Image, display
 from matplotlib.figure import Figure
 
 from ..errors import choose
-from .catalogue import SCALES, default_folder
+from .catalogue import DRY_RUN, SCALES, DryRun, default_folder
 from .claims import Claim, unlearned_tasks
 from .markdown import escape, markdown_table, to_html
 from .tables import claims_table, differing_axes, settings_table, tasks_table
+from ..studies.estimate import dry_run
 from ..studies.files import replacing
-from ..studies.plan import Study
+from ..studies.place import Place
+from ..studies.plan import Study, Tasks
 from ..studies.results import Results
 from ..studies.run import run_studies
 from ..studies.spreadsheets import write_csv
 from ..studies.store import Store
+from ..training.hardware import find_device
 from ..training.stage import TRAINING_VERSION
 
 # %% ../../nbs/reports/report.ipynb #3c8e6996
@@ -43,9 +46,19 @@ PACKAGES = ["ll_pretrain", "torch", "torchvision", "timm", "transformers", "data
 class Report:
     """One experiment at one scale, or, with a scale of None, on the user's own data."""
 
-    def __init__(self, experiment: str, scale: str | None, out: str | None = None, store: str | None = None) -> None:
+    def __init__(
+        self,
+        experiment: str,
+        scale: str | None,
+        out: str | None = None,
+        store: str | None = None,
+        device: str | None = None,
+        workers: int | None = None,
+        scheduler: str | None = None,
+    ) -> None:
         self.experiment, self.scale = experiment, scale and choose("scale", scale, SCALES)
         self.out, self.store = Path(out).expanduser() if out else default_folder(experiment), Store(store)
+        self.place = Place(device or "auto", workers, scheduler)
         self.changed: dict[str, Any] = {}
         self.claims: list[Claim] = []
         self._results: list[Results] = []
@@ -62,9 +75,16 @@ class Report:
         """This scale's settings, overridden by the parameters that are given."""
         return by_scale[self.scale or "laptop"] | self.given(**parameters)
 
+    def study(self, tasks: Tasks, **arguments: Any) -> Study:
+        """A checked grid, for the hardware that will train it."""
+        return Study(tasks, hardware=self.place.hardware, **arguments)
+
     def run(self, *studies: Study) -> Results:
         """Train the studies. All of them were checked when they were made, so none fails late on a bad setting."""
-        self._results.append(run_studies(studies, self.store))
+        if os.environ.get(DRY_RUN):
+            device = find_device() if self.place.scheduler else self.place.hardware.device
+            raise DryRun(dry_run([run for study in studies for run in study.runs], self.store, device))
+        self._results.append(run_studies(studies, self.store, self.place))
         return self._results[-1]
 
     @property

@@ -6,6 +6,7 @@
 __all__ = ['SNAPSHOT_SECONDS', 'ParentGone', 'run_job']
 
 # %% ../../nbs/studies/job.ipynb #85cfe7d3
+import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -47,6 +48,9 @@ class _StoreWatcher(Watcher):
         return self.store.snapshot(self.key, self.parent_digest)
 
 # %% ../../nbs/studies/job.ipynb #4b13fdd4
+_ONE_JOB_A_PROCESS = threading.Lock()  # torch's random generators belong to the whole process
+
+
 class ParentGone(Exception):
     """The weights that a job was to start from are no longer in the store."""
 
@@ -65,7 +69,7 @@ def run_job(
     on_steps: Callable[[int], object] | None = None,
 ) -> tuple[Record, bool]:
     """The stage's record, and whether it was trained here: another study may have got there first."""
-    with store.lock(stage.key):
+    with store.lock(stage.key), _ONE_JOB_A_PROCESS:
         record = store.record(stage.key)
         if record and record.parent_digest == parent_digest and (record.failure or store.has_weights(stage.key)):
             return record, False

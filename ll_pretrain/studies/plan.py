@@ -15,7 +15,6 @@ from itertools import permutations, product
 from typing import Any
 
 import numpy as np
-import torch
 
 from ..data.benchmarks import Benchmark, benchmark
 from ..data.task import Task
@@ -25,7 +24,7 @@ from ..methods.base import Method
 from ..methods.names import METHODS, find_method
 from ..models.blueprint import INITS, Blueprint
 from ..models.names import find_blueprint
-from ..training.hardware import find_device
+from ..training.hardware import Hardware, find_hardware
 from ..training.recipe import SETTINGS, make_recipe
 from ..training.stage import Arm, Stage
 
@@ -132,7 +131,7 @@ def _check_tasks(tasks: Sequence[Task], arm: Arm) -> None:
 
 # %% ../../nbs/studies/plan.ipynb #a87ad7c3
 class Study:
-    """A checked grid of `runs`. The arguments are those of `run_study`."""
+    """A checked grid of `runs`. The arguments are those of `run_study`; `hardware` decides the precision."""
 
     def __init__(
         self,
@@ -143,10 +142,10 @@ class Study:
         seeds: int | Sequence[int] = 3,
         orders: Orders = None,
         heads: str | list[str] = "per-task",
-        device: str | torch.device = "auto",
+        hardware: Hardware | None = None,
         **settings: Any,
     ) -> None:
-        self.device, self.notes, self.runs = find_device(device), list[str](), list[Run]()
+        hardware, self.notes, self.runs = hardware or find_hardware(), list[str](), list[Run]()
         seeds = _seeds(seeds)
         inits = [choose("init", name, INITS) for name in _axis("init", init)]
         head_kinds = [choose("kind of heads", name, ["per-task", "shared"]) for name in _axis("heads", heads)]
@@ -165,9 +164,7 @@ class Study:
             ordered = {seed: _orders(sequence, orders) for seed, sequence in sequences.items()}
             for name in _axis("model", model):
                 blueprint = find_blueprint(name, every_task[0]).for_tasks(every_task)
-                recipes = [
-                    make_recipe(blueprint.kind, self.device, **blueprint.defaults | _given(cell)) for cell in grid
-                ]
+                recipes = [make_recipe(blueprint.kind, hardware, **blueprint.defaults | _given(cell)) for cell in grid]
                 for start in inits:
                     identity = self._model_identity(blueprint, start)
                     for seed, recipe, kind, (found, code) in product(seeds, recipes, head_kinds, methods):

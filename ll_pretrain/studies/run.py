@@ -13,9 +13,10 @@ from typing import Any
 import torch
 
 from ..errors import UserError, notify
+from .place import Place
 from .plan import Orders, Study, Tasks, depth_first
 from .results import Results
-from .schedule import Schedule, Workers, train_all
+from .schedule import Schedule, train_all
 from .store import Store
 from .tables import make_tables
 from ..training.stage import Stage
@@ -43,7 +44,7 @@ def _check_names(studies: Sequence[Study]) -> None:
             )
 
 
-def run_studies(studies: Sequence[Study], store: Store) -> Results:
+def run_studies(studies: Sequence[Study], store: Store, place: Place) -> Results:
     """Run several grids as one, sharing their stages."""
     _check_names(studies)
     runs = [run for study in studies for run in study.runs]
@@ -52,7 +53,8 @@ def run_studies(studies: Sequence[Study], store: Store) -> Results:
     if schedule.todo:
         _check_models(schedule.todo)
         store.create()
-        train_all(schedule, Workers(studies[0].device))
+        with place.start() as workers:
+            train_all(schedule, workers)
 
     tables = make_tables(runs, schedule.done)
     failed = tables["runs"].query("failure != ''")
@@ -80,6 +82,8 @@ def run_study(
     orders: Orders = None,
     heads: str | list[str] = "per-task",
     device: str | torch.device = "auto",
+    workers: int | None = None,
+    scheduler: str | None = None,
     store: str | os.PathLike[str] | None = None,
     **settings: Any,
 ) -> Results:
@@ -95,8 +99,12 @@ def run_study(
     orders: "all", or a list of orders, each a list of task names or positions. Every seed runs every order.
     heads: "per-task", or "shared" for tasks with the same labels.
     device: "cpu", "cuda", "cuda:1" or "mps"; by default the fastest.
+    workers: train in this many processes on this machine, one a GPU where there are GPUs. Needs Dask.
+    scheduler: the address or scheduler file of a Dask cluster whose workers can see the store.
     store: the folder of finished stages; by default $LL_PRETRAIN_STORE or ~/.cache/ll_pretrain/store.
     settings: epochs, lr, batch_size, optimizer, momentum, weight_decay, schedule, clip, max_length, image_size,
         precision, freeze, patience, reset_optimizer, accumulation.
     """
-    return run_studies([Study(tasks, model, init, method, seeds, orders, heads, device, **settings)], Store(store))
+    place = Place(device, workers, scheduler)
+    study = Study(tasks, model, init, method, seeds, orders, heads, place.hardware, **settings)
+    return run_studies([study], Store(store), place)

@@ -9,10 +9,8 @@ __all__ = ['SETTINGS', 'PAPER_DEFAULTS', 'Recipe', 'make_recipe']
 from dataclasses import asdict, dataclass, fields
 from typing import Any
 
-import torch
-
 from ..errors import UserError, choose, flag, real_number, whole_number
-from .hardware import PRECISIONS, find_precision
+from .hardware import PRECISIONS, Hardware
 
 # %% ../../nbs/training/recipe.ipynb #eb0c278e
 @dataclass(frozen=True)
@@ -76,10 +74,11 @@ PAPER_DEFAULTS: dict[str, dict[str, Any]] = {
 }
 
 
-def make_recipe(kind: str, device: torch.device, **settings: Any) -> Recipe:
+def make_recipe(kind: str, hardware: Hardware, **settings: Any) -> Recipe:
     """The recipe for `kind` of model ("text" or "image"). A setting of None keeps its default."""
     given = {choose("setting", name, SETTINGS): value for name, value in settings.items() if value is not None}
     if (foreign := "max_length" if kind == "image" else "image_size") in given:
         raise UserError(f"{foreign} does not apply to {kind} tasks.")
-    given["precision"] = find_precision(given.get("precision", "auto"), device)
+    if choose("precision", given.get("precision", "auto"), ["auto", *PRECISIONS]) == "auto":
+        given["precision"] = hardware.precision
     return Recipe(**PAPER_DEFAULTS[kind] | given)

@@ -57,7 +57,7 @@ def cases(folder):
     yield "split-yahooqa, 1,460,000 made-up rows", load_yahoo, folder
 
 
-def main(_options):
+def loading():
     with tempfile.TemporaryDirectory() as folder:
         rows = [{"source": name} | in_fresh_process(work, path) for name, work, path in cases(Path(folder))]
     show("Loading, imports included", rows)

@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pandas as pd
 
+DISTILBERT, BERT_TINY = "distilbert/distilbert-base-uncased", "google/bert_uncased_L-2_H-128_A-2"
+
 
 def _peak_gigabytes():
     if (status := Path("/proc/self/status")).exists():  # Linux's getrusage would count the parent's peak too

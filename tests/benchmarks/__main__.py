@@ -1,0 +1,23 @@
+"""Run the parts that are named, or all of them."""
+
+import os
+import sys
+
+from benchmarks.loading import loading
+from benchmarks.steps import ewc, images, text
+from benchmarks.studies import growth, precision, study
+from ll_pretrain.training.hardware import describe_device, find_device
+
+PARTS = {part.__name__: part for part in (text, images, ewc, study, growth, precision, loading)}
+
+if __name__ == "__main__":
+    if unknown := set(sys.argv[1:]) - set(PARTS):
+        sys.exit(f"Unknown part {min(unknown)!r}. Choose from {', '.join(PARTS)}.")
+    os.environ |= {
+        "LL_PRETRAIN_PROGRESS": "off",
+        "TRANSFORMERS_VERBOSITY": "error",
+        "HF_HUB_DISABLE_PROGRESS_BARS": "1",
+    }
+    print(describe_device(find_device()))
+    for name in sys.argv[1:] or PARTS:
+        PARTS[name]()

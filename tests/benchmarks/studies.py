@@ -1,0 +1,84 @@
+"""Whole studies: against Avalanche, as they grow, and in two precisions."""
+
+import tempfile
+import time
+
+import ll_pretrain as llp
+from benchmarks.measuring import BERT_TINY, in_fresh_process, show
+from ll_pretrain.training.hardware import find_hardware
+
+INITS = ["pretrained", "random"]
+
+
+def corpora(rows, test_rows=500):
+    sizes = {"train_size": rows, "validation_size": 0, "test_size": test_rows}
+    return [llp.benchmark(name, **sizes).sequence(1)[0] for name in ("ag_news", "trec", "subj", "dbpedia")]
+
+
+def from_nothing(tasks, model, **settings):
+    """The results of a study on an empty store, and its seconds. Imports are not timed, for anyone."""
+    import ll_pretrain.models.images
+    import ll_pretrain.models.transformers
+    import ll_pretrain.studies.run  # noqa: F401
+
+    with tempfile.TemporaryDirectory() as store:
+        started = time.perf_counter()
+        results = llp.run_study(tasks, model, store=store, **settings)
+        return results, {"seconds": time.perf_counter() - started, "stages": results.trained}
+
+
+def _our_study():
+    grid = {"init": INITS, "method": ["finetune", "ewc", "er"], "seeds": 3, "lr": 3e-4}
+    results, figures = from_nothing(corpora(1000), BERT_TINY, **grid)
+    return figures | {"learning accuracy": 100 * results.runs["learning_accuracy"].mean()}
+
+
+def _avalanche_study():
+    from benchmarks.baselines import avalanche_study
+
+    tasks, started = corpora(1000), time.perf_counter()
+    learned = avalanche_study(BERT_TINY, tasks, INITS, seeds=3, lr=3e-4)
+    return {"seconds": time.perf_counter() - started, "learning accuracy": 100 * learned}
+
+
+def study():
+    rows = [{"": "ours"} | in_fresh_process(_our_study), {"": "avalanche"} | in_fresh_process(_avalanche_study)]
+    rows[0]["x avalanche"] = rows[1]["seconds"] / rows[0]["seconds"]
+    show("2 inits x 3 methods x 3 seeds, BERT-tiny, 4 tasks of 1,000 rows", rows)
+
+
+def _more_rows(rows):
+    tasks = llp.benchmark("sst2", train_size=rows)
+    return from_nothing(tasks.sequence(1), BERT_TINY, seeds=1)[1]
+
+
+def _more_tasks(count):
+    tasks = llp.benchmark("split-cifar100", train_size=640, test_size=250, length=count).sequence(1)
+    return from_nothing(tasks, "resnet18", method="ewc(rows=20)", seeds=1, image_size=32, batch_size=32)[1]
+
+
+def _all_orders():
+    return from_nothing(corpora(64, 64), BERT_TINY, orders="all", seeds=1)[1]
+
+
+def growth():
+    rows = [{"": f"BERT-tiny, {n:,} rows of SST-2"} | in_fresh_process(_more_rows, n) for n in (6000, 60_000)]
+    rows += [{"": f"ResNet-18 with EWC, {n} tasks"} | in_fresh_process(_more_tasks, n) for n in (5, 20)]
+    show("Growth", [*rows, {"": "24 orders of 4 tasks"} | in_fresh_process(_all_orders)])
+
+
+def precision():
+    mixed, rows = find_hardware().precision, []
+    if mixed == "fp32":
+        print("\nThis machine has no faster precision than fp32 to compare it with.")
+        return
+    digits = {"optimizer": "adam", "lr": 1e-3, "epochs": 3, "batch_size": 32, "image_size": 32}
+    for tasks, model, settings in [(corpora(2000), BERT_TINY, {"lr": 3e-4}), ("split-digits", "resnet18", digits)]:
+        results = from_nothing(tasks, model, seeds=5, precision=[mixed, "fp32"], **settings)[0]
+        arms = {name: results.select(precision=name) for name in (mixed, "fp32")}
+        gap = arms[mixed].difference(arms["fp32"], "learning_accuracy")
+        means = {name: 100 * arm.summary()["learning_accuracy"].item() for name, arm in arms.items()}
+        rows.append(
+            {"model": model} | means | {"difference": 100 * gap.mean, "from": 100 * gap.low, "to": 100 * gap.high}
+        )
+    show("Learning accuracy over 5 seeds, with the 95% interval of the difference", rows)

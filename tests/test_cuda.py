@@ -1,0 +1,93 @@
+"""The CUDA path. These skip without a GPU."""
+
+import numpy as np
+import pytest
+import torch
+from helpers import IMAGES, TEXTS, image_study, stored, text_study
+from torch import nn
+
+from ll_pretrain.methods.base import Context
+from ll_pretrain.methods.names import find_method
+from ll_pretrain.models.blueprint import seeded
+from ll_pretrain.studies import job
+from ll_pretrain.studies.plan import Study
+from ll_pretrain.studies.store import Store
+from ll_pretrain.training.learner import Learner
+from ll_pretrain.training.trainer import initial_model, task_rows
+
+pytestmark = pytest.mark.cuda
+
+
+def without_dropout():
+    with seeded(0):
+        return nn.Sequential(nn.Conv2d(3, 4, 3, bias=False), nn.BatchNorm2d(4), nn.Tanh())
+
+
+class Recurrent(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.table, self.lstm = nn.Embedding(60, 8), nn.LSTM(8, 8, batch_first=True)
+
+    def forward(self, texts):
+        ids = torch.tensor([[int(word[1:]) for word in text.split()[:4]] for text in texts])
+        return self.lstm(self.table(ids.to(self.table.weight.device)))[0][:, -1]
+
+
+def on_both(study, tmp_path, **settings):
+    return (study(device=device, store=tmp_path / device, **settings) for device in ("cpu", "cuda"))
+
+
+@pytest.mark.parametrize("method", ["finetune", "ewc", "er"])
+def test_the_loop_agrees_with_the_cpu_s(tmp_path, method):
+    cpu, gpu = on_both(image_study, tmp_path, model=without_dropout, method=method, lr=0.01)
+    assert list(gpu.scores["loss"]) == pytest.approx(list(cpu.scores["loss"]), abs=0.02)
+    assert gpu.stages["hardware"][0] == torch.cuda.get_device_name()
+
+
+@pytest.mark.parametrize("precision", ["auto", "fp16"])
+def test_mixed_precision_learns_as_fp32_does(bert, precision):
+    results = text_study(bert, TEXTS[:2], method="ewc", epochs=8, seeds=3, precision=["fp32", precision])
+    full, mixed = results.summary()["learning_accuracy"]
+    assert mixed == pytest.approx(full, abs=0.1)
+
+
+def test_ewc_works_on_an_lstm(tmp_path):
+    cpu, gpu = on_both(text_study, tmp_path, model=Recurrent, init="random", method="ewc")
+    expected, found = (stored(r, 2, "method", tmp_path / name) for r, name in [(cpu, "cpu"), (gpu, "cuda")])
+    torch.testing.assert_close(found, expected, atol=1e-2, rtol=0.05)
+    assert found["fisher/encoder.net.lstm.weight_hh_l0"].sum() > 0
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_an_interrupted_study_resumes(bert, tmp_path, monkeypatch, precision):
+    settings, save, saved = {"method": "er", "precision": precision}, Store.put_snapshot, []
+
+    def save_and_stop(*arguments):
+        saved.append(save(*arguments))
+        if len(saved) == 5:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(job, "SNAPSHOT_SECONDS", 0)
+    monkeypatch.setattr(Store, "put_snapshot", save_and_stop)
+    with pytest.raises(KeyboardInterrupt):
+        text_study(bert, **settings)
+    resumed, unbroken = text_study(bert, **settings), text_study(bert, store=tmp_path / "unbroken", **settings)
+    assert resumed.trained == 2
+    assert list(resumed.scores["loss"]) == pytest.approx(list(unbroken.scores["loss"]), abs=1e-2)
+
+
+@pytest.mark.parametrize("kind", ["image", "text"])
+def test_a_step_does_not_wait_for_the_device(bert, kind):
+    tasks, model, size = (IMAGES, without_dropout, {"image_size": 8}) if kind == "image" else (TEXTS, bert, {})
+    stage = Study(tasks[:2], model, precision="fp32", **size).runs[0].last
+    first, second = (task_rows(stage, k, "train") for k in range(2))
+    context = Context(initial_model(stage).cuda(), [first], second, {}, np.random.default_rng(0))
+    learner = Learner(context, find_method("er"), stage.arm.recipe)
+    learner.method.before_task(context)
+    learner.step(second[:8], 1e-3)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        loss = learner.step(second[:8], 1e-3)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert loss.isfinite()
