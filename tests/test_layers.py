@@ -9,6 +9,7 @@ PACKAGE = ROOT / "ll_pretrain"
 LAYERS = [
     "errors",
     "digests",
+    "fingerprints",
     "progress",
     "metrics",
     "data",

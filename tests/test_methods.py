@@ -167,13 +167,29 @@ def test_a_user_s_method_gets_its_state_back():
     assert stored(image_study(method=Counting()), 3, "method")["steps"] == 12
 
 
-def test_state_that_would_be_lost_is_refused():
-    class Forgetful(llp.Method):
-        def after_task(self, context):
-            self.anchor = context.model.state_dict()
+@pytest.mark.parametrize(
+    ("members", "message"),
+    [
+        ({"after_task": lambda self, context: setattr(self, "anchor", 1)}, r"context\.state"),
+        (
+            {"__init__": lambda self: setattr(self, "old", []), "after_task": lambda self, _: self.old.append(1)},
+            "self.old",
+        ),
+        ({"adjust_gradient": lambda self, context: None}, "Did you mean 'adjust_gradients'"),
+        ({"loss": lambda self, context, batch: None}, "tensor of one number"),
+    ],
+)
+def test_a_method_that_would_not_do_what_its_author_meant_is_refused(members, message):
+    with pytest.raises(llp.UserError, match=message):
+        image_study(method=type("Mine", (llp.Method,), members))
 
-    with pytest.raises(llp.UserError, match=r"context\.state"):
-        image_study(method=Forgetful())
+
+def test_a_method_may_use_numpy_s_global_generator(tmp_path):
+    class Noisy(llp.Method):
+        def loss(self, context, batch):
+            return np.random.rand() * super().loss(context, batch)
+
+    assert image_study(method=Noisy()).scores.equals(image_study(method=Noisy(), store=tmp_path / "b").scores)
 
 
 def test_methods_are_named_with_their_settings():

@@ -61,6 +61,13 @@ SPELLINGS = {
     "title with a comma": "Tickets, March 2024\nExported by the help desk,\n" + written(),
     "title over tabs": "Tickets\t\n" + written(delimiter="\t"),
     "title over unusual names": "Export\n" + written(header=("Kundentext", "Note")),
+    "dated title over unusual names": "Feedback, March 2024\n" + written(header=("Feedback", "Mood")),
+    "narrow title": "Exported on,Monday\n"
+    + written([(k, *row) for k, row in enumerate(ROWS)], ("ID", "Feedback", "Mood")),
+    "usual names as data": written([(*row, "Question", "Tweet") for row in ROWS], ("Text", "Mood", "Kind", "Via")),
+    "qualtrics": written(
+        [("What happened?", "Mood?"), ('{"ImportId":"Q1"}', '{"ImportId":"Q2"}'), *ROWS], ("Q1", "Q2")
+    ),
     "header case and spaces": written(header=(" TEXT ", "Label ")),
     "no header": written(header=None),
     "repeated header": written(ROWS[:9]) + written(ROWS[9:]),
@@ -86,6 +93,10 @@ def test_other_formats_give_the_same_rows(read, tmp_path):
     mixed = [{"text": text, "label": [int, float, str][k % 3](label)} for k, (text, label) in enumerate(ROWS)]
     assert read(None, "a.parquet") == read(None, "a.xlsx") == ROWS
     assert read("\n\n".join(map(json.dumps, mixed)), "a.jsonl") == read(json.dumps(mixed, indent=1), "a.json") == ROWS
+    assert (
+        read(json.dumps({"version": 1, "data": mixed}, indent=1), "a.json") == read(frame.to_json(), "a.json") == ROWS
+    )
+    assert read("\n".join(json.dumps({"text": text, "label": [label]}) for text, label in ROWS), "a.jsonl") == ROWS
     assert read(gzip.compress(written().encode()), "a.csv.gz") == ROWS
 
 
@@ -97,14 +108,17 @@ cells = st.text(st.sampled_from("ab ,;|\t\"'\\\né€漢"), min_size=1).map(lamb
     st.lists(cells, min_size=2, max_size=8), st.sampled_from(",;\t"), st.sampled_from(["utf-8", "utf-8-sig", "utf-16"])
 )
 def test_whatever_the_csv_module_writes_is_read_back(read, texts, separator, encoding):
-    rows = [(text, "ab"[k % 2]) for k, text in enumerate(texts)]
+    rows = [(text, ["yes", "no"][k % 2]) for k, text in enumerate(texts)]
     assert read(written(rows, delimiter=separator).encode(encoding)) == rows
 
 
 @pytest.mark.parametrize("texts", [['"open', "middle", 'shut"', "last"], ['"Wow" he said', '5" disk', "c", "d"]])
-def test_quotes_in_a_tsv_without_quoting_are_ordinary_characters(read, texts):
+@pytest.mark.parametrize("separator", "\t,")
+def test_stray_quotes_swallow_no_rows(read, texts, separator):
     rows = [(text, "ab"[k % 2]) for k, text in enumerate(texts)]
-    assert read("".join(f"{text}\t{label}\n" for text, label in [("text", "label"), *rows]), "a.tsv") == rows
+    assert (
+        read("Title\n" + "".join(f"{text}{separator}{label}\n" for text, label in [("text", "label"), *rows])) == rows
+    )
 
 
 @pytest.mark.parametrize(
@@ -122,6 +136,17 @@ def test_labels_that_differ_by_case_or_spaces_get_a_message(read):
     assert [label for _, label in read(content)] == ["Not spam"] * 3 + ["spam"]
     assert "Not spam = not  spam" in read.notes
     assert read(content, exact_labels=True)[1] == ("c d", "not  spam")
+
+
+def test_guesses_and_doubtful_labels_are_said(read):
+    read(written([(*row, "May") for row in [*ROWS, ("more", "#N/A")]], ("review", "mood", "month")))
+    assert "The input is 'review' and the label is 'mood'. Other columns: 'month'" in read.notes
+    assert "'#N/A' counts as a value" in read.notes
+
+
+def test_french_punctuation_is_windows_1252(read):
+    rows = [("«\xa0été\xa0» …………", "a"), ("plain", "b")]
+    assert read(written(rows).encode("cp1252")) == rows
 
 
 def test_dropped_rows_are_counted(read):
@@ -148,6 +173,7 @@ def test_another_encoding_is_asked_for_and_not_guessed(read):
         (b"PK\x03\x04" + bytes(500), "a.csv", "not a text file"),
         ('{"text": "a", "label": 1}\n{"text": \n', "a.jsonl", "line 2: this is not valid JSON"),
         ('{"text": "a b", "label": [1, 2]}\n', "a.jsonl", "one text or number a row"),
+        ("image,label\n0.jpg,cat\n1.jpg,dog\n", "a.csv", "names of images"),
         ("not a table", "a.parquet", "cannot be read"),
         ("not a workbook", "a.xlsx", "cannot be read"),
         ("cos\nsystem\n", "a.pkl", "no kind that can be read"),

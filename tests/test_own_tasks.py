@@ -1,6 +1,7 @@
 """From a user's sources to tasks, and to a report."""
 
 import json
+from uuid import uuid4
 
 import datasets
 import numpy as np
@@ -92,6 +93,8 @@ def test_a_mistyped_path_is_not_sent_to_the_hub(monkeypatch):
         (["March", "January", "February"], [1, 2, 0]),
         (["01/2024", "12/2023", "02/2024"], [1, 0, 2]),
         (["2024-02", "2023-11", "2024-01"], [1, 2, 0]),
+        (["Q1 2024", "Q3 2023", "Q4 2023"], [1, 2, 0]),
+        (["1/13/2024", "12/1/2023", "2/1/2024"], [1, 0, 2]),
         (["week 10", "week 9", "week 11"], [1, 0, 2]),
         (["toys", "books", "music"], [0, 1, 2]),
     ],
@@ -138,6 +141,8 @@ def test_max_rows_samples_and_says_so():
         (frame(), {"cut_classes": 2}, "cannot be cut"),
         (frame(), {"test_share": 1}, "test_share must be"),
         (frame(), {"labels": "label"}, "Did you mean 'label'"),
+        (frame(4, day=["1/2/2024", "2/1/2024"] * 2), {"cut_by": "day"}, "day or month first"),
+        (frame(4).assign(text=[Image.new("L", (2, 2))] * 4), {}, "one text or number a row"),
         (3, {}, "is a int"),
     ],
 )
@@ -216,6 +221,37 @@ def test_image_folders_with_splits_and_datasets_of_images_agree(tmp_path):
         return made.cast_column("image", datasets.Image())
 
     assert llp.load_tasks({"train": rows(tmp_path / "train"), "test": rows(tmp_path / "Test")})[0].digest == task.digest
+
+
+@pytest.mark.parametrize(
+    ("train", "test"),
+    [("training_set", "test_set"), ("seg_train/seg_train", "seg_test/seg_test"), ("all/TrainData", "all/val")],
+)
+def test_split_folders_are_not_taken_for_classes(tmp_path, train, test):
+    image_folder(tmp_path / train), image_folder(tmp_path / test, count=3, seed=1)
+    (task,) = llp.load_tasks(tmp_path)
+    assert (task.labels, sizes(task)) == (("cat", "dog"), [18, 2, 6])
+
+
+def test_a_class_may_be_called_train(tmp_path):
+    image_folder(tmp_path / "vehicles", ("bus", "train"))
+    assert llp.load_tasks(tmp_path)[0].labels == ("bus", "train")
+
+
+def test_the_files_of_a_folder_may_differ_in_their_headers(tmp_path):
+    frame(50).to_csv(tmp_path / "trainset.csv", index=False)
+    frame(8, start=50).to_csv(tmp_path / "dev.csv", index=False, header=False)
+    frame(10, start=60).set_axis(["review", "mood"], axis=1).to_csv(tmp_path / "holdout.csv", index=False)
+    frame(3).to_csv(tmp_path / "extra.csv")
+    (task,) = llp.load_tasks(tmp_path, text="text|review", label="label|mood")
+    assert sizes(task) == [50, 8, 10]
+    assert "name no split: 'extra.csv'" in " ".join(task.notes)
+
+
+def test_a_frame_s_other_columns_may_be_of_any_type():
+    days = pd.Series(pd.date_range("2024-01-02", periods=59))
+    data = frame(59, id=[uuid4() for _ in days], band=pd.cut(range(59), 3), month=days.dt.to_period("M"))
+    assert [task.name for task in llp.load_tasks(data, cut_by="month")] == ["2024-01", "2024-02"]
 
 
 def test_an_image_beyond_the_limit_is_named_without_being_decoded(tmp_path, monkeypatch):

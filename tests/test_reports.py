@@ -1,10 +1,13 @@
 import csv
 import io
 import json
+import os
 import re
+import subprocess
 import sys
 from dataclasses import replace
 from html.parser import HTMLParser
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -65,6 +68,7 @@ def test_every_experiment_runs_at_smoke_scale(name, tmp_path):
         ("run quickstart -p seeds", "takes a name and a value"),
         ("run quickstart -p seeds [1,", "not valid YAML"),
         ("run quickstart --sedes 3", "Unexpected option"),
+        ("run quickstart --scale smoke -p lr [1,2]", "one value of lr"),
         ("run quickstart --scale smoke -p seeds 0", "seeds must be a whole number"),
     ],
 )
@@ -72,6 +76,23 @@ def test_a_mistake_exits_2_with_one_message(words, message, tmp_path):
     done = command(*words.split(), cwd=tmp_path)
     assert done.returncode == 2
     assert re.fullmatch(f"Error: .*{message}.*\n", done.stderr)
+
+
+def test_plain_papermill_runs_an_experiment_with_the_same_guards(tmp_path):
+    def papermill(*parameters):
+        words = [ROOT / "nbs/experiments/quickstart.ipynb", "out.ipynb", "-p", "scale", "smoke", "-p", *parameters]
+        path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+        return subprocess.run(
+            ["papermill", *words], cwd=tmp_path, env=os.environ | path, capture_output=True, text=True
+        )
+
+    (out := tmp_path / "outputs" / "runs" / "quickstart").mkdir(parents=True)
+    for earlier in ("provenance.json", "report.html"):
+        (out / earlier).touch()
+    assert "Did you mean 'seeds'" in papermill("seedz", "1").stderr
+    assert papermill("seeds", "1").returncode == 0
+    assert json.loads((out / "provenance.json").read_text())["parameters"] == {"scale": "smoke", "seeds": 1}
+    assert not (out / "report.html").exists()
 
 
 def test_a_folder_of_other_files_is_left_alone(tmp_path, capsys):

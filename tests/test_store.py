@@ -1,3 +1,4 @@
+import importlib
 import json
 import os
 import shutil
@@ -259,3 +260,24 @@ def test_saved_tables_have_the_documented_columns(tmp_path):
     ]
     assert summary["forgetting"].item() == pytest.approx(pd.DataFrame(by_seed)["forgetting"].mean())
     assert summary["accuracy_sd"].item() == pytest.approx(pd.DataFrame(by_seed)["accuracy"].std())
+
+
+@pytest.mark.parametrize(
+    "body", ["return SCALE() * super().loss(c, b)", "import mine; return mine.scale() * super().loss(c, b)"]
+)
+def test_an_edit_to_a_module_that_a_method_uses_is_trained_again(tmp_path, monkeypatch, body):
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    (tmp_path / "mine.py").write_text("from deeper import scale")
+    cell = "from ll_pretrain import Method\nfrom mine import scale as SCALE\n"
+    cell += f"class M(Method):\n  def loss(self, c, b): {body}"
+
+    def trained(scale):
+        (tmp_path / "deeper.py").write_text(f"def scale(): return {scale}")
+        for name in ("mine", "deeper"):
+            sys.modules.pop(name, None)
+        importlib.invalidate_caches()
+        exec(cell, namespace := {"__name__": "__main__"})
+        return image_study(method=namespace["M"]()).trained
+
+    assert [trained(1), trained(1), trained(2)] == [3, 0, 3]

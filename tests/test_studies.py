@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 from helpers import IMAGES, TEXTS, image_study, text_study
 
@@ -11,6 +13,12 @@ from ll_pretrain.studies.store import Store
     [
         ({"model": "resnet81"}, "Unknown model 'resnet81'.*Did you mean"),
         ({"model": "./nowhere"}, "no such folder"),
+        ({"model": lambda width: None}, "missing a required argument"),
+        ({"tasks": TEXTS, "image_size": None}, "must turn a list of texts"),
+        ({"device": "gpu"}, "Did you mean 'cuda'"),
+        ({"seed": 1}, "Did you mean 'seeds'"),
+        ({"learning_rate": 1}, "Did you mean 'lr'"),
+        ({"store": Path(__file__, "store")}, "Cannot write to"),
         ({"model": 3}, "A model is a name"),
         ({"method": ["finetune", "ewk"]}, "Did you mean 'ewc'"),
         ({"method": "ewc(strenght=1)"}, "Did you mean 'strength'"),
@@ -89,3 +97,18 @@ def test_progress_shows_a_time_estimate(monkeypatch, capsys):
     shown = capsys.readouterr().err
     assert "12/12" in shown
     assert "<00:00" in shown
+
+
+def test_studies_of_different_tasks_are_not_averaged_together():
+    with pytest.raises(llp.UserError, match="different tasks"):
+        image_study(IMAGES[:2]) + image_study(IMAGES[2:])
+    with pytest.raises(llp.UserError, match="more than once"):
+        image_study([llp.benchmark("split-digits", length=2), llp.benchmark("split-digits")])
+    named = [llp.Benchmark(name, lambda seed, k=k: IMAGES[k : k + 2]) for name, k in [("a", 0), ("b", 2)]]
+    assert list(sum(map(image_study, named)).summary()["benchmark"]) == ["a", "b"]
+
+
+def test_select_takes_what_run_study_took():
+    assert list(image_study(method=["finetune", llp.ER(2)]).select(method=llp.ER(2)).runs["method"]) == [
+        "er(per_class=2)"
+    ]

@@ -39,6 +39,7 @@ class Benchmark:
     name: str
     sequence: Callable[[int], Sequence[Task]] = field(repr=False)
     notes: tuple[str, ...] = ()
+    identity: str = field(default="", repr=False)  # keeps apart the results of two benchmarks of one name
 
     def save_indices(self, path: str | os.PathLike[str], seeds: Iterable[int] = range(1, 6)) -> None:
         """Write, as JSON, which rows of its source each task holds, by seed, task and split."""
@@ -179,4 +180,5 @@ def benchmark(
         present = [part for part in layout.parts(seed) if part[0] in sources]
         return [task(*part) for part in present[:length]]
 
-    return Benchmark(name, sequence, tuple(f"{name}: {note}" for note in notes))
+    identity = str([train_size, validation_size, test_size, length, sample_seed, list(sources)])
+    return Benchmark(name, sequence, tuple(f"{name}: {note}" for note in notes), identity)

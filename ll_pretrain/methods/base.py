@@ -19,7 +19,7 @@ from ..models.classifier import Classifier, Rows
 # %% ../../nbs/methods/base.ipynb #511b41c9
 @dataclass
 class Context:
-    """What a method may use. Draw random numbers from `rng` or from torch: the loop seeds both."""
+    """What a method may use. The loop seeds `rng`, and the global generators of Python, NumPy and torch."""
 
     model: Classifier
     earlier: Sequence[Rows]  # the training rows of each earlier task

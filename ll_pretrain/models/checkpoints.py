@@ -21,7 +21,7 @@ from ..errors import UserError, first_line
 # %% ../../nbs/models/checkpoints.ipynb #846af669
 DOWNLOAD_ADVICE = (
     "Check the name and your connection (a private model needs `hf auth login`), or fetch it on another machine with "
-    "`hf download {id} --local-dir FOLDER` and give that folder as the model."
+    "`hf download {id} --local-dir FOLDER` and give that folder as the model (-p model FOLDER)."
 )
 
 

@@ -14,8 +14,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..digests import array_digest, fingerprint
-from ..errors import UserError, some
+from ..digests import array_digest
+from ..errors import UserError, first_line, some, without_arguments
+from ..fingerprints import fingerprint
 from .blueprint import Blueprint, seeded
 from .classifier import Encoder, evaluating
 from .images import ImageEncoder
@@ -56,7 +57,7 @@ class CustomNet(Blueprint):
     example: object
 
     def _net(self) -> nn.Module:
-        net = self.factory()
+        net = without_arguments(self.factory)()
         if not isinstance(net, nn.Module):
             raise UserError(f"The model {self.name!r} must return an nn.Module, not {type(net).__name__}.")
         return deepcopy(net).cpu()  # the function may hand out the same module every time
@@ -77,4 +78,10 @@ class CustomNet(Blueprint):
         net = self._net()
         if not pretrained:
             reset_weights(net)
-        return ImageEncoder(net, size) if self.kind == "image" else StringEncoder(net, self.example)
+        try:
+            return ImageEncoder(net, size) if self.kind == "image" else StringEncoder(net, self.example)
+        except (AttributeError, TypeError, IndexError, RuntimeError) as error:
+            batch = "a tensor of images" if self.kind == "image" else "a list of texts"
+            raise UserError(
+                f"The model {self.name!r} must turn {batch} into a matrix of features, but fails: {first_line(error)}"
+            ) from error

@@ -22,9 +22,10 @@ import pandas as pd
 from IPython.display import Image, display
 from matplotlib.figure import Figure
 
-from ..errors import choose
-from .catalogue import DRY_RUN, SCALES, DryRun, default_folder
+from ..errors import UserError, choose
+from .catalogue import DRY_RUN, SCALES, DryRun, default_folder, experiments
 from .claims import Claim, unlearned_tasks
+from .guards import WHERE, check_folder, injected_parameters, remove_pages
 from .markdown import escape, markdown_table, to_html
 from .tables import claims_table, differing_axes, settings_table, tasks_table
 from ..studies.estimate import dry_run
@@ -59,6 +60,10 @@ class Report:
         self.experiment, self.scale = experiment, scale and choose("scale", scale, SCALES)
         self.out, self.store = Path(out).expanduser() if out else default_folder(experiment), Store(store)
         self.place = Place(device or "auto", workers, scheduler)
+        self.injected = injected_parameters()
+        if self.injected and experiment in experiments():
+            experiments()[experiment].check(self.injected)
+        check_folder(self.out)
         self.changed: dict[str, Any] = {}
         self.claims: list[Claim] = []
         self._results: list[Results] = []
@@ -73,7 +78,10 @@ class Report:
 
     def settings(self, by_scale: dict[str, dict[str, Any]], **parameters: Any) -> dict[str, Any]:
         """This scale's settings, overridden by the parameters that are given."""
-        return by_scale[self.scale or "laptop"] | self.given(**parameters)
+        for name, value in parameters.items():
+            if isinstance(value, list):
+                raise UserError(f"{self.experiment} takes one value of {name}, not a list. For a grid, use run_study.")
+        return by_scale[choose("scale", self.scale, SCALES)] | self.given(**parameters)
 
     def study(self, tasks: Tasks, **arguments: Any) -> Study:
         """A checked grid, for the hardware that will train it."""
@@ -123,8 +131,8 @@ class Report:
     def state_scale(self, departures: Sequence[str] = ()) -> None:
         """Say what the scale means, and each way in which this run departs from the paper."""
         self.say(f"**Scale: {self.scale}.** {SCALES[self.scale or 'laptop']}")
-        changed = [f"The parameter {name} was set to {value}." for name, value in self.changed.items()]
-        self.bullets("Departures from the paper", [*departures, *changed])
+        self.bullets("Departures from the paper, at this scale's own settings", departures)
+        self.bullets("Changed for this run", (f"{name} is {value}." for name, value in self.changed.items()))
 
     def warn(self) -> None:
         """Show what a reader must know before trusting the numbers."""
@@ -155,6 +163,7 @@ class Report:
             "Rows a task. The majority score, in percent, is that of always giving the commonest training label.",
         )
         self.bullets("Notes", (note for note in results.notes if note not in shown_notes))
+        remove_pages(self.out)
         results.save(self.out)
         write_csv(
             pd.DataFrame(map(asdict, self.claims), columns=[f.name for f in fields(Claim)]), self.out / "claims.csv"
@@ -164,7 +173,7 @@ class Report:
             "format": REPORT_FORMAT,
             "experiment": self.experiment,
             "scale": self.scale,
-            "parameters": {name: v.name if isinstance(v, Path) else v for name, v in self.changed.items()},
+            "parameters": {name: value for name, value in self.injected.items() if name not in WHERE},
             "finished": datetime.now(UTC).isoformat(timespec="seconds"),
             "stages": {"all": len(stages), "trained_now": results.trained, "seconds": round(stages["seconds"].sum())},
             "hardware": sorted(set(stages["hardware"])),

@@ -62,7 +62,7 @@ def read_json(path: Path) -> dict[str, Any] | None:
     try:
         stored = json.loads(path.read_bytes())
         return stored["content"] if stored["digest"] == digest(stored["content"]) else None
-    except (FileNotFoundError, ValueError, KeyError, TypeError):
+    except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
         return None
 
 

@@ -17,9 +17,11 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from ..errors import UserError, choose, some, whole_number
+from ..methods.base import Method
 from ..metrics.intervals import Interval, paired_interval
 from ..metrics.lifelong import LifelongMetrics, lifelong_metrics
 from ..plots.scores import plot_curves, plot_matrices, plot_metrics
+from .plan import RENAME
 from .spreadsheets import write_csv
 from ..training.recipe import SETTINGS
 
@@ -38,12 +40,11 @@ class Results:
         runs = self._tables["runs"]
         self.axes = NAMES + [name for name in ("heads", *SETTINGS) if runs[name].nunique(dropna=False) > 1]
         if (
-            runs.duplicated([*self.axes, "seed", "order"]).any()
+            runs.groupby(self.axes, dropna=False)["identity"].nunique().max() > 1
+            or runs.duplicated([*self.axes, "seed", "order"]).any()
             or self._tables["scores"].duplicated(["run", "stage", "eval_position", "split"]).any()
         ):
-            raise UserError(
-                "These results have different runs under the same names and seed, so they cannot be joined."
-            )
+            raise UserError(f"These results have different tasks, models or methods under the same names. {RENAME}")
 
     def __add__(self, other: "Results") -> "Results":
         """Both studies' runs. A setting on which they differ becomes an axis."""
@@ -107,7 +108,8 @@ class Results:
     def per_seed(self, by: Sequence[str] = (), split: str = "test", stage: int | None = None) -> pd.DataFrame:
         """One row a cell of the grid and seed."""
         runs = self._measured(split, stage).assign(failed=lambda table: table["failure"] != "")
-        keys = [*self.axes, *(choose("column", name, runs.columns) for name in by if name not in self.axes), "seed"]
+        more = [choose("column", name, ["order", "heads", *SETTINGS]) for name in by if name not in self.axes]
+        keys = [*self.axes, *more, "seed"]
         seeds = runs.groupby(keys, sort=False, dropna=False)
         return seeds[LIFELONG].agg(lambda values: values.mean(skipna=False)).join(seeds["failed"].sum()).reset_index()
 
@@ -129,8 +131,8 @@ class Results:
         runs = self._tables["runs"]
         for name, value in where.items():
             column = runs[choose("column", name, runs.columns)]
-            values = value if isinstance(value, list) else [value]
-            runs = runs[column.isin(values) | (column.isna() & (None in values))]
+            values = [v.label if isinstance(v, Method) else v for v in (value if isinstance(value, list) else [value])]
+            runs = runs[column.astype(object).isin(values) | (column.isna() & (None in values))]
             if runs.empty:
                 raise UserError(f"No run has {name}={value!r}; there are {some(column.unique())}.")
         tables = {

@@ -35,13 +35,11 @@ def _check_models(stages: Sequence[Stage]) -> None:
 
 
 def _check_names(studies: Sequence[Study]) -> None:
-    keys: dict[str, str] = {}
+    cells: dict[str, object] = {}
     for run in (run for study in studies for run in study.runs):
-        row = run.description
-        if keys.setdefault(str({**row, "run": None}), row["run"]) != row["run"]:
-            raise UserError(
-                f"Two different runs are both {row['model']!r} on {row['benchmark']!r}. Give them different names."
-            )
+        cell = run.description | {"run": None, "seed": None, "order": None}
+        if cells.setdefault(str(cell), run.identity) != run.identity:
+            raise UserError(f"Two different runs are both {cell['model']!r} on {cell['benchmark']!r}. Rename one.")
 
 
 def run_studies(studies: Sequence[Study], store: Store, place: Place) -> Results:

@@ -43,7 +43,7 @@ def make_tables(runs: Sequence[Run], records: Mapping[str, Record]) -> dict[str,
     """The four tables. A failed run keeps the scores of the stages before its failure."""
     run_rows, score_rows, stage_rows = [], [], []
     for run in runs:
-        row = run.description | {"length": len(run.last.tasks), "failure": ""}
+        row = run.description | {"identity": run.identity, "length": len(run.last.tasks), "failure": ""}
         for number, stage in enumerate(run.last.lineage, start=1):
             record, where = (
                 records[stage.key],
@@ -55,7 +55,7 @@ def make_tables(runs: Sequence[Run], records: Mapping[str, Record]) -> dict[str,
             score_rows += [where | scores for scores in _score_rows(stage.tasks, record)]
             stage_rows.append(where | {"key": stage.key} | record.facts)
         run_rows.append(row)
-    tasks = dict.fromkeys((run.benchmark, task) for run in runs for task in run.last.tasks)
+    tasks = dict.fromkeys((run.source.name, task) for run in runs for task in run.last.tasks)
     return {
         "runs": pd.DataFrame(run_rows),
         "scores": pd.DataFrame(score_rows, columns=SCORE_COLUMNS),

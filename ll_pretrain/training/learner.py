@@ -58,7 +58,10 @@ class Learner:
         pieces = max(1, min(self.recipe.accumulation, len(batch) // 2))  # BatchNorm needs two rows
         for piece in np.array_split(np.arange(len(batch)), pieces):
             with mixed_precision(self.model.device, self.recipe.precision):
-                loss = self.method.loss(self.context, batch[piece]) * (len(piece) / len(batch))
+                loss = self.method.loss(self.context, batch[piece])
+            if not isinstance(loss, Tensor) or loss.ndim:
+                raise UserError(f"The loss of the method {self.method.label!r} must be a tensor of one number.")
+            loss = loss * (len(piece) / len(batch))
             self.scaler.scale(loss).backward()
             total += loss.detach()
         self.scaler.unscale_(self.optimizer)

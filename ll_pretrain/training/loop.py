@@ -14,7 +14,7 @@ import numpy as np
 import torch
 
 from ..digests import derive_seed
-from ..models.blueprint import seed_torch
+from ..models.blueprint import seed_globally
 from ..models.classifier import Rows
 from .evaluation import evaluate
 from .learner import Learner, Tensors, prefixed, section
@@ -96,7 +96,7 @@ def fit(learner: Learner, validation: Rows, seed: int, watcher: Watcher) -> int:
             if at.step and watcher.wants_snapshot() and losses.isfinite():
                 watcher.save_snapshot(_snapshot(learner, at, best))
             step_seed = derive_seed(seed, "step", at.step)
-            seed_torch(step_seed, model.device)
+            seed_globally(step_seed, model.device)
             context.rng = np.random.default_rng(step_seed)
             lr = recipe.lr * (1 - at.step / total if recipe.schedule == "linear" else 1)
             losses += learner.step(context.current[batch], lr)

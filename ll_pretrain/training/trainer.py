@@ -21,9 +21,9 @@ from torch import Tensor
 from ..data.task import Split
 from ..digests import derive_seed
 from ..errors import UserError
-from ..methods.base import Context
+from ..methods.base import Context, Method
 from ..metrics.scores import task_scores
-from ..models.blueprint import Blueprint, seed_torch, seeded
+from ..models.blueprint import Blueprint, seed_globally, seeded
 from ..models.classifier import Classifier, Encoder, Rows
 from .evaluation import evaluate
 from .learner import Learner, Tensors
@@ -89,22 +89,30 @@ def _score(stage: Stage, model: Classifier) -> tuple[list[dict[str, dict[str, fl
     return scores, predictions
 
 
+def _marks(method: Method) -> dict[str, object]:
+    """Enough of the method's attributes to see that one was set or added to. Clearing one is harmless."""
+    containers = (list, dict, set)
+    return {
+        name: (id(value), len(value) if isinstance(value, containers) else None)
+        for name, value in vars(method).items()
+        if value is not None and not (isinstance(value, containers) and not value)
+    }
+
+
 def _run_hooks(learner: Learner, stage: Stage, watcher: Watcher) -> int:
     method, context, seed = learner.method, learner.context, stage.random_seed
 
     def reseed(moment: str) -> None:
-        seed_torch(derive_seed(seed, moment), context.model.device)
+        seed_globally(derive_seed(seed, moment), context.model.device)
         context.rng = np.random.default_rng(derive_seed(seed, moment))
 
     reseed("before")
     method.before_task(context)
     steps = fit(learner, task_rows(stage, len(stage.tasks) - 1, "validation"), seed, watcher)
     reseed("after")
-    attributes = dict(vars(method))
+    before = _marks(method)
     method.after_task(context)
-    if lost := [
-        name for name, value in vars(method).items() if value is not None and value is not attributes.get(name)
-    ]:
+    if lost := [name for name, mark in _marks(method).items() if mark != before.get(name)]:
         raise UserError(
             f"{method.label}.after_task set self.{lost[0]}, which the next task never sees. Use context.state."
         )

@@ -8,6 +8,8 @@ __all__ = ['holds_images', 'column_text', 'named_column', 'Columns', 'find_colum
 # %% ../../../nbs/data/own/columns.ipynb #e2d143f9
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from .grids import Table
+from .images import IMAGE_SUFFIXES
 from .names import LABEL_NAMES, PAIR_NAMES, TEXT_NAMES, simplified
 from .options import Options
 from ..sources import class_names
@@ -35,9 +38,10 @@ def column_text(table: Table, name: str) -> pa.ChunkedArray:
     if pa.types.is_floating(column.type):
         column = pc.if_else(pc.is_nan(column), None, column)
     try:
-        return pc.utf8_trim_whitespace(column.cast(pa.large_string())).fill_null("")
+        text = pc.utf8_trim_whitespace(column.cast(pa.large_string())).fill_null("")
     except pa.ArrowException as error:
         raise UserError(f"{table.where}: the column {name!r} must hold one text or number a row.") from error
+    return pc.replace_substring_regex(text, r" 00:00:00(\.0+)?$", "") if pa.types.is_timestamp(column.type) else text
 
 
 def named_column(table: Table, wanted: object) -> str:
@@ -55,12 +59,10 @@ def named_column(table: Table, wanted: object) -> str:
 def _samples(table: Table) -> dict[str, list[str]]:
     """Up to 2,000 filled cells, evenly spread, of each plain column that has any."""
     spread = table._replace(rows=table.rows.take(np.unique(np.linspace(0, len(table.rows) - 1, 2000).astype(int))))
-    plain = [
-        field.name
-        for field in table.rows.schema
-        if not pa.types.is_nested(field.type) and "binary" not in str(field.type)
-    ]
-    samples = {name: [cell for cell in column_text(spread, name).to_pylist() if cell] for name in plain}
+    samples = {}
+    for name in table.rows.column_names:
+        with suppress(UserError):
+            samples[name] = [cell for cell in column_text(spread, name).to_pylist() if cell]
     return {name: cells for name, cells in samples.items() if cells}
 
 
@@ -106,7 +108,7 @@ def _usual_inputs(table: Table, columns: Sequence[str]) -> list[list[str]]:
     pairs = [[[by_name[a]], [by_name[b]]] for a, b in PAIR_NAMES if a in by_name and b in by_name]
     images = [name for name in columns if holds_images(table.rows, name)]
     texts = images or _named(columns, TEXT_NAMES[:1])
-    return [texts] if len(texts) == 1 else pairs[0] if pairs else []
+    return pairs[0] if pairs and not images else [texts] if len(texts) == 1 else []
 
 
 def find_columns(table: Table, options: Options) -> Columns:
@@ -134,4 +136,10 @@ def find_columns(table: Table, options: Options) -> Columns:
         inputs = [[_the_one(table, "text", candidates)]]
     if any(label in parts for parts in inputs):
         raise UserError(f"{table.where}: the column {label!r} cannot be both the text and the label.")
+    cells = samples.get(inputs[0][0], [])
+    if not options.text_columns and cells and all(IMAGE_SUFFIXES.fullmatch(Path(cell).suffix) for cell in cells):
+        raise UserError(
+            f"{table.where}: the column {inputs[0][0]!r} holds the names of images, not text. "
+            "Put each class's images in a folder of its own, and give the folder that holds those."
+        )
     return Columns(inputs, label)

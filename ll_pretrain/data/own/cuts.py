@@ -19,7 +19,7 @@ from .examples import Examples
 from .labels import Classes, loose_label
 from .options import MOST_TASKS, Options
 from ..pools import name_of_classes
-from ...errors import UserError, choose, whole_number
+from ...errors import UserError, choose, some, whole_number
 
 # %% ../../../nbs/data/own/cuts.ipynb #3701dfe1
 class Cut(NamedTuple):
@@ -54,12 +54,25 @@ def _by_class(examples: Examples, wanted: Any) -> list[Cut]:
     ]
 
 # %% ../../../nbs/data/own/cuts.ipynb #08bd52cb
+_MONTHS = ("%B", "%b", "%B %Y", "%b %Y", "%b-%y", "%b-%Y", "%m/%Y", "%m.%Y", "%m-%Y")
+_DAYS = ("%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%d %b %Y", "%d %B %Y")
+
+
+def _calendar_orders(names: Sequence[str]) -> set[tuple[int, ...]]:
+    """The order that each way of reading the names as dates gives. A quarter is read as a month."""
+    dates, orders = [re.sub(r"(?i)^q([1-4])\W", r"\1/", re.sub(r"(?i)\bsept\b", "Sep", name)) for name in names], set()
+    for layout in (*_MONTHS, *_DAYS):
+        with suppress(ValueError):
+            orders.add(tuple(np.argsort([datetime.strptime(date, layout).toordinal() for date in dates]).tolist()))
+    return orders
+
+
 def _order(groups: Classes) -> list[int]:
     names = groups.names
-    for layout in ("%B", "%b", "%B %Y", "%b %Y", "%b-%y", "%b-%Y", "%m/%Y", "%m.%Y", "%m-%Y"):
-        with suppress(ValueError):
-            dates = [datetime.strptime(name, layout) for name in names]
-            return sorted(range(len(names)), key=dates.__getitem__)
+    if len(orders := _calendar_orders(names)) > 1:
+        raise UserError(f"The dates {some(names, 3)} could be day or month first. Write them as 2024-03-01.")
+    if orders:
+        return list(orders.pop())
     alike = len({re.sub(r"^-|[\d.]+", "", name) for name in names}) == 1
     if alike and all(re.fullmatch(r"\d{4}\D.*|\D*[\d.]+\D*", name) for name in names):
         return list(range(len(names)))  # natural order

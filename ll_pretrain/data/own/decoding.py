@@ -54,14 +54,16 @@ def _evident_encoding(path: Path) -> str | None:
 
 
 def _looks_western(path: Path) -> bool:
-    accented = in_runs = in_utf8 = 0
+    accented = in_runs = in_scripts = in_utf8 = 0
     with _open_bytes(path) as file:
         while chunk := file.read(2**20):
             runs = re.findall(rb"[\x80-\xff]+", chunk)
             accented += sum(map(len, runs))
-            in_runs += sum(len(run) for run in runs if len(run) > 3)
-            in_utf8 += sum(len(run) for run in runs if run.decode("utf-8", "ignore").encode() == run)
-    return in_runs < accented / 3 and in_utf8 < accented / 10
+            in_runs += sum(map(len, re.findall(rb"[\xc0-\xff]{4,}", chunk)))
+            likely = (run for run in runs if run[0] in b"\xc2\xc3\xe2" or len(run) > 3)
+            in_utf8 += sum(len(run) for run in likely if run.decode("utf-8", "ignore").encode() == run)
+            in_scripts += sum(len(run) for run in runs if len(set(run)) > 5)
+    return max(in_runs, in_scripts) < accented / 3 and in_utf8 < accented / 10
 
 
 def find_encoding(path: Path, named: str | None = None) -> str:
@@ -73,7 +75,7 @@ def find_encoding(path: Path, named: str | None = None) -> str:
         return "cp1252"
     raise UserError(
         f"{path}, line {line:,}: this is not {encoding or 'UTF-8'} text. Save the file as UTF-8, or name its encoding, "
-        "as in --encoding cp1251."
+        "as in --encoding cp1252 (Western), cp1251 (Cyrillic) or shift_jis."
     )
 
 

@@ -11,10 +11,11 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from itertools import islice
+from itertools import dropwhile, islice
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from .decoding import open_text
@@ -46,7 +47,7 @@ def _lines(text: Iterable[str], where: str, **dialect: Any) -> Iterator[Line]:
         ) from error
 
 # %% ../../../nbs/data/own/delimited.ipynb #9b5c4d6e
-SEPARATORS = "\t;|,"
+SEPARATORS = "\t;,|"
 
 
 def find_separator(start: list[str], expected: frozenset[str]) -> str:
@@ -79,11 +80,27 @@ def _evidence(rows: list[list[str]], expected: frozenset[str]) -> tuple[bool, fl
 
 # %% ../../../nbs/data/own/delimited.ipynb #24aebeb0
 def _is_even(path: Path, encoding: str, separator: str) -> bool:
-    """Whether all lines have as many separators, and the first is not quoted."""
+    """Whether all lines below any title have as many separators, and the first is not quoted."""
     with open_text(path, encoding) as file:
-        lines = (line for line in file if line.strip())
+        lines = dropwhile(lambda line: separator not in line, (line for line in file if line.strip()))
         first = next(lines, "")
         return not first.startswith('"') and all(line.count(separator) == first.count(separator) for line in lines)
+
+
+def _swallows_rows(rows: pa.Table, separator: str) -> bool:
+    """Two stray quotes pass for one cell. Its first line then ends, or its last one starts, as a labelled row does."""
+    first, last = ({cell for cell in rows[k][:5000].to_pylist() if cell} for k in (0, -1))
+    for column in rows.columns:
+        for cell in column.filter(pc.match_substring(column, "\n")).to_pylist():
+            ending, opening = (
+                cell.partition("\n")[0].rpartition(separator),
+                cell.rpartition("\n")[2].partition(separator),
+            )
+            if separator in cell and (
+                separator == "\t" or (ending[1] and ending[2] in last) or (opening[1] and opening[0] in first)
+            ):
+                return True
+    return False
 
 
 def read_delimited(path: Path, encoding: str, expected: frozenset[str]) -> Table:
@@ -100,6 +117,13 @@ def read_delimited(path: Path, encoding: str, expected: frozenset[str]) -> Table
             with suppress(UserError):
                 return read(quoting=csv.QUOTE_NONE) if _is_even(path, encoding, separator) else read(escapechar="\\")
             raise
-        # In a TSV file, two stray quotes can pass for one cell that swallows the rows between them.
-        swallowed = separator == "\t" and any(pc.any(pc.match_substring(c, "\n")).as_py() for c in table.rows.columns)
-        return read(quoting=csv.QUOTE_NONE) if swallowed and _is_even(path, encoding, separator) else table
+        if not _swallows_rows(table.rows, separator):
+            return table
+        if _is_even(path, encoding, separator):
+            table, note = (
+                read(quoting=csv.QUOTE_NONE),
+                "The file has stray quotes, so quotes are read as ordinary characters.",
+            )
+        else:
+            note = "A quoted cell of several lines seems to hold other rows. Check the file for stray quotes."
+        return table._replace(notes=(*table.notes, note))

@@ -6,6 +6,7 @@
 __all__ = ['Line', 'Table', 'distinct_names', 'find_header', 'grid_table']
 
 # %% ../../../nbs/data/own/grids.ipynb #bed752a2
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
@@ -43,23 +44,40 @@ def _filled(cells: Sequence[str]) -> int:
     return sum(bool(cell.strip()) for cell in cells)
 
 
-def _is_data(rows: Sequence[list[str]]) -> bool:
-    first, *rest = ([cell.strip() for cell in row] for row in rows)
-    others = [row for row in rest if row != first]
-    return any(cell and any(row[k : k + 1] == [cell] for row in others) for k, cell in enumerate(first))
+def _reach(cells: Sequence[str]) -> int:
+    return max(k + 1 for k, cell in enumerate(cells) if cell.strip())
 
 
-def find_header(rows: Sequence[list[str]], expected: frozenset[str]) -> tuple[int, bool]:
-    """Where the table starts among its first `rows`, none of them blank, and whether it starts with a header."""
-    usual = median_high(map(_filled, rows))
-    known = [len(expected & set(map(simplified, row))) if _filled(row) > 1 else 0 for row in rows[:30]]
-    full = next(k for k, row in enumerate(rows) if _filled(row) >= min(usual, max(2, usual - 1)))
-    best = known.index(max(known))
-    if known[best] > 1 or (
-        known[best] and _filled(rows[best]) >= usual - 1 and not _is_data(rows[best:]) and best <= full + 3
-    ):
+def _recurring(rows: Sequence[list[str]]) -> set[tuple[int, str]]:
+    """Each label, with its column. A row that is repeated whole counts once, as it may be the header."""
+    cells = Counter((k, cell.strip()) for row in set(map(tuple, rows)) for k, cell in enumerate(row) if cell.strip())
+    return {cell for cell, count in cells.items() if count > (1 if len(rows) < 8 else 2)}
+
+
+def find_header(lines: Sequence[Line], expected: frozenset[str]) -> tuple[int, bool]:
+    """Where the table starts among its first `lines`, none of them blank, and whether it starts with a header."""
+    rows = [cells for _, cells in lines]
+    filled, reach, labels = median_high(map(_filled, rows)), median_high(map(_reach, rows)), _recurring(rows)
+    wide = [k for k, row in enumerate(rows) if _filled(row) >= min(filled, max(2, filled - 1)) and _reach(row) >= reach]
+    data = next((k for k in wide if labels & set(enumerate(map(str.strip, rows[k])))), len(rows))
+    names = [
+        {simplified(cell) for k, cell in enumerate(row) if (k, cell.strip()) not in labels} & expected
+        if _filled(row) > 1
+        else set()
+        for row in rows[: min(data + 1, 30)]
+    ]
+    best = max(range(len(names)), key=lambda k: (len(names[k]) > 1, k in wide[:3] and bool(names[k])))
+    if len(names[best]) > 1 or (names[best] and best in wide[:3]):
         return best, True
-    return full, not _is_data(rows[full:])
+
+    def like_title(k: int) -> bool:
+        set_apart = lines[k + 1][0] > lines[k][0] + 1 and lines[-1][0] - lines[k + 1][0] < 2 * (len(lines) - k - 2)
+        return set_apart or any(re.search(r"\b(19|20)\d\d\b|:\s*$", cell) for cell in rows[k])
+
+    above = [k for k in wide if k < data]
+    if not above:
+        return wide[0] if wide else 0, False
+    return next((k for k in above[:10] if k == len(lines) - 1 or not like_title(k)), above[0]), True
 
 # %% ../../../nbs/data/own/grids.ipynb #e84aa7f8
 def _blocks(lines: Iterator[Line], header: list[str], where: str, repeats: list[int]) -> Iterator[list[pa.Array]]:
@@ -86,8 +104,10 @@ def grid_table(lines: Iterable[Line], where: str, expected: frozenset[str]) -> T
     lines = (line for line in lines if "".join(line[1]).strip())
     if not (start := list(islice(lines, 300))):
         raise UserError(f"{where} is empty.")
-    at, has_header = find_header([cells for _, cells in start], expected)
+    at, has_header = find_header(start, expected)
     header = start[at][1] if has_header else [""] * max(len(cells) for _, cells in start[at:])
+    if at + 2 < len(start) and start[at + 2][1][0].startswith('{"ImportId"'):
+        del start[at + 1 : at + 3]  # Qualtrics follows its header with the questions and their ids
     repeats: list[int] = []
     blocks = list(_blocks(chain(start[at + has_header :], lines), header, where, repeats))
     columns = [pa.chunked_array([block[k] for block in blocks], pa.large_string()) for k in range(len(header))]

@@ -10,6 +10,7 @@ import io
 import os
 import re
 import warnings
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -23,7 +24,7 @@ from PIL import Image, UnidentifiedImageError
 
 from .examples import Examples, Reader
 from .labels import find_classes
-from .names import SPLIT_NAMES
+from .names import split_in
 from .options import MOST_CLASSES, MOST_PIXELS, Options
 from ..pixels import rgb_pixels
 from ..task import SPLITS
@@ -108,13 +109,29 @@ def visible_files(folder: Path) -> list[Path]:
     return found
 
 
+def _unwrapped(paths: list[tuple[str, ...]]) -> list[tuple[str, ...]]:
+    """The paths without the folders that wrap them all, as unpacking an archive leaves."""
+    while paths and len({parts[0] for parts in paths}) == 1 and min(map(len, paths)) > 2:
+        paths = [parts[1:] for parts in paths]
+    return paths
+
+
 def classed_images(files: Sequence[Path]) -> list[tuple[Path, str, str]]:
     """Each image that lies in a class's folder, with its split and its class."""
     images = [file for file in files if IMAGE_SUFFIXES.fullmatch(file.suffix) and len(file.parts) > 1]
-    splits = {top: SPLIT_NAMES.get(top.lower()) for top in {file.parts[0] for file in images}}
-    if "train" not in splits.values():
-        return [(file, "train", file.parts[0]) for file in images]
-    return [(file, split, file.parts[1]) for file in images if (split := splits[file.parts[0]]) and len(file.parts) > 2]
+    tops: dict[str, dict[Path, tuple[str, ...]]] = defaultdict(dict)
+    for file, parts in zip(images, _unwrapped([file.parts for file in images]), strict=True):
+        tops[parts[0]][file] = parts[1:]
+    splits = {top: split for top in tops if (split := split_in(top))}
+    # One folder called "train", with images directly in it, is a class like "bus".
+    if len(set(splits.values())) < 2 and not any(min(map(len, tops[top].values())) > 1 for top in splits):
+        return [(file, "train", top) for top, inside in tops.items() for file in inside]
+    return [
+        (file, split, parts[0])
+        for top, split in splits.items()
+        for file, parts in zip(tops[top], _unwrapped(list(tops[top].values())), strict=True)
+        if len(parts) > 1
+    ]
 
 
 def folder_examples(name: str, folder: Path, files: Sequence[Path], options: Options) -> Examples:

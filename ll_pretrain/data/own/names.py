@@ -25,7 +25,8 @@ def _words(text: str) -> frozenset[str]:
 # A name of the first rank settles the matter. One of the second must be the only one of that rank.
 LABEL_NAMES = (
     _words("label labels"),
-    _words("class category target sentiment intent topic tag y goldlabel labeltext labelname classname emotion"),
+    _words("class category target sentiment intent topic tag y goldlabel labeltext labelname classname emotion")
+    | _words("rating stars"),
 )
 TEXT_NAMES = (
     _words("text texts"),
@@ -36,6 +37,8 @@ PAIR_NAMES = [
     ("sentence1", "sentence2"),
     ("text1", "text2"),
     ("texta", "textb"),
+    ("text", "textpair"),
+    ("text", "hypothesis"),
     ("question1", "question2"),
     ("premise", "hypothesis"),
     ("context", "hypothesis"),
@@ -58,11 +61,12 @@ def expected_names(options: Options) -> frozenset[str]:
 SPLIT_NAMES = {
     **dict.fromkeys(["train", "training"], "train"),
     **dict.fromkeys(["validation", "valid", "val", "dev", "eval"], "validation"),
-    **dict.fromkeys(["test", "testing"], "test"),
+    **dict.fromkeys(["test", "testing", "holdout", "heldout"], "test"),
 }
 
 
 def split_in(name: str) -> str | None:
     """The one split that a file's, folder's or sheet's name mentions."""
-    found = {SPLIT_NAMES[word] for word in re.findall(r"[a-z]+", name.lower()) if word in SPLIT_NAMES}
+    words = [re.sub("(data)?(set)?$", "", word.lower()) for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
+    found = {SPLIT_NAMES[word] for word in words if word in SPLIT_NAMES}
     return found.pop() if len(found) == 1 else None

@@ -8,7 +8,7 @@ __all__ = ['default_name', 'open_examples']
 # %% ../../../nbs/data/own/origins.ipynb #b585cb75
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -25,26 +25,41 @@ from ..sources import hub_tables
 from ...errors import UserError, first_line, some, suggestion
 
 # %% ../../../nbs/data/own/origins.ipynb #98b313c1
-def _by_split(tables: Mapping[str, Table], where: str) -> Parts:
+def _by_split(tables: Mapping[str, Table], where: str, unread: Sequence[object] = ()) -> Parts:
     """Tables under names such as "train" or "dev-2.csv". One table alone is the whole data set, whatever its name."""
-    if len(tables) == 1:
-        return [(None, table) for table in tables.values()]
-    parts = [(split, table) for name, table in tables.items() if (split := split_in(name))]
-    if "train" not in dict(parts):
+    parts = [
+        (split_in(name) if len(tables) > 1 else None, t)
+        for name, t in tables.items()
+        if split_in(name) or len(tables) == 1
+    ]
+    if len(tables) != 1 and "train" not in dict(parts):
         raise UserError(f"{where} has no training split; it has {some(tables)}.")
-    if unused := [name for name in tables if not split_in(name)]:
+    if unused := [*unread, *(name for name in tables if not split_in(name) and len(tables) > 1)]:
         split, table = parts[0]
         parts[0] = split, table._replace(notes=(*table.notes, f"Left out, as they name no split: {some(unused)}."))
     return parts
 
 
+def _saved_dataset(folder: Path) -> object:
+    """What `save_to_disk` wrote: Arrow and JSON files."""
+    from datasets import load_from_disk
+
+    try:
+        return load_from_disk(str(folder))
+    except (OSError, ValueError, KeyError) as error:
+        raise UserError(f"{folder} cannot be read: {first_line(error)}") from error
+
+
 def _folder(name: str, folder: Path, options: Options) -> Examples:
+    if (folder / "dataset_dict.json").is_file() or any(folder.glob("data-*.arrow")):
+        return open_examples(name, _saved_dataset(folder), options)
     files = visible_files(folder)
     if len({label for _, _, label in classed_images(files)}) > 1:
         return folder_examples(name, folder, files, options)
     tables = [file for file in files if table_suffix(file) in TABLE_SUFFIXES]
     named = [file for file in tables if split_in(str(file))]
-    chosen = named or [file for file in tables if table_suffix(file) not in (".txt", ".json")]
+    others = [file for file in tables if file not in named and table_suffix(file) not in (".txt", ".json")]
+    chosen = named or others
     if not named and len(chosen) > 1:
         raise UserError(
             f"{folder} holds {some(chosen, 4)}, but no train file. If each is a task, give the files, not their folder."
@@ -56,10 +71,10 @@ def _folder(name: str, folder: Path, options: Options) -> Examples:
         raise UserError(
             f"{folder} has different files for one split, among {some(chosen)}. Keep one data set a folder."
         )
-    if len(chosen) == 1:
+    if len(chosen) == 1 and not (named and others):
         return table_examples(name, list(read_tables(folder / chosen[0], options).items()), options)
     found = {str(file): table for file in chosen for table in read_tables(folder / file, options).values()}
-    return table_examples(name, _by_split(found, str(folder)), options)
+    return table_examples(name, _by_split(found, str(folder), others), options)
 
 # %% ../../../nbs/data/own/origins.ipynb #f926aaea
 def _hub_id(source: str) -> str | None:

@@ -7,6 +7,7 @@ __all__ = ['Parts', 'table_examples']
 
 # %% ../../../nbs/data/own/rows.ipynb #a6c06bb4
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import compress
 from pathlib import Path
 
@@ -16,14 +17,14 @@ import pyarrow.compute as pc
 
 from .columns import Columns, column_text, find_columns, holds_images, named_column
 from .examples import Examples, Reader
-from .grids import Table
+from .grids import Table, distinct_names
 from .images import image_reader
 from .labels import Classes, find_classes
 from .names import SPLIT_NAMES, simplified
 from .options import MOST_CHARACTERS, MOST_CLASSES, MOST_TASKS, Options
 from ..sources import take_rows
 from ..task import SPLITS
-from ...errors import UserError
+from ...errors import UserError, some
 
 # %% ../../../nbs/data/own/rows.ipynb #2f635be5
 Parts = Sequence[tuple[str | None, Table]]  # each table with its split, if it is one
@@ -34,11 +35,35 @@ def _joined(parts: Parts, name: str) -> pa.ChunkedArray:
     return pa.chunked_array([chunk for column in columns for chunk in column.chunks], pa.large_string())
 
 
+def _aligned(table: Table, first: Table, options: Options) -> Table:
+    """`table`, with the first table's names for columns that it calls by another allowed name, or has no header for."""
+    names = table.rows.column_names
+    if names == distinct_names([""] * first.rows.num_columns):
+        return table._replace(rows=table.rows.rename_columns(first.rows.column_names))
+    given = [part for name in (*options.text_columns, options.label, options.cut_by) for part in str(name).split("+")]
+    renames = {}
+    for choices in (part for part in given if "|" in part):
+        with suppress(UserError):
+            renames[named_column(table, choices)] = named_column(first, choices)
+    return table._replace(rows=table.rows.rename_columns(renames)) if renames else table
+
+
 def _has_labels(table: Table, label: str) -> bool:
-    """Published test sets often come with their labels withheld."""
+    """Published test sets often come with their labels withheld: absent, empty, or all -1."""
     if simplified(label) not in map(simplified, table.rows.column_names):
         return False
-    return bool(pc.any(pc.not_equal(column_text(table, named_column(table, label)), "")).as_py())
+    return bool(set(column_text(table, named_column(table, label)).unique().to_pylist()) - {"", "-1"})
+
+
+def _choice_notes(table: Table, columns: Columns, options: Options) -> list[str]:
+    used = [name for names in columns.inputs for name in names]
+    unused = [
+        n
+        for n in table.rows.column_names
+        if n not in (*used, columns.label) and simplified(n) != simplified(options.cut_by)
+    ]
+    note = f"The input is {some(used)} and the label is {columns.label!r}. Other columns: {some(unused, 6)}."
+    return [note] if unused and not (options.text_columns and options.label) else []
 
 
 def _split_positions(parts: Parts, columns: Columns, options: Options) -> tuple[np.ndarray, list[str]]:
@@ -101,9 +126,13 @@ def table_examples(name: str, parts: Parts, options: Options) -> Examples:
     parts = sorted(parts, key=lambda part: SPLITS.index(part[0] or "train"))
     first, notes = parts[0][1], [note for _, table in parts for note in table.notes]
     columns = find_columns(first, options)
+    parts = [(split, _aligned(table, first, options)) for split, table in parts]
+    notes += _choice_notes(first, columns, options)
     kept = [k == 0 or split == "train" or _has_labels(table, columns.label) for k, (split, table) in enumerate(parts)]
     notes += [
-        f"The {split} split has no labels, and is left out." for (split, _), k in zip(parts, kept, strict=True) if not k
+        f"The {split} split has no labels in {columns.label!r}, and is left out."
+        for (split, _), k in zip(parts, kept, strict=True)
+        if not k
     ]
     parts = list(compress(parts, kept))
 

@@ -11,13 +11,16 @@ import json
 import math
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
+from PIL.Image import Image
 
 from .decoding import find_encoding, open_text
 from .delimited import read_delimited
@@ -40,35 +43,49 @@ def cell_text(value: object) -> str:
 
 def _column(values: Sequence[object]) -> pa.Array:
     """Cells as text. A column that holds lists or objects is kept only as a sign that it does."""
-    if any(isinstance(value, list | tuple | dict) for value in values):
+    values = [value[0] if isinstance(value, list) and len(value) == 1 else value for value in values]  # one label
+    values = [None if isinstance(value, list) and not value else value for value in values]
+    if any(isinstance(value, list | tuple | dict | set | np.ndarray | Image) for value in values):
         return pa.nulls(len(values), pa.list_(pa.null()))
     return pa.array([cell_text(value).encode(errors="replace") for value in values], pa.large_string())
 
 
 def frame_table(frame: pd.DataFrame, where: str) -> Table:
     def column(values: pd.Series) -> pa.Array:
-        try:
-            return pa.array(values, from_pandas=True)
-        except (pa.ArrowException, UnicodeError, OverflowError):
-            return _column(values.tolist())
+        if values.dtype.kind in "biuf" or pd.api.types.infer_dtype(values) == "string":
+            with suppress(pa.ArrowException, UnicodeError):
+                return pa.array(values, from_pandas=True)
+        return _column(values.tolist())
 
     return Table(where, pa.table([column(values) for _, values in frame.items()], distinct_names(frame.columns)))
 
 # %% ../../../nbs/data/own/tables.ipynb #67f1bbc0
+def _unwrapped(parsed: Any) -> Any:
+    """The rows of a whole document: a list, a list under one key, or columns as pandas and `datasets` write them."""
+    values = list(parsed.values()) if isinstance(parsed, dict) else []
+    lengths = {len(value) if isinstance(value, list | dict) else 0 for value in values}
+    if len(values) > 1 and len(lengths) == 1 and 0 not in lengths:
+        return pd.DataFrame(parsed, dtype=object).to_dict("records")
+    lists = [value for value in values if isinstance(value, list) and value and isinstance(value[0], dict)]
+    return lists[0] if len(lists) == 1 else parsed
+
+
 def _records(path: Path, encoding: str) -> Iterator[dict[str, Any]]:
-    """The objects of a JSON Lines file, or of a file that holds one JSON list."""
+    """The objects of a JSON Lines file, or of a file that is one JSON document."""
     with open_text(path, encoding) as file:
-        whole = file.read(1000).lstrip().startswith("[")
+        start = [line.strip() for line in islice(filter(str.strip, file), 2)]
+        lines_of_objects = len(start) == 2 and start[0].endswith("}") and start[1].startswith("{")
+        whole = "".join(start).startswith("[") or (table_suffix(path) == ".json" and not lines_of_objects)
         file.seek(0)
         for number, text in enumerate([file.read()] if whole else file, start=1):
             try:
                 parsed = json.loads(text) if text.strip() else []
             except (ValueError, RecursionError) as error:
-                line, problem = (
-                    number + getattr(error, "lineno", 1) - 1 if whole else number,
-                    getattr(error, "msg", error),
-                )
-                raise UserError(f"{path}, line {line:,}: this is not valid JSON ({problem}).") from error
+                line = getattr(error, "lineno", 1) if whole else number
+                raise UserError(
+                    f"{path}, line {line:,}: this is not valid JSON ({getattr(error, 'msg', error)})."
+                ) from error
+            parsed = _unwrapped(parsed) if whole else parsed
             for record in parsed if isinstance(parsed, list) else [parsed]:
                 if not isinstance(record, dict):
                     raise UserError(
