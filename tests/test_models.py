@@ -15,6 +15,7 @@ import ll_pretrain as llp
 from ll_pretrain.models import packing
 from ll_pretrain.models.blueprint import CPU, seeded
 from ll_pretrain.models.dropout import dropout
+from ll_pretrain.models.linear import linear
 from ll_pretrain.models.names import find_blueprint
 from ll_pretrain.models.small_maps import speed_up_small_maps
 from ll_pretrain.models.tiny import tiny_transformer
@@ -170,3 +171,20 @@ def test_a_user_s_own_text_encoder_learns():
             return torch.stack([self.table(torch.tensor([int(w[1:]) for w in text.split()])).mean(0) for text in texts])
 
     assert text_study(Bag, init="random", epochs=15, lr=0.03).summary()["learning_accuracy"].item() > 0.8
+
+
+def test_the_fast_linear_layer_equals_torch_s():
+    layer, x = nn.Linear(24, 8), torch.randn(160, 24)
+    torch.testing.assert_close(linear(layer, x), layer(x))
+    torch.testing.assert_close(gradients(layer, linear(layer, x)), gradients(layer, layer(x)), atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.download("distilbert/distilbert-base-uncased")
+def test_the_real_distilbert_s_features_equal_the_stock_model_s_in_both_precisions():
+    blueprint = find_blueprint("distilbert/distilbert-base-uncased", TEXTS[0])
+    encoder, texts = blueprint.build("pretrained", 1, 128).eval(), blueprint.prepare(strings(SENTENCES), 128)
+    with torch.no_grad():
+        expected = encoder.stock(texts, CPU)
+        torch.testing.assert_close(encoder([texts], CPU), expected, atol=1e-4, rtol=1e-3)
+        with torch.autocast("cpu"):
+            assert torch.cosine_similarity(encoder([texts], CPU), expected).min() > 0.999

@@ -181,3 +181,12 @@ def test_running_out_of_memory_gives_advice():
 
     with pytest.raises(llp.UserError, match="accumulation=2"):
         image_study(method=Greedy())
+
+
+@pytest.mark.parametrize("method", ["ewc", "er"])
+def test_the_shortcuts_for_large_tensors_change_nothing(bert, tmp_path, monkeypatch, method):
+    plain = stored(text_study(bert, method=method, optimizer="sgd", accumulation=2), 3)
+    monkeypatch.setattr("ll_pretrain.training.learner.LARGE_TABLE", 1)
+    monkeypatch.setattr("ll_pretrain.methods.ewc.PIECE", 40)
+    results = text_study(bert, method=method, optimizer="sgd", accumulation=2, store=tmp_path / "b")
+    torch.testing.assert_close(stored(results, 3, store=tmp_path / "b"), plain)

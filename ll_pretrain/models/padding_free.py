@@ -7,6 +7,7 @@ __all__ = ['PADDING_FREE', 'Layer', 'first_token_features']
 
 # %% ../../nbs/models/padding_free.ipynb #47b80bab
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from .dropout import dropout
+from .linear import linear
 from .packing import Packed
 
 # %% ../../nbs/models/padding_free.ipynb #232d2247
@@ -69,17 +71,28 @@ def _embed(net: Any, packed: Packed) -> Tensor:
     return dropout(tables.LayerNorm(h), _rate(tables.dropout))
 
 # %% ../../nbs/models/padding_free.ipynb #cb4b8dfc
+def _stays_fp32(h: Tensor) -> bool:
+    """A narrow model's attention is small and changes shape at every step, so compiling bf16 kernels does not pay."""
+    return h.device.type == "cpu" and h.shape[1] <= 512 and torch.is_autocast_enabled("cpu")
+
+
+def _attention_precision(h: Tensor) -> AbstractContextManager[object]:
+    return torch.autocast("cpu", enabled=False) if _stays_fp32(h) else nullcontext()
+
+
 def _attend(layer: Layer, h: Tensor, packed: Packed, heads: int) -> Tensor:
     mixed = []
-    padded = (packed.pad(project(h)) for project in (layer.query, layer.key, layer.value))
+    projected = (linear(project, h) for project in (layer.query, layer.key, layer.value))
+    padded = [packed.pad(x.float() if _stays_fp32(h) else x) for x in projected]
     for mask, *blocks in zip(packed.masks, *padded, strict=True):
         q, k, v = (block.unflatten(2, (heads, -1)).transpose(1, 2) for block in blocks)
         visible = mask[:, None, None, :]
-        if layer.p_attention and h.device.type == "cpu":
-            scores = (q * q.shape[-1] ** -0.5) @ k.mT + torch.where(visible, 0, -torch.inf).to(q.dtype)
-            out = dropout(scores.softmax(-1), layer.p_attention) @ v
-        else:
-            out = nn.functional.scaled_dot_product_attention(q, k, v, visible, layer.p_attention)
+        with _attention_precision(h):
+            if layer.p_attention and h.device.type == "cpu":
+                scores = (q * q.shape[-1] ** -0.5) @ k.mT + torch.where(visible, 0, -torch.inf).to(q.dtype)
+                out = dropout(scores.softmax(-1), layer.p_attention) @ v
+            else:
+                out = nn.functional.scaled_dot_product_attention(q, k, v, visible, layer.p_attention)
         mixed.append(out.transpose(1, 2).flatten(2))
     return packed.unpad(mixed)
 
@@ -101,8 +114,9 @@ def _attend_from_first(layer: Layer, h: Tensor, first: Tensor, packed: Packed, h
 
 
 def _finish(layer: Layer, h: Tensor, mixed: Tensor) -> Tensor:
-    h = layer.attention_norm(h + dropout(layer.merge(mixed), layer.p_merge))
-    return layer.norm(h + dropout(layer.contract(layer.activation(layer.expand(h))), layer.p_contract))
+    h = layer.attention_norm(h + dropout(linear(layer.merge, mixed), layer.p_merge))
+    inner = layer.activation(linear(layer.expand, h))
+    return layer.norm(h + dropout(linear(layer.contract, inner), layer.p_contract))
 
 
 def first_token_features(net: Any, packed: Packed) -> Tensor:
@@ -113,4 +127,6 @@ def first_token_features(net: Any, packed: Packed) -> Tensor:
     for layer in layers:
         h = _finish(layer, h, _attend(layer, h, packed, heads))
     first = h.index_select(0, packed.firsts)
-    return _finish(last, first, _attend_from_first(last, h, first, packed, heads)).index_select(0, packed.batch_order)
+    with _attention_precision(h):
+        first = _finish(last, first, _attend_from_first(last, h, first, packed, heads))
+    return first.index_select(0, packed.batch_order)

@@ -11,11 +11,12 @@ from torch.utils.data import DataLoader, Dataset, TensorDataset
 from torchvision import transforms
 from transformers import AutoConfig, AutoModel, AutoTokenizer, DataCollatorWithPadding, Trainer, TrainingArguments
 from transformers.trainer_callback import PrinterCallback
+from transformers.utils.logging import disable_progress_bar
 
 from ll_pretrain.training.hardware import find_hardware
 
 with warnings.catch_warnings(action="ignore"):
-    from avalanche.benchmarks import benchmark_from_datasets, task_incremental_benchmark
+    from avalanche.benchmarks import benchmark_from_datasets, task_incremental_benchmark, with_classes_timeline
     from avalanche.benchmarks.utils import as_classification_dataset
     from avalanche.evaluation.metrics import accuracy_metrics, loss_metrics
     from avalanche.models import MultiHeadClassifier, MultiTaskModule
@@ -23,6 +24,7 @@ with warnings.catch_warnings(action="ignore"):
     from avalanche.training.supervised import Naive
 
 
+disable_progress_bar()
 DEVICE, PRECISION = find_hardware()
 
 
@@ -149,7 +151,7 @@ class _MultiHead(MultiTaskModule):
     def __init__(self, name, init):
         super().__init__()
         self.encoder = FirstToken(name, init)
-        self.heads = MultiHeadClassifier(self.encoder.width)
+        self.heads = MultiHeadClassifier(self.encoder.width, masking=False)
 
     def forward(self, x, task_labels):
         return self.heads(self.encoder(x), task_labels)
@@ -161,7 +163,7 @@ def avalanche_study(name, tasks, inits, seeds, lr):
         split: [as_classification_dataset(padded_texts(name, task.splits[split])) for task in tasks]
         for split in ("train", "test")
     }
-    benchmark = task_incremental_benchmark(benchmark_from_datasets(**streams))
+    benchmark = with_classes_timeline(task_incremental_benchmark(benchmark_from_datasets(**streams), True))
     memory, learned = sum(len(task.labels) for task in tasks), []
     for init in inits:
         for seed in range(1, seeds + 1):

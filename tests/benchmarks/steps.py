@@ -1,12 +1,14 @@
 """The pace of training steps: ours against the baselines, and EWC's against fine-tuning's."""
 
 import time
+from collections import Counter
 from dataclasses import replace
 from statistics import median
 
 import numpy as np
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
+from torch.profiler import profile
 from torch.utils.flop_counter import FlopCounterMode
 
 import ll_pretrain as llp
@@ -20,7 +22,6 @@ from ll_pretrain.training.loop import Watcher, draw_batches, fit
 from ll_pretrain.training.trainer import initial_model, task_rows
 
 DEVICE, FASTEST = find_hardware()
-ROUNDS = 3
 
 
 def now():
@@ -39,7 +40,7 @@ def step_seconds(train, steps):
     return (marks[-1] - marks[0]) / (steps - 1)
 
 
-def race(contenders, steps, rounds=ROUNDS):
+def race(contenders, steps, rounds):
     """The median seconds a step of each, taking turns so that a change in the machine's load touches all."""
     laps = [{name: step_seconds(train, steps) for name, train in contenders.items()} for _ in range(rounds)]
     return {name: median(lap[name] for lap in laps) for name in contenders}
@@ -85,7 +86,7 @@ def _memory(contender, name, task):
     return {"GPU GB": torch.cuda.max_memory_allocated() / 1e9} if DEVICE.type == "cuda" else {}
 
 
-def compare(title, name, benchmark, batch_size, steps, rivals):
+def compare(title, name, benchmark, batch_size, steps, rounds, rivals):
     from benchmarks import baselines
 
     steps *= 1 if DEVICE.type == "cpu" else 10
@@ -96,7 +97,9 @@ def compare(title, name, benchmark, batch_size, steps, rivals):
     contenders |= {
         r: getattr(baselines, r)(name, task.train[np.concatenate(batches)], len(task.labels)) for r in rivals
     }
-    seconds = race(contenders, steps)
+    seconds = race(contenders, steps, rounds)
+    with profile() as profiled:
+        contenders[f"ours {FASTEST}"]()
     with FlopCounterMode(display=False) as counter:
         for batch in batches[1:]:
             (learner := learners[f"ours {FASTEST}"]).step(learner.context.current[batch], 0.0)
@@ -109,14 +112,18 @@ def compare(title, name, benchmark, batch_size, steps, rivals):
             row |= {"peak GFLOP/s": peak / 1e9, "share of peak": flops / time_taken / peak}
         rows.append(row | {k: v for k, v in in_fresh_process(_memory, label, name, task).items() if k != "seconds"})
     show(title, rows)
+    spent = Counter(
+        {event.key: event.self_cpu_time_total + event.self_device_time_total for event in profiled.key_averages()}
+    )
+    show(f"Where our {FASTEST} step goes", [{"": name, "share": t / spent.total()} for name, t in spent.most_common(6)])
 
 
 def text():
-    compare("DistilBERT, AG News, batch 32", DISTILBERT, "ag_news", 32, 5, ["recipe", "avalanche", "trainer"])
+    compare("DistilBERT, AG News, batch 32", DISTILBERT, "ag_news", 32, 4, 3, ["recipe", "avalanche", "trainer"])
 
 
 def images():
-    compare("ResNet-18, CIFAR-100 at 224 px, batch 10", "resnet18", "split-cifar50", 10, 16, ["recipe", "avalanche"])
+    compare("ResNet-18, CIFAR-100 at 224 px, batch 10", "resnet18", "split-cifar50", 10, 8, 9, ["recipe", "avalanche"])
 
 
 def _ewc_step(name, benchmark, size, steps, position):
@@ -127,12 +134,12 @@ def _ewc_step(name, benchmark, size, steps, position):
     ]
     tasks = [replace(task, name=str(k)) for k, task in enumerate(reversed(made))]
     learners = {method: learner_for(name, tasks, method) for method in ("finetune", "ewc(rows=4)")}
-    plain, held = race({method: ours(learner) for method, learner in learners.items()}, steps, rounds=5).values()
+    plain, held = race({method: ours(learner) for method, learner in learners.items()}, steps, rounds=7).values()
     state = sum(tensor.nbytes for tensor in learners["ewc(rows=4)"].context.state.values())
     return {"finetune ms": 1e3 * plain, "EWC ms": 1e3 * held, "ratio": held / plain, "EWC's state MB": state / 1e6}
 
 
 def ewc():
-    cases = [(DISTILBERT, "ag_news", 32, 4), ("resnet18", "split-cifar50", 10, 8), (BERT_TINY, "ag_news", 32, 40)]
+    cases = [(DISTILBERT, "ag_news", 32, 3), ("resnet18", "split-cifar50", 10, 5), (BERT_TINY, "ag_news", 32, 20)]
     rows = [{"model": case[0], "task": k} | in_fresh_process(_ewc_step, *case, k) for case in cases for k in (2, 15)]
     show("An EWC step against a fine-tuning step", [{k: v for k, v in row.items() if k != "seconds"} for row in rows])

@@ -29,14 +29,14 @@ def from_nothing(tasks, model, **settings):
 
 def _our_study():
     grid = {"init": INITS, "method": ["finetune", "ewc", "er"], "seeds": 3, "lr": 3e-4}
-    results, figures = from_nothing(corpora(1000), BERT_TINY, **grid)
+    results, figures = from_nothing(corpora(640, 256), BERT_TINY, **grid)
     return figures | {"learning accuracy": 100 * results.runs["learning_accuracy"].mean()}
 
 
 def _avalanche_study():
     from benchmarks.baselines import avalanche_study
 
-    tasks, started = corpora(1000), time.perf_counter()
+    tasks, started = corpora(640, 256), time.perf_counter()
     learned = avalanche_study(BERT_TINY, tasks, INITS, seeds=3, lr=3e-4)
     return {"seconds": time.perf_counter() - started, "learning accuracy": 100 * learned}
 
@@ -44,7 +44,7 @@ def _avalanche_study():
 def study():
     rows = [{"": "ours"} | in_fresh_process(_our_study), {"": "avalanche"} | in_fresh_process(_avalanche_study)]
     rows[0]["x avalanche"] = rows[1]["seconds"] / rows[0]["seconds"]
-    show("2 inits x 3 methods x 3 seeds, BERT-tiny, 4 tasks of 1,000 rows", rows)
+    show("2 inits x 3 methods x 3 seeds, BERT-tiny, 4 tasks of 640 training and 256 test rows", rows)
 
 
 def _more_rows(rows):
@@ -53,7 +53,7 @@ def _more_rows(rows):
 
 
 def _more_tasks(count):
-    tasks = llp.benchmark("split-cifar100", train_size=640, test_size=250, length=count).sequence(1)
+    tasks = llp.benchmark("split-cifar100", train_size=320, test_size=100, length=count).sequence(1)
     return from_nothing(tasks, "resnet18", method="ewc(rows=20)", seeds=1, image_size=32, batch_size=32)[1]
 
 
@@ -62,7 +62,7 @@ def _all_orders():
 
 
 def growth():
-    rows = [{"": f"BERT-tiny, {n:,} rows of SST-2"} | in_fresh_process(_more_rows, n) for n in (6000, 60_000)]
+    rows = [{"": f"BERT-tiny, {n:,} rows of SST-2"} | in_fresh_process(_more_rows, n) for n in (3000, 30_000)]
     rows += [{"": f"ResNet-18 with EWC, {n} tasks"} | in_fresh_process(_more_tasks, n) for n in (5, 20)]
     show("Growth", [*rows, {"": "24 orders of 4 tasks"} | in_fresh_process(_all_orders)])
 
@@ -73,7 +73,7 @@ def precision():
         print("\nThis machine has no faster precision than fp32 to compare it with.")
         return
     digits = {"optimizer": "adam", "lr": 1e-3, "epochs": 3, "batch_size": 32, "image_size": 32}
-    for tasks, model, settings in [(corpora(2000), BERT_TINY, {"lr": 3e-4}), ("split-digits", "resnet18", digits)]:
+    for tasks, model, settings in [(corpora(1280), BERT_TINY, {"lr": 3e-4}), ("split-digits", "resnet18", digits)]:
         results = from_nothing(tasks, model, seeds=5, precision=[mixed, "fp32"], **settings)[0]
         arms = {name: results.select(precision=name) for name in (mixed, "fp32")}
         gap = arms[mixed].difference(arms["fp32"], "learning_accuracy")
