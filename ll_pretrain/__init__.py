@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from ll_pretrain.methods.er import ER
     from ll_pretrain.methods.ewc import EWC
     from ll_pretrain.metrics.lifelong import lifelong_metrics
+    from ll_pretrain.models.words.nets import WordCNN, WordLSTM
     from ll_pretrain.studies.results import Results
     from ll_pretrain.studies.run import run_study
 
@@ -34,6 +35,8 @@ _HOMES = {
     "ER": "methods.er",
     "EWC": "methods.ewc",
     "lifelong_metrics": "metrics.lifelong",
+    "WordCNN": "models.words.nets",
+    "WordLSTM": "models.words.nets",
     "Results": "studies.results",
     "run_study": "studies.run",
 }
@@ -47,6 +50,8 @@ __all__ = [
     "Results",
     "Task",
     "UserError",
+    "WordCNN",
+    "WordLSTM",
     "benchmark",
     "lifelong_metrics",
     "load_tasks",

@@ -6,12 +6,10 @@
 __all__ = ['HOOKS', 'METHODS', 'find_method']
 
 # %% ../../nbs/methods/names.ipynb #5968d1ce
-import ast
 import difflib
-import inspect
-import re
 
-from ..errors import UserError, choose, without_arguments
+from ..calls import from_call
+from ..errors import UserError, without_arguments
 from .base import Finetune, Method
 from .er import ER
 from .ewc import EWC
@@ -19,13 +17,6 @@ from .ewc import EWC
 # %% ../../nbs/methods/names.ipynb #42c813ea
 HOOKS = ("before_task", "loss", "adjust_gradients", "after_task")
 METHODS: dict[str, type[Method]] = {"finetune": Finetune, "ewc": EWC, "er": ER}
-
-
-def _literal(text: str) -> object:
-    try:
-        return ast.literal_eval(text)
-    except (ValueError, SyntaxError):
-        return text
 
 
 def _check_hooks(kind: type[Method]) -> None:
@@ -46,10 +37,4 @@ def find_method(method: str | Method | type[Method]) -> Method:
         return method
     if not isinstance(method, str):
         raise UserError(f"A method is a name such as 'ewc', or an instance of a subclass of Method; not {method!r}.")
-    call = re.fullmatch(r"\s*(\w+)\s*\((.*)\)\s*", method)
-    kind = METHODS[choose("method", (call[1] if call else method).lower(), METHODS)]
-    settings = {}
-    for setting in call[2].split(",") if call and call[2].strip() else []:
-        name, _, value = (part.strip() for part in setting.partition("="))
-        settings[choose(f"setting of {kind.__name__}", name, inspect.signature(kind).parameters)] = _literal(value)
-    return kind(**settings)
+    return from_call("method", method, METHODS)

@@ -64,6 +64,13 @@ class Blueprint:
     name: str
     kind: str  # "image" or "text"; a text model takes pairs too
 
+    has_embedder = False  # whether its encoder has a part that can learn at a rate of its own
+
+    @property
+    def inits(self) -> tuple[str, ...]:
+        """The starts that this model has, its default first."""
+        return INITS
+
     @property
     def defaults(self) -> dict[str, Any]:
         """Settings of the recipe that suit this model better than the usual ones for its kind."""
@@ -71,6 +78,10 @@ class Blueprint:
 
     def for_tasks(self, tasks: Sequence[Task]) -> "Blueprint":
         """The blueprint for a study of `tasks`, for a model that depends on its data."""
+        return self
+
+    def for_task(self, task: Task) -> "Blueprint":
+        """The blueprint that prepares this task's inputs, for a model that reads each task differently."""
         return self
 
     def identity(self, pretrained: bool) -> object | None:

@@ -45,9 +45,18 @@ class Encoder(nn.Module):
     def forward(self, parts: Sequence[np.ndarray], device: torch.device) -> Tensor:
         raise NotImplementedError
 
+    def lengths(self, inputs: np.ndarray) -> np.ndarray:
+        """The number of tokens in each input; all alike where length means nothing."""
+        return np.ones(len(inputs), np.int64)
+
+    def embedder_weights(self) -> list[nn.Parameter]:
+        """The weights that `embedding_lr` applies to."""
+        return []
+
     def evaluation_batches(self, inputs: np.ndarray, batch_size: int) -> list[np.ndarray]:
-        """The rows of each batch when order does not matter. No gradients are kept, so a batch can be larger."""
-        return np.split(np.arange(len(inputs)), range(4 * batch_size, len(inputs), 4 * batch_size))
+        """Batches of similar length. No gradients are kept, so they can be larger than in training."""
+        by_length = np.argsort(self.lengths(inputs), kind="stable")
+        return np.split(by_length, range(4 * batch_size, len(inputs), 4 * batch_size))
 
 # %% ../../nbs/models/classifier.ipynb #69a1bcd6
 class Classifier(nn.Module):

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from torch import nn
 
+from ..calls import called_name, from_call
 from ..data.task import Task
 from ..digests import digest
 from ..errors import UserError, suggestion
@@ -69,6 +70,10 @@ def _described_net(name: str, checkpoint: Checkpoint) -> Blueprint:
 
 
 def _named_net(name: str) -> Blueprint:
+    if called_name(name) in ("cnn", "lstm"):
+        from ll_pretrain.models.words.nets import WordCNN, WordLSTM
+
+        return from_call("model", name, {"cnn": WordCNN, "lstm": WordLSTM})
     folder = Path(name).expanduser()
     if not (folder / "config.json").is_file() and (net := _registered_net(name)):
         return net

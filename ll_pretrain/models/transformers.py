@@ -41,8 +41,8 @@ class TransformerEncoder(Encoder):
         texts = [text for part in parts for text in part]
         return first_token_features(self.net, Packed(texts, device)) if self.padding_free else self.stock(texts, device)
 
-    def stock(self, texts: Sequence[np.ndarray], device: torch.device) -> Tensor:
-        """The same features, by the model's own forward pass."""
+    def stock_inputs(self, texts: Sequence[np.ndarray], device: torch.device) -> dict[str, Tensor]:
+        """The texts, padded, as the model's own forward pass takes them."""
         table = np.zeros((3, len(texts), max(text.shape[1] for text in texts)), np.int64)
         table[0] = self.net.config.pad_token_id or 0
         for row, text in enumerate(texts):
@@ -50,12 +50,14 @@ class TransformerEncoder(Encoder):
             table[2, row, : text.shape[1]] = 1
         ids, segments, mask = to_device(table, device)
         extra = {"token_type_ids": segments} if getattr(self.net.config, "type_vocab_size", 0) > 1 else {}
-        return self.net(input_ids=ids, attention_mask=mask, **extra).last_hidden_state[:, 0]
+        return {"input_ids": ids, "attention_mask": mask, **extra}
 
-    def evaluation_batches(self, inputs: np.ndarray, batch_size: int) -> list[np.ndarray]:
-        """Texts of similar length go together."""
-        by_length = np.argsort([text.shape[1] for text in inputs], kind="stable")
-        return [by_length[batch] for batch in super().evaluation_batches(inputs, batch_size)]
+    def stock(self, texts: Sequence[np.ndarray], device: torch.device) -> Tensor:
+        """The same features, by the model's own forward pass."""
+        return self.net(**self.stock_inputs(texts, device)).last_hidden_state[:, 0]
+
+    def lengths(self, inputs: np.ndarray) -> np.ndarray:
+        return np.array([text.shape[1] for text in inputs])
 
 # %% ../../nbs/models/transformers.ipynb #58d3b912
 @contextmanager

@@ -52,7 +52,7 @@ def measure_pace(stage: Stage, task: Task, device: torch.device) -> Pace:
     arm, recipe = stage.arm, stage.arm.recipe
     model = initial_model(replace(stage, tasks=(task,))).to(device).train()
     sample = task.train[np.random.default_rng(0).permutation(len(task.train))[: 2 * recipe.batch_size]]
-    rows = Rows(0, arm.blueprint.prepare(sample.inputs, recipe.input_size), sample.targets)
+    rows = Rows(0, arm.blueprint.for_task(task).prepare(sample.inputs, recipe.input_size), sample.targets)
     learner = Learner(Context(model, [], rows, {}, np.random.default_rng(0)), Finetune(), recipe)
     with seeded(0, device):
         step = _seconds(lambda: learner.step(rows[: recipe.batch_size], recipe.lr).item())

@@ -129,7 +129,11 @@ def _orders(tasks: Sequence[Task], orders: Orders) -> list[tuple[Task, ...]]:
     return found
 
 
-def _check_tasks(tasks: Sequence[Task], arm: Arm) -> None:
+def _check_arm(tasks: Sequence[Task], arm: Arm) -> None:
+    if arm.init not in arm.blueprint.inits:
+        raise UserError(f"{arm.blueprint.name!r} has nothing pre-trained, so its only init is 'random'.")
+    if arm.recipe.embedding_lr and not arm.blueprint.has_embedder:
+        raise UserError(f"embedding_lr is for a word model whose embedder is trained, not for {arm.blueprint.name!r}.")
     for task in tasks:
         find_blueprint(arm.blueprint, task)
         if arm.heads == "shared" and task.labels != tasks[0].labels:
@@ -153,7 +157,7 @@ class Study:
         self,
         tasks: Tasks,
         model: Any,
-        init: str | list[str] = "pretrained",
+        init: str | list[str] | None = None,
         method: Any = "finetune",
         seeds: int | Sequence[int] = 3,
         orders: Orders = None,
@@ -163,7 +167,7 @@ class Study:
     ) -> None:
         hardware, self.notes, self.runs = hardware or find_hardware(), list[str](), list[Run]()
         seeds = _seeds(seeds)
-        inits = [choose("init", name, INITS) for name in _axis("init", init)]
+        inits = [choose("init", name, INITS) for name in ([] if init is None else _axis("init", init))]
         head_kinds = [choose("kind of heads", name, ["per-task", "shared"]) for name in _axis("heads", heads)]
         methods = [(found, self._method_identity(found)) for found in map(find_method, _axis("method", method))]
         axes = {
@@ -184,11 +188,11 @@ class Study:
             for name in _axis("model", model):
                 blueprint = find_blueprint(name, every_task[0]).for_tasks(every_task)
                 recipes = [make_recipe(blueprint.kind, hardware, **blueprint.defaults | _given(cell)) for cell in grid]
-                for start in inits:
+                for start in inits or blueprint.inits[:1]:
                     identity = self._model_identity(blueprint, start)
                     for seed, recipe, kind, (found, code) in product(seeds, recipes, head_kinds, methods):
                         arm = Arm(blueprint, start, identity, found, code, recipe, kind)
-                        _check_tasks(sequences[seed], arm)
+                        _check_arm(sequences[seed], arm)
                         self.runs += [Run(source, arm, Stage(arm, seed, order)) for order in ordered[seed]]
 
     def _or_unique(self, identity: object | None, name: str) -> str:

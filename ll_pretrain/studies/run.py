@@ -74,7 +74,7 @@ def run_study(
     tasks: Tasks,
     model: Any,
     *,
-    init: str | list[str] = "pretrained",
+    init: str | list[str] | None = None,
     method: Any = "finetune",
     seeds: int | Sequence[int] = 3,
     orders: Orders = None,
@@ -90,8 +90,9 @@ def run_study(
     Any of `model`, `init`, `method`, `heads` and the settings can be a list, which becomes an axis of the grid.
 
     tasks: a list of tasks, a benchmark, or a list of benchmarks.
-    model: a hub id, a folder, a timm or torchvision name, or a function that builds an nn.Module.
+    model: a hub id, a folder, a timm or torchvision name, "cnn", "lstm", or a function that builds an nn.Module.
     init: "pretrained", "random" or "shuffled" (the checkpoint's values, permuted within each tensor).
+        By default "pretrained", if the model has anything pre-trained.
     method: "finetune", "ewc", "er", or a Method.
     seeds: n for seeds 1 to n, or a list.
     orders: "all", or a list of orders, each a list of task names or positions. Every seed runs every order.
@@ -101,7 +102,7 @@ def run_study(
     scheduler: the address or scheduler file of a Dask cluster whose workers can see the store.
     store: the folder of finished stages; by default $LL_PRETRAIN_STORE or ~/.cache/ll_pretrain/store.
     settings: epochs, lr, batch_size, optimizer, momentum, weight_decay, schedule, clip, max_length, image_size,
-        precision, freeze, patience, reset_optimizer, accumulation.
+        precision, freeze, patience, reset_optimizer, accumulation, bucket, embedding_lr.
     """
     place = Place(device, workers, scheduler)
     study = Study(tasks, model, init, method, seeds, orders, heads, place.hardware, **settings)

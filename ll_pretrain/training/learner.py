@@ -6,7 +6,7 @@
 __all__ = ['Tensors', 'LARGE_TABLE', 'make_optimizer', 'section', 'prefixed', 'Learner']
 
 # %% ../../nbs/training/learner.ipynb #d6f4f941
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 import numpy as np
@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from ..errors import UserError
 from ..methods.base import Context, Method
-from ..models.classifier import Rows
+from ..models.classifier import Classifier, Rows
 from .hardware import mixed_precision
 from .recipe import Recipe
 
@@ -23,7 +23,14 @@ from .recipe import Recipe
 Tensors = dict[str, Tensor]
 
 
-def make_optimizer(weights: Iterable[Tensor], recipe: Recipe) -> torch.optim.Optimizer:
+def make_optimizer(model: Classifier, recipe: Recipe) -> torch.optim.Optimizer:
+    """Each group has the `share` of the learning rate that its weights get."""
+    apart = set(model.encoder.embedder_weights() if recipe.embedding_lr else [])
+    shares = {False: 1.0, True: (recipe.embedding_lr or recipe.lr) / recipe.lr}
+    weights = [
+        {"params": [w for w in model.parameters() if w.requires_grad and (w in apart) == own], "share": share}
+        for own, share in shares.items()
+    ]
     if recipe.optimizer == "sgd":
         # Fused SGD fails on a head whose first gradient comes later than the other weights' did.
         return torch.optim.SGD(
@@ -52,7 +59,7 @@ class Learner:
     def __init__(self, context: Context, method: Method, recipe: Recipe) -> None:
         self.context, self.method, self.recipe, self.model = context, method, recipe, context.model
         self.weights = {name: w for name, w in self.model.named_parameters() if w.requires_grad}
-        self.optimizer = make_optimizer(self.weights.values(), recipe)
+        self.optimizer = make_optimizer(self.model, recipe)
         self.scaler = torch.amp.GradScaler(self.model.device.type, enabled=recipe.precision == "fp16")
         tables = (m for m in self.model.modules() if isinstance(m, nn.Embedding) and not m.sparse and m.weight.is_cpu)
         self._tables = [table for table in tables if table.weight.numel() >= LARGE_TABLE]
@@ -87,7 +94,8 @@ class Learner:
         self.method.adjust_gradients(self.context)
         if self.recipe.clip:
             nn.utils.clip_grad_norm_(self.weights.values(), self.recipe.clip)
-        self.optimizer.param_groups[0]["lr"] = lr
+        for group in self.optimizer.param_groups:
+            group["lr"] = lr * group["share"]
         self.scaler.step(self.optimizer)
         self.scaler.update()
         return total

@@ -24,10 +24,13 @@ def steps_per_epoch(rows: int, batch_size: int) -> int:
     return max(1, math.ceil((rows - (batch_size > 1)) / batch_size))
 
 
-def draw_batches(rows: int, batch_size: int, seed: int) -> list[np.ndarray]:
-    """The rows of each batch of one epoch."""
-    edges = batch_size * np.arange(1, steps_per_epoch(rows, batch_size))
-    return np.split(np.random.default_rng(seed).permutation(rows), edges)
+def draw_batches(rows: int, batch_size: int, seed: int, lengths: np.ndarray | None = None) -> list[np.ndarray]:
+    """The rows of each batch of one epoch. Given `lengths`, those of a batch are alike to within about a tenth."""
+    rng, edges = np.random.default_rng(seed), batch_size * np.arange(1, steps_per_epoch(rows, batch_size))
+    if lengths is None:
+        return np.split(rng.permutation(rows), edges)
+    batches = np.split(np.argsort(lengths * rng.uniform(0.9, 1.1, rows)), edges)
+    return [batches[k] for k in rng.permutation(len(batches))]
 
 # %% ../../nbs/training/loop.ipynb #b5b77a9c
 class Diverged(Exception):
@@ -88,10 +91,11 @@ def fit(learner: Learner, validation: Rows, seed: int, watcher: Watcher) -> int:
     at, best = _resume(learner, watcher.load_snapshot())
     watcher.advance(at.step)
     losses = torch.zeros((), device=model.device)
+    lengths = model.encoder.lengths(context.current.inputs) if recipe.bucket else None
     model.train()
 
     for epoch in range(at.step // per_epoch, recipe.epochs):
-        batches = draw_batches(len(context.current), recipe.batch_size, derive_seed(seed, "order", epoch))
+        batches = draw_batches(len(context.current), recipe.batch_size, derive_seed(seed, "order", epoch), lengths)
         for batch in batches[at.step % per_epoch :]:
             if at.step and watcher.wants_snapshot() and losses.isfinite():
                 watcher.save_snapshot(_snapshot(learner, at, best))

@@ -32,19 +32,22 @@ class Recipe:
     patience: int | None = None  # stop after this many epochs without a lower validation loss, and keep the best
     reset_optimizer: bool = True  # start each task with a fresh optimiser
     accumulation: int = 1  # pass each batch through the model in this many pieces, to save memory
+    bucket: bool = False  # put texts of similar length in one batch
+    embedding_lr: float | None = None  # the learning rate of a word model's embedder, if not lr
 
     def __post_init__(self) -> None:
         optional = [name for name in ("max_length", "image_size", "patience") if getattr(self, name) is not None]
+        rates = {"clip": self.clip, "embedding_lr": self.embedding_lr}
         checked = {
             **{
                 name: whole_number(name, getattr(self, name))
                 for name in ["epochs", "batch_size", "accumulation", *optional]
             },
-            **{name: flag(name, getattr(self, name)) for name in ("freeze", "reset_optimizer")},
+            **{name: flag(name, getattr(self, name)) for name in ("freeze", "reset_optimizer", "bucket")},
             "lr": real_number("lr", self.lr, zero=False),
             "momentum": real_number("momentum", self.momentum, below=1),
             "weight_decay": real_number("weight_decay", self.weight_decay),
-            "clip": None if self.clip is None else real_number("clip", self.clip, zero=False),
+            **{name: real_number(name, value, zero=False) for name, value in rates.items() if value is not None},
             "optimizer": choose("optimizer", self.optimizer, ["adam", "adamw", "sgd"]),
             "schedule": choose("schedule", self.schedule, ["constant", "linear"]),
             "precision": choose("precision", self.precision, PRECISIONS),

@@ -39,7 +39,7 @@ def task_rows(stage: Stage, position: int, split_name: str) -> Rows:
     arm, split = stage.arm, stage.tasks[position].splits[split_name]
     cache, key = _prepared.setdefault(split, {}), (arm.blueprint, arm.recipe.input_size)
     if key not in cache:
-        cache[key] = arm.blueprint.prepare(split.inputs, arm.recipe.input_size)
+        cache[key] = arm.blueprint.for_task(stage.tasks[position]).prepare(split.inputs, arm.recipe.input_size)
     return Rows(0 if arm.heads == "shared" else position, cache[key], split.targets)
 
 
