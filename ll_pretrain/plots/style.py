@@ -65,7 +65,15 @@ def cells(table: pd.DataFrame, axes: Sequence[str]) -> Iterator[Cell]:
     by_init = "init" in varying and kinds.max() < len(LINES)
     groups = table.groupby(varying, sort=False, dropna=False)
     for number, ((values, rows), colour) in enumerate(zip(groups, cycle(PALETTE))):
-        words = [str(v) if isinstance(v, str) else f"{axis}={v}" for axis, v in zip(varying, values, strict=True)]
+        words = [
+            str(v) if isinstance(v, str) else f"{axis}={v}"
+            for axis, v in zip(varying, values, strict=True)
+            if pd.notna(v)
+        ]
         line, marker = LINES[kinds[rows.index[0]] if by_init else number // len(PALETTE) % len(LINES)]
         colour = INIT_COLOURS[rows["init"].iloc[0]] if by_init else colour
-        yield Cell(", ".join(map(plain, words)), rows, {"color": colour, "linestyle": line, "marker": marker})
+        yield Cell(
+            ", ".join(plain(word, 72) for word in words) or "default",
+            rows,
+            {"color": colour, "linestyle": line, "marker": marker},
+        )

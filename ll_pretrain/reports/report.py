@@ -87,12 +87,16 @@ class Report:
         """A checked grid, for the hardware that will train it."""
         return Study(tasks, hardware=self.place.hardware, **arguments)
 
-    def run(self, *studies: Study) -> Results:
-        """Train the studies. All of them were checked when they were made, so none fails late on a bad setting."""
+    def tune(self, *studies: Study) -> Results:
+        """Train studies that only choose a setting, and are left out of the report's tables."""
         if os.environ.get(DRY_RUN):
             device = find_device() if self.place.scheduler else self.place.hardware.device
             raise DryRun(dry_run([run for study in studies for run in study.runs], self.store, device))
-        self._results.append(run_studies(studies, self.store, self.place))
+        return run_studies(studies, self.store, self.place)
+
+    def run(self, *studies: Study) -> Results:
+        """Train the studies. All of them were checked when they were made, so none fails late on a bad setting."""
+        self._results.append(self.tune(*studies))
         return self._results[-1]
 
     @property
