@@ -1317,6 +1317,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                   'll_pretrain/training/loop.py'),
                                            'll_pretrain.training.loop._snapshot': ( 'training/loop.html#_snapshot',
                                                                                     'll_pretrain/training/loop.py'),
+                                           'll_pretrain.training.loop._stopping_loss': ( 'training/loop.html#_stopping_loss',
+                                                                                         'll_pretrain/training/loop.py'),
                                            'll_pretrain.training.loop.draw_batches': ( 'training/loop.html#draw_batches',
                                                                                        'll_pretrain/training/loop.py'),
                                            'll_pretrain.training.loop.fit': ('training/loop.html#fit', 'll_pretrain/training/loop.py'),

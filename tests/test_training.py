@@ -140,6 +140,13 @@ def test_early_stopping_keeps_the_best_epoch_by_validation_loss():
         assert identical(stored(stopped, 1, part), stored(short, 1, part))
 
 
+def test_a_task_scored_by_correlation_is_stopped_by_it():
+    settings = {"model": dense_net, "optimizer": "adam", "lr": 0.01, "epochs": 9, "patience": 2}
+    by_loss, by_score = (image_study([replace(IMAGES[0], metric=metric)], **settings) for metric in ("accuracy", "mcc"))
+    assert by_score.validation_scores["score"].item() == 1  # nothing can beat that, though the loss keeps falling
+    assert by_score.stages["steps"].item() < by_loss.stages["steps"].item() == 9 * 4
+
+
 def test_scores_are_taken_over_the_whole_split():
     task = toy_images(0, held=150)
     noisy = np.where(np.arange(150) < 50, 1, task.test.targets)  # batches then differ in their classes

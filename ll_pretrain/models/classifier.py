@@ -66,7 +66,7 @@ class Classifier(nn.Module):
         super().__init__()
         self.encoder = encoder.requires_grad_(False) if frozen else encoder
         self.heads = nn.ModuleList(nn.Linear(encoder.width, count) for count in classes)
-        self.frozen = frozen
+        self.classes, self.frozen = tuple(classes), frozen
 
     @property
     def device(self) -> torch.device:

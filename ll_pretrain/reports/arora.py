@@ -41,8 +41,8 @@ _SCALES: dict[str, dict[str, Any]] = {
     "paper": {"epochs": 1000, "patience": 10},
 }
 _DEPARTURES = [
-    "Early stopping watches the loss on a tenth of the training rows, and keeps the best epoch. The authors stop on "
-    "the rows that they report, and on CoLA by its correlation.",
+    "Early stopping watches a tenth of the training rows, and keeps the best epoch: by loss, or on CoLA by its "
+    "correlation. The authors stop on the rows that they report.",
     "Unless a model's name says otherwise, all tasks share one vocabulary and pooling ignores padding. In the authors' "
     "code, word ids collide across tasks and padding is pooled.",
     "CoLA's correlation is taken over the whole split, not averaged over batches. Short sentences get no extra tokens.",

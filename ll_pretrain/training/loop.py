@@ -14,6 +14,7 @@ import numpy as np
 import torch
 
 from ..digests import derive_seed
+from ..metrics.scores import task_scores
 from ..models.blueprint import seed_globally
 from ..models.classifier import Rows
 from .evaluation import evaluate
@@ -83,7 +84,14 @@ def _resume(learner: Learner, snapshot: Tensors | None) -> tuple[Position, Tenso
 CHECK_EVERY = 50  # steps
 
 
-def fit(learner: Learner, validation: Rows, seed: int, watcher: Watcher) -> int:
+def _stopping_loss(learner: Learner, validation: Rows, metric: str) -> float:
+    """Where classes are lopsided, the lowest loss often belongs to a constant answer, so the task's score decides."""
+    predictions, loss = evaluate(learner.model, validation, learner.recipe)
+    classes = learner.model.classes[validation.head]
+    return loss if metric == "accuracy" else -task_scores(validation.targets, predictions, classes)[metric]
+
+
+def fit(learner: Learner, validation: Rows, seed: int, watcher: Watcher, metric: str = "accuracy") -> int:
     """Train the learner on its current task, and return the number of steps taken."""
     recipe, model, context = learner.recipe, learner.model, learner.context
     per_epoch = steps_per_epoch(len(context.current), recipe.batch_size)
@@ -110,7 +118,7 @@ def fit(learner: Learner, validation: Rows, seed: int, watcher: Watcher) -> int:
                 raise Diverged(f"the loss was no longer finite by step {at.step}")
 
         if recipe.patience:
-            if (loss := evaluate(model, validation, recipe).loss) < at.best_loss:
+            if (loss := _stopping_loss(learner, validation, metric)) < at.best_loss:
                 at.best_loss, at.best_epoch, best = loss, epoch, learner.state(not recipe.reset_optimizer)
             elif epoch - at.best_epoch >= recipe.patience:
                 break

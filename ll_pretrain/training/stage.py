@@ -59,7 +59,8 @@ class Stage:
     def key(self) -> str:
         arm = self.arm
         settings = [arm.model_identity, arm.init, arm.method_identity, arm.recipe.changes(), arm.heads, self.seed]
-        return digest([TRAINING_VERSION, settings, [task.digest for task in self.tasks]])
+        tasks = [[task.digest, task.metric] if arm.recipe.patience else task.digest for task in self.tasks]
+        return digest([TRAINING_VERSION, settings, tasks])
 
     @property
     def random_seed(self) -> int:

@@ -108,7 +108,7 @@ def _run_hooks(learner: Learner, stage: Stage, watcher: Watcher) -> int:
 
     reseed("before")
     method.before_task(context)
-    steps = fit(learner, task_rows(stage, len(stage.tasks) - 1, "validation"), seed, watcher)
+    steps = fit(learner, task_rows(stage, len(stage.tasks) - 1, "validation"), seed, watcher, stage.tasks[-1].metric)
     reseed("after")
     before = _marks(method)
     method.after_task(context)
