@@ -9,7 +9,7 @@ quickstart: $(INSTALLED)  ## Run the first experiment into outputs/runs/quicksta
 
 test: lint  ## Everything that CI runs
 	MPLBACKEND=agg $(BIN)/nbdev-test --n-workers 0
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 lint: $(INSTALLED)  ## The package matches the notebooks; style; types
 	$(BIN)/python tools/notebooks.py check

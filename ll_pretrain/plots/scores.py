@@ -6,6 +6,7 @@
 __all__ = ['TITLES', 'draw_curve', 'plot_curves', 'plot_matrices', 'plot_metrics']
 
 # %% ../../nbs/plots/scores.ipynb #f85c9a8f
+import textwrap
 from collections.abc import Sequence
 
 import numpy as np
@@ -94,6 +95,7 @@ def plot_metrics(per_seed: pd.DataFrame, axes: Sequence[str], titles: dict[str, 
             ax.plot(values.mean(), row, "|", color=cell.style["color"], markersize=16, markeredgewidth=2.5)
         ax.set_xlabel(title)
         ax.grid(axis="x", alpha=0.3)
-    grid[0].set_yticks(range(len(found)), [cell.name + " (failed)" * bool(cell.rows["failed"].any()) for cell in found])
+    names = [textwrap.fill(cell.name + " (failed)" * bool(cell.rows["failed"].any()), 52) for cell in found]
+    grid[0].set_yticks(range(len(found)), names)
     grid[0].set_ylim(len(found) - 0.5, -0.5)
     return figure
