@@ -14,6 +14,9 @@ from helpers import IMAGES, ROOT, command, image_study, text_study
 
 import ll_pretrain as llp
 from ll_pretrain.studies.store import Store
+from ll_pretrain.models.tiny import tiny_cnn
+from ll_pretrain.studies.estimate import dry_run
+from ll_pretrain.studies.plan import Study
 
 pytest.importorskip("distributed", reason="Dask is not installed")
 from ll_pretrain.studies.cluster import local_workers
@@ -136,7 +139,7 @@ def test_a_dead_study_s_lock_is_not_waited_for(tmp_path):
     [
         ({"workers": 0}, "workers must be"),
         ({"workers": 2, "scheduler": "x"}, "either"),
-        ({"scheduler": "a://b"}, "No Dask"),
+        ({"scheduler": "a://b"}, "No Dask"), ({"scheduler": "absent.json"}, "is missing"),,
     ],
 )
 def test_a_bad_place_is_refused(where, message):
@@ -145,12 +148,16 @@ def test_a_bad_place_is_refused(where, message):
 
 
 def test_a_dry_run_prints_the_plan_and_trains_nothing(tmp_path):
-    from ll_pretrain.models.tiny import tiny_cnn
-
     llp.run_study(IMAGES[:3], tiny_cnn, seeds=1, epochs=2, lr=0.1, image_size=8)
     done = command("run", "quickstart", "--scale", "smoke", "--dry-run", cwd=tmp_path)
-    assert "25 runs, 65 stages: 62 to train, 3 stored" in done.stdout
+    assert "Runs: 25. Stages: 62 to train, 3 stored" in done.stdout
     assert all(word in done.stdout for word in ("Time: about", "for 496 steps", "Disk:"))
     assert [path.name for path in tmp_path.iterdir()] == ["store"]
     assert "\n3 stages" in command("store").stdout
     assert "\n0 with weights" in command("store", "--prune", 0).stdout
+
+def test_a_dry_run_does_not_count_failures_as_stored():
+    settings = IMAGE_SETTINGS | {"lr": 1e30}
+    assert image_study(**settings).trained == 1
+    plan = dry_run(Study(IMAGES[:3], tiny_cnn, **settings).runs, Store(), torch.device("cpu"))
+    assert plan.endswith("0 to train, 0 stored, 3 failed.")

@@ -84,6 +84,7 @@ def test_an_interval_hides_no_failure():
         (0.1, 0.3, None, "supported"),
         (-0.3, -0.1, None, "contradicted"),
         (-0.1, 0.3, None, "inconclusive"),
+        (0.1, 0.1, None, "inconclusive"),
         (math.nan, math.nan, None, "untested"),
         (-0.1, 0.1, 0.2, "supported"),
         (0.3, 0.4, 0.2, "contradicted"),

@@ -70,5 +70,5 @@ def show_store(
     from ll_pretrain.studies.store import Store
 
     if prune is not None:
-        print(f"Freed {evict(Store(store), 1e9 * real_number('--prune', prune)) / 1e9:.2f} GB.")
+        print(f"Freed {evict(Store(store), 1e9 * real_number('--prune', prune)) / 1e6:,.1f} MB.")
     print(describe_store(Store(store)))

@@ -50,6 +50,8 @@ def verdict(interval: Interval, margin: float | None = None) -> str:
     """The verdict on "the effect is positive" or, given a margin, on "the effect is smaller than that"."""
     if math.isnan(interval.low):
         return "untested"
+    if math.isclose(interval.low, interval.high, abs_tol=1e-12) and interval.n < 6:
+        return "inconclusive"  # scores move in whole test rows, so a few seeds can tie by luck and leave no width
     if margin is None:
         return "supported" if interval.low > 0 else "contradicted" if interval.high < 0 else "inconclusive"
     if -margin < interval.low and interval.high < margin:

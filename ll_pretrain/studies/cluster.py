@@ -6,6 +6,7 @@
 __all__ = ['DaskWorkers', 'local_workers', 'connect', 'cluster_hardware']
 
 # %% ../../nbs/studies/cluster.ipynb #442d564f
+import json
 import logging
 import sys
 import uuid
@@ -58,13 +59,17 @@ class DaskWorkers(Workers):
 
     def __init__(self, client: Client, device: torch.device, threads: int | None = None) -> None:
         super().__init__(device)
-        self.client, self.threads = client, threads
+        self.client, self.threads, self._had_workers = client, threads, True
         self._sent: dict[Arm | Task, Any] = {}
         self._jobs: dict[str, Any] = {}  # by worker
 
     @property
     def slots(self) -> int:
-        return max(1, len(self.client.nthreads()))
+        count = len(self.client.nthreads())
+        if self._had_workers and not count:
+            notify("The cluster has no workers left. Waiting for one; it is safe to stop and run again later.")
+        self._had_workers = bool(count)
+        return max(1, count)
 
     def _send(self, value: Arm | Task) -> Any:
         if value not in self._sent:
@@ -129,10 +134,16 @@ def local_workers(count: int, device: torch.device) -> Iterator[DaskWorkers]:
 
 def connect(address: str) -> Client:
     """A client of the scheduler at `address`, or of the one that wrote that scheduler file, once it has a worker."""
+    location = address
+    if address.endswith(".json") or Path(address).is_file():
+        try:
+            location = json.loads(Path(address).read_bytes())["address"]
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise UserError(f"{address} is missing, or is not a Dask scheduler file.") from error
     try:
-        client = Client(**{"scheduler_file" if Path(address).is_file() else "address": address}, set_as_default=False)
+        client = Client(location, set_as_default=False)
     except (OSError, ValueError) as error:
-        raise UserError(f"No Dask scheduler answers at {address!r}: {first_line(error)}") from error
+        raise UserError(f"No Dask scheduler answers at {location!r}: {first_line(error)}") from error
     if not client.nthreads():
         notify(f"Waiting for a worker to join {address}.")
         client.wait_for_workers(1)

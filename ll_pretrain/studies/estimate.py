@@ -77,25 +77,22 @@ def _duration(seconds: float) -> str:
     amount, unit = next(
         (seconds / n, u) for n, u in [(3600, "hours"), (60, "minutes"), (1, "seconds")] if seconds >= 2 * n or n == 1
     )
-    return f"{max(amount, 1):,.0f} {unit}"
+    return f"{max(amount, 2):,.0f} {unit}"
 
 
 def dry_run(runs: Sequence[Run], store: Store, device: torch.device) -> str:
     """The plan in words. A stage that several cells share counts for the first of them."""
     schedule = Schedule(depth_first(runs), store)
-    todo, rows = {stage.key for stage in schedule.todo}, []
-    for run in runs:
-        cell = {name: run.description[name] for name in ("benchmark", "model", "init", "method")}
-        rows += [
-            cell | {"key": s.key, "to train": s.key in todo, "stored": s.key not in todo} for s in run.last.lineage
-        ]
-    table = pd.DataFrame(rows).drop_duplicates("key").drop(columns="key").groupby(list(cell), sort=False).sum()
-    counts = f"{len(todo):,} to train, {len(schedule.stages) - len(todo):,} stored"
-    lines = [
-        table.reset_index().to_string(index=False),
-        "",
-        f"{len(runs):,} runs, {len(schedule.stages):,} stages: {counts}.",
-    ]
+    states = {key: "failed" if record.failure else "stored" for key, record in schedule.done.items()}
+    states |= (todo := {stage.key: "to train" for stage in schedule.todo})
+    cells = ["benchmark", "model", "init", "method"]
+    rows = [run.description | {"key": stage.key} for run in runs for stage in run.last.lineage]
+    stages = pd.DataFrame(rows).drop_duplicates("key")
+    state = stages["key"].map(states).fillna("failed")  # what follows a failure is never trained
+    names = ["to train", "stored", *(["failed"] if (state == "failed").any() else [])]
+    table = stages[cells].assign(**{name: state == name for name in names}).groupby(cells, sort=False).sum()
+    counts = ", ".join(f"{table[name].sum():,} {name}" for name in names)
+    lines = [table.reset_index().to_string(index=False), "", f"Runs: {len(runs):,}. Stages: {counts}."]
     if todo:
         alike = defaultdict(list)
         for stage in schedule.todo:

@@ -89,7 +89,7 @@ def run_job(
                 f"{stage.arm.blueprint.name!r} ran out of memory on {describe_device(device)}. Try accumulation="
                 f"{2 * recipe.accumulation}, which passes each batch in pieces; or a smaller batch_size, "
                 f"{'image_size' if recipe.image_size else 'max_length'} or model; or fewer workers. "
-                "Finished stages are kept."
+                "Stages that were trained with other settings stay in the store, but are not reused."
             ) from error
         outcome.facts |= {"seconds": time.monotonic() - started, "hardware": describe_device(device)}
         return store.put(stage.key, parent_digest, outcome), True

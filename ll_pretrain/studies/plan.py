@@ -147,7 +147,7 @@ def _check_arm(tasks: Sequence[Task], arm: Arm) -> None:
             )
 
 # %% ../../nbs/studies/plan.ipynb #a87ad7c3
-_ARGUMENTS = ("init", "method", "seeds", "orders", "heads", "device", "workers", "store")  # for a misspelt one
+_ARGUMENTS = ("init", "method", "seeds", "orders", "heads", "device", "workers", "scheduler", "store")  # to suggest
 
 
 class Study:

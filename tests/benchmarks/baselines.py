@@ -157,6 +157,14 @@ class _MultiHead(MultiTaskModule):
         return self.heads(self.encoder(x), task_labels)
 
 
+class _SampledEWC(EWCPlugin):
+    """Takes the Fisher information over 200 rows, as ours does, and not over the whole task."""
+
+    def compute_importances(self, model, criterion, optimizer, dataset, *more, **options):
+        sample = dataset.subset(torch.randperm(len(dataset))[:200].tolist())
+        return super().compute_importances(model, criterion, optimizer, sample, *more, **options)
+
+
 def avalanche_study(name, tasks, inits, seeds, lr):
     """Fine-tuning, EWC and replay, scoring every task so far after each. Returns the mean learning accuracy."""
     streams = {
@@ -164,14 +172,16 @@ def avalanche_study(name, tasks, inits, seeds, lr):
         for split in ("train", "test")
     }
     benchmark = with_classes_timeline(task_incremental_benchmark(benchmark_from_datasets(**streams), True))
-    memory, learned = sum(len(task.labels) for task in tasks), []
+    classes, learned = [len(task.labels) for task in tasks], []
     for init in inits:
-        for seed in range(1, seeds + 1):
-            for plugins in ([], [EWCPlugin(50)], [ReplayPlugin(memory, batch_size_mem=memory)]):
+        for seed in seeds:
+            replay = ReplayPlugin(sum(classes))
+            for plugins in ([], [_SampledEWC(50)], [replay]):
                 torch.manual_seed(seed)
                 model = _MultiHead(name, init).to(DEVICE)
                 strategy = _strategy(model, torch.optim.Adam(model.parameters(), lr), 32, plugins)
                 for k, experience in enumerate(benchmark.train_stream):
+                    replay.batch_size_mem = sum(classes[:k])  # as many rows as we replay
                     strategy.train(experience)
                     scores = strategy.eval(benchmark.test_stream[: k + 1])
                     learned += [v for key, v in scores.items() if key.startswith("Top1") and key.endswith(f"Exp{k:03}")]

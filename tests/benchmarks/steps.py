@@ -76,14 +76,22 @@ def peak_flops(precision):
     return 2 * 2048**3 / min(times)
 
 
-def _memory(contender, name, task):
+def _two_steps(contender, name, benchmark, batch_size):
+    from benchmarks import baselines  # by all, so that the imports weigh the same
+
+    task = llp.benchmark(benchmark, train_size=2 * batch_size, validation_size=0, test_size=10).sequence(1)[0]
     if contender.startswith("ours"):
         ours(learner_for(name, [task], precision=contender.split()[1]))()
     else:
-        from benchmarks import baselines
-
-        getattr(baselines, contender)(name, task.train[:64], len(task.labels))()
+        getattr(baselines, contender)(name, task.train, len(task.labels))()
     return {"GPU GB": torch.cuda.max_memory_allocated() / 1e9} if DEVICE.type == "cuda" else {}
+
+
+def memory():
+    contenders = [*dict.fromkeys([f"ours {FASTEST}", "ours fp32"]), "recipe", "avalanche"]
+    for case, more in [((DISTILBERT, "ag_news", 32), ["trainer"]), (("resnet18", "split-cifar50", 10), [])]:
+        rows = [{"": name} | in_fresh_process(_two_steps, name, *case) for name in contenders + more]
+        show(f"Peak memory, {case[0]}", [{k: v for k, v in row.items() if k != "seconds"} for row in rows])
 
 
 def compare(title, name, benchmark, batch_size, steps, rounds, rivals):
@@ -110,7 +118,7 @@ def compare(title, name, benchmark, batch_size, steps, rounds, rivals):
             peak = peak_flops(label.split()[1])
             row |= {f"x {rival}": seconds[rival] / time_taken for rival in rivals}
             row |= {"peak GFLOP/s": peak / 1e9, "share of peak": flops / time_taken / peak}
-        rows.append(row | {k: v for k, v in in_fresh_process(_memory, label, name, task).items() if k != "seconds"})
+        rows.append(row)
     show(title, rows)
     spent = Counter(
         {event.key: event.self_cpu_time_total + event.self_device_time_total for event in profiled.key_averages()}
@@ -126,20 +134,26 @@ def images():
     compare("ResNet-18, CIFAR-100 at 224 px, batch 10", "resnet18", "split-cifar50", 10, 8, 9, ["recipe", "avalanche"])
 
 
-def _ewc_step(name, benchmark, size, steps, position):
-    """The steps do not depend on how many rows the Fisher information was taken over, so few are used."""
-    made = [
-        llp.benchmark(benchmark, train_size=steps * size, test_size=10, sample_seed=k).sequence(1)[0]
-        for k in range(position)
-    ]
-    tasks = [replace(task, name=str(k)) for k, task in enumerate(reversed(made))]
-    learners = {method: learner_for(name, tasks, method) for method in ("finetune", "ewc(rows=4)")}
-    plain, held = race({method: ours(learner) for method, learner in learners.items()}, steps, rounds=7).values()
-    state = sum(tensor.nbytes for tensor in learners["ewc(rows=4)"].context.state.values())
-    return {"finetune ms": 1e3 * plain, "EWC ms": 1e3 * held, "ratio": held / plain, "EWC's state MB": state / 1e6}
+def _ewc_step(name, benchmark, size, pairs, position):
+    """A step of each on the same batch, in turn. It does not depend on the Fisher's rows, so few are used."""
+    task = llp.benchmark(benchmark, train_size=size * pairs, test_size=10).sequence(1)[0]
+    earlier = [replace(task, name=str(k), train=task.train[k * 10 :]) for k in range(1, position)]
+    learners = [learner_for(name, [*earlier, task], method) for method in ("finetune", "ewc(rows=4)")]
+    seconds = np.zeros((pairs, 2))
+    for pair, batch in enumerate(draw_batches(len(task.train), size, 0)[:pairs]):
+        for k in (pair % 2, 1 - pair % 2):
+            learners[k].model.train()
+            started = now()
+            learners[k].step(learners[k].context.current[batch], learners[k].recipe.lr)
+            seconds[pair, k] = now() - started
+    low, ratio, high = np.quantile(seconds[2:, 1] / seconds[2:, 0], [0.25, 0.5, 0.75])  # the first steps allocate
+    held = sum(t.nbytes for t in learners[1].context.state.values()) + sum(
+        k.nbytes for _, k, _ in learners[1].method._terms
+    )
+    return {"ratio": ratio, "lower quartile": low, "upper quartile": high, "EWC's MB": held / 1e6}
 
 
 def ewc():
-    cases = [(DISTILBERT, "ag_news", 32, 3), ("resnet18", "split-cifar50", 10, 5), (BERT_TINY, "ag_news", 32, 20)]
+    cases = [(DISTILBERT, "ag_news", 32, 20), ("resnet18", "split-cifar50", 10, 30), (BERT_TINY, "ag_news", 32, 200)]
     rows = [{"model": case[0], "task": k} | in_fresh_process(_ewc_step, *case, k) for case in cases for k in (2, 15)]
     show("An EWC step against a fine-tuning step", [{k: v for k, v in row.items() if k != "seconds"} for row in rows])

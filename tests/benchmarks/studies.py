@@ -2,6 +2,7 @@
 
 import tempfile
 import time
+from statistics import median
 
 import ll_pretrain as llp
 from benchmarks.measuring import BERT_TINY, in_fresh_process, show
@@ -27,24 +28,29 @@ def from_nothing(tasks, model, **settings):
         return results, {"seconds": time.perf_counter() - started, "stages": results.trained}
 
 
-def _our_study():
-    grid = {"init": INITS, "method": ["finetune", "ewc", "er"], "seeds": 3, "lr": 3e-4}
+def _our_study(seed):
+    grid = {"init": INITS, "method": ["finetune", "ewc", "er"], "seeds": [seed], "lr": 3e-4}
     results, figures = from_nothing(corpora(640, 256), BERT_TINY, **grid)
-    return figures | {"learning accuracy": 100 * results.runs["learning_accuracy"].mean()}
+    return {"seconds": figures["seconds"], "learning accuracy": 100 * results.runs["learning_accuracy"].mean()}
 
 
-def _avalanche_study():
+def _avalanche_study(seed):
     from benchmarks.baselines import avalanche_study
 
     tasks, started = corpora(640, 256), time.perf_counter()
-    learned = avalanche_study(BERT_TINY, tasks, INITS, seeds=3, lr=3e-4)
+    learned = avalanche_study(BERT_TINY, tasks, INITS, [seed], lr=3e-4)
     return {"seconds": time.perf_counter() - started, "learning accuracy": 100 * learned}
 
 
 def study():
-    rows = [{"": "ours"} | in_fresh_process(_our_study), {"": "avalanche"} | in_fresh_process(_avalanche_study)]
-    rows[0]["x avalanche"] = rows[1]["seconds"] / rows[0]["seconds"]
+    """The two take turns, a seed at a time."""
+    rows = []
+    for seed in (1, 2, 3):
+        ours, theirs = (in_fresh_process(work, seed) for work in (_our_study, _avalanche_study))
+        ours["x avalanche"] = theirs["seconds"] / ours["seconds"]
+        rows += [{"": "ours", "seed": seed} | ours, {"": "avalanche", "seed": seed} | theirs]
     show("2 inits x 3 methods x 3 seeds, BERT-tiny, 4 tasks of 640 training and 256 test rows", rows)
+    print(f"Median ratio: {median(row['x avalanche'] for row in rows[::2]):.2f}")
 
 
 def _more_rows(rows):
