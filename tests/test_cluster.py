@@ -10,13 +10,13 @@ from pathlib import Path
 import psutil
 import pytest
 import torch
-from helpers import IMAGES, ROOT, command, image_study, text_study
+from helpers import IMAGE_SETTINGS, IMAGES, ROOT, command, image_study, text_study
 
 import ll_pretrain as llp
-from ll_pretrain.studies.store import Store
 from ll_pretrain.models.tiny import tiny_cnn
 from ll_pretrain.studies.estimate import dry_run
 from ll_pretrain.studies.plan import Study
+from ll_pretrain.studies.store import Store
 
 pytest.importorskip("distributed", reason="Dask is not installed")
 from ll_pretrain.studies.cluster import local_workers
@@ -139,7 +139,8 @@ def test_a_dead_study_s_lock_is_not_waited_for(tmp_path):
     [
         ({"workers": 0}, "workers must be"),
         ({"workers": 2, "scheduler": "x"}, "either"),
-        ({"scheduler": "a://b"}, "No Dask"), ({"scheduler": "absent.json"}, "is missing"),,
+        ({"scheduler": "a://b"}, "No Dask"),
+        ({"scheduler": "absent.json"}, "is missing"),
     ],
 )
 def test_a_bad_place_is_refused(where, message):
@@ -155,6 +156,7 @@ def test_a_dry_run_prints_the_plan_and_trains_nothing(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["store"]
     assert "\n3 stages" in command("store").stdout
     assert "\n0 with weights" in command("store", "--prune", 0).stdout
+
 
 def test_a_dry_run_does_not_count_failures_as_stored():
     settings = IMAGE_SETTINGS | {"lr": 1e30}
