@@ -51,9 +51,9 @@ def _fault(error: Exception) -> str:
 
 
 def _allocate(count: int, side: int) -> np.ndarray:
-    if (needed := count * side * side * 3) > psutil.virtual_memory().total / 3:  # splitting copies them once
+    if (needed := count * side * side * 3) > psutil.virtual_memory().total / 4:  # splitting briefly holds three copies
         raise UserError(
-            f"{count:,} images of {side} pixels would take {needed / 1e9:.1f} GB, over a third of this machine's "
+            f"{count:,} images of {side} pixels would take {needed / 1e9:.1f} GB, over a quarter of this machine's "
             "memory. Lower --image-size or --max-rows."
         )
     return np.empty((count, side, side, 3), np.uint8)
