@@ -8,6 +8,7 @@ from helpers import ROOT
 PACKAGE = ROOT / "ll_pretrain"
 LAYERS = [
     "errors",
+    "environment",
     "calls",
     "digests",
     "fingerprints",

@@ -35,9 +35,8 @@ class EWC(Method):
     def before_task(self, context: Context) -> None:
         model, last = context.model, context.earlier[-1]
         # An earlier task's own head gets no more gradients, so it needs no holding.
-        weights = {
-            name: w for name, w in model.trainable(last.head).items() if name in model.trainable(context.current.head)
-        }
+        current = model.trainable(context.current.head)
+        weights = {name: w for name, w in model.trainable(last.head).items() if name in current}
         sample = last[context.rng.permutation(len(last))[: self.rows]]
         fisher = fisher_diagonal(model, weights, sample, self.fisher, context.rng) if weights else {}
         self._terms = []

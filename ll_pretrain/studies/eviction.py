@@ -6,7 +6,6 @@
 __all__ = ['DEFAULT_BUDGET_GB', 'disk_budget', 'lease', 'evict', 'describe_store']
 
 # %% ../../nbs/studies/eviction.ipynb #ea81dcb7
-import os
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -15,7 +14,7 @@ from typing import NamedTuple
 
 from filelock import FileLock, Timeout
 
-from ..errors import UserError, real_number
+from ..environment import budget_bytes
 from .files import read_json, write_json
 from .store import Store
 
@@ -25,11 +24,7 @@ DEFAULT_BUDGET_GB = 5
 
 def disk_budget() -> float:
     """The bytes that a store's weights may take."""
-    text = os.environ.get("LL_PRETRAIN_STORE_GB") or DEFAULT_BUDGET_GB
-    try:
-        return real_number("The budget", float(text)) * 1e9
-    except ValueError as error:
-        raise UserError(f"LL_PRETRAIN_STORE_GB must be a number of gigabytes, not {text!r}.") from error
+    return budget_bytes("LL_PRETRAIN_STORE_GB", DEFAULT_BUDGET_GB)
 
 # %% ../../nbs/studies/eviction.ipynb #618309b5
 @contextmanager

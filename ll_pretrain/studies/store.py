@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock
 
+from ..environment import cache_folder
 from ..errors import UserError
 from ll_pretrain.studies.files import (
     FORMAT,
@@ -46,8 +47,7 @@ class Record:
 
 def store_folder(folder: str | os.PathLike[str] | None = None) -> Path:
     """`folder`, or else $LL_PRETRAIN_STORE, or else a folder in the user's cache."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "ll_pretrain", "store")
-    return Path(folder or os.environ.get("LL_PRETRAIN_STORE") or cache).expanduser().resolve()
+    return Path(folder or os.environ.get("LL_PRETRAIN_STORE") or cache_folder("store")).expanduser().resolve()
 
 # %% ../../nbs/studies/store.ipynb #6fb8515e
 class Store:

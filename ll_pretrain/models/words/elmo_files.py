@@ -7,7 +7,6 @@ __all__ = ['OFFICIAL', 'ALLENNLP', 'Elmo', 'find_elmo', 'tiny_elmo']
 
 # %% ../../../nbs/models/words/elmo_files.ipynb #131ee3fa
 import json
-import os
 import shutil
 import tempfile
 from dataclasses import dataclass
@@ -19,6 +18,7 @@ import numpy as np
 import torch
 
 from ...digests import digest, file_digest
+from ...environment import cache_folder
 from ...errors import UserError, choose, first_line
 from ..blueprint import seeded
 from .elmo import BiLM, character_ids
@@ -36,7 +36,7 @@ ALLENNLP = "https://allennlp.s3.amazonaws.com/models/elmo"
 
 
 def _download(url: str) -> Path:
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "ll_pretrain", "elmo").expanduser()
+    folder = cache_folder("elmo")
     if not (path := folder / f"{digest(url)[:8]}-{url.rpartition('/')[2]}").exists():
         try:
             folder.mkdir(parents=True, exist_ok=True)

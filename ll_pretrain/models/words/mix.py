@@ -6,7 +6,6 @@
 __all__ = ['CACHE', 'LayeredModel', 'Text', 'in_groups', 'ScalarMix']
 
 # %% ../../../nbs/models/words/mix.ipynb #c52ff124
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Self
@@ -17,7 +16,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from ...digests import array_digest, digest
-from ...errors import UserError
+from ...environment import budget_bytes
 from ..dropout import dropout
 from .embedding import Embedder, as_rows
 
@@ -58,13 +57,6 @@ def in_groups(texts: Sequence[np.ndarray], size: int = 64) -> np.ndarray:
     return as_rows((made[row] for row in range(len(texts))), len(texts))
 
 
-def _budget() -> float:
-    try:
-        return 1e9 * float(text := os.environ.get("LL_PRETRAIN_CACHE_GB") or 4)
-    except ValueError as error:
-        raise UserError(f"LL_PRETRAIN_CACHE_GB must be a number of gigabytes, not {text!r}.") from error
-
-
 @dataclass
 class _Cache:
     weights: str = ""
@@ -74,8 +66,9 @@ class _Cache:
     def layers(self, model: LayeredModel, weights: str, texts: Sequence[Text], device: torch.device) -> Tensor:
         if weights != self.weights:
             self.weights, self.groups, self.size = weights, {}, 0
+        budget = budget_bytes("LL_PRETRAIN_CACHE_GB", 4)
         for text in texts:
-            if text.key not in self.groups and self.size < _budget():
+            if text.key not in self.groups and self.size < budget:
                 self.groups[text.key] = model(text.group, device).cpu()
                 self.size += self.groups[text.key].nbytes
         missing = [text.tokens for text in texts if text.key not in self.groups]
