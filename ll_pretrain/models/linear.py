@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 # %% ../../nbs/models/linear.ipynb #d6c17cb8
 _IMAGES = 16  # with fewer, and one thread, PyTorch would not use oneDNN
-_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 def linear(layer: nn.Linear, x: Tensor) -> Tensor:

@@ -14,6 +14,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..packing import Packed
+from ..padding_free import hidden_states
 from ..transformers import Transformer, TransformerEncoder
 from .embedding import Embedder, Embedding
 from .mix import LayeredModel, ScalarMix, in_groups
@@ -25,7 +27,10 @@ class TransformerLayers(LayeredModel):
         self.encoder, self.width, self.depth = encoder, encoder.width, encoder.net.config.num_hidden_layers + 1
 
     def forward(self, texts: Sequence[np.ndarray], device: torch.device) -> Tensor:
-        inputs = self.encoder.stock_inputs([text.T for text in texts], device)
+        rows = [text.T for text in texts]
+        if self.encoder.padding_free:
+            return hidden_states(self.encoder.net, Packed(rows, device))
+        inputs = self.encoder.stock_inputs(rows, device)
         return torch.stack(self.encoder.net(**inputs, output_hidden_states=True).hidden_states, dim=2)
 
 
