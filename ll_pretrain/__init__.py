@@ -14,11 +14,13 @@ if TYPE_CHECKING:
     from ll_pretrain.data.own.loading import load_tasks
     from ll_pretrain.data.task import Task
     from ll_pretrain.errors import UserError
+    from ll_pretrain.landscape.own import Landscape
     from ll_pretrain.methods.base import Context, Finetune, Method
     from ll_pretrain.methods.er import ER
     from ll_pretrain.methods.ewc import EWC
     from ll_pretrain.metrics.lifelong import lifelong_metrics
     from ll_pretrain.models.words.nets import WordCNN, WordLSTM
+    from ll_pretrain.plots.landscapes import plot_landscape
     from ll_pretrain.studies.results import Results
     from ll_pretrain.studies.run import run_study
 
@@ -37,6 +39,8 @@ _HOMES = {
     "lifelong_metrics": "metrics.lifelong",
     "WordCNN": "models.words.nets",
     "WordLSTM": "models.words.nets",
+    "Landscape": "landscape.own",
+    "plot_landscape": "plots.landscapes",
     "Results": "studies.results",
     "run_study": "studies.run",
 }
@@ -46,6 +50,7 @@ __all__ = [
     "Benchmark",
     "Context",
     "Finetune",
+    "Landscape",
     "Method",
     "Results",
     "Task",
@@ -55,6 +60,7 @@ __all__ = [
     "benchmark",
     "lifelong_metrics",
     "load_tasks",
+    "plot_landscape",
     "run_study",
 ]
 

@@ -13,11 +13,11 @@ from tqdm import auto, std
 from .errors import choose
 
 # %% ../nbs/progress.ipynb #952fa711
-def progress_bar(total: int, description: str, unit: str) -> std.tqdm:
-    """A bar for `total` units of work."""
+def progress_bar(total: int | None, description: str, unit: str) -> std.tqdm:
+    """A bar for `total` units of work, or just a count if that is not known."""
     style = choose("LL_PRETRAIN_PROGRESS", os.environ.get("LL_PRETRAIN_PROGRESS", "auto"), ["auto", "text", "off"])
     bar = std.tqdm if style == "text" else auto.tqdm
     # Without smoothing, the estimate rests on the whole run and so includes the pauses to evaluate and save.
     return bar(
-        total=total, desc=description, unit=unit, smoothing=0, mininterval=1, disable=style == "off" or not total
+        total=total, desc=description, unit=unit, smoothing=0, mininterval=1, disable=style == "off" or total == 0
     )

@@ -91,3 +91,9 @@ def test_a_step_does_not_wait_for_the_device(bert, kind):
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert loss.isfinite()
+
+
+def test_the_landscape_of_an_lstm_agrees_with_the_cpu_s(tmp_path):
+    cpu, gpu = (results.landscapes() for results in on_both(text_study, tmp_path, model="lstm(width=8)"))
+    for tool, column in [("interpolation", "loss"), ("sharpness", "sharpness"), ("curvature", "eigenvalue")]:
+        assert list(getattr(gpu, tool)()[column]) == pytest.approx(list(getattr(cpu, tool)()[column]), rel=0.05)

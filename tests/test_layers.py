@@ -16,6 +16,7 @@ LAYERS = [
     "metrics",
     "data",
     "models",
+    "landscape",
     "methods",
     "training",
     "plots",

@@ -19,6 +19,7 @@ from ll_pretrain.cli.main import main
 from ll_pretrain.cli.options import read_parameters
 from ll_pretrain.reports.catalogue import experiments
 from ll_pretrain.reports.claims import Claim, forgets_less
+from ll_pretrain.reports.guards import remove_earlier
 from ll_pretrain.reports.markdown import markdown_table, to_html
 from ll_pretrain.reports.pretraining import PretrainingClaims
 
@@ -174,3 +175,16 @@ def test_published_reports_are_current_and_name_no_machine_path(folder):
     for path in folder.iterdir():
         if path.suffix != ".png":
             assert not re.search(rf"[ \"'](/tmp/|/home/|{re.escape(sys.prefix)})", path.read_text(encoding="utf-8"))
+
+
+def test_compare_explains_on_request_and_leaves_no_stale_landscape(tmp_path):
+    files = [ROOT / "examples" / f"{name}.csv" for name in ("tickets", "reviews", "headlines")]
+    words = ["--model", "cnn(width=8)", "--init", "random", "--method", "finetune", "--seeds", 1, "--out", tmp_path]
+    done = command("compare", *files, *words, "--explain")
+    assert done.returncode == 0, done.stderr
+    assert "moved the weights by" in (tmp_path / "README.md").read_text(encoding="utf-8")
+    ends = pd.read_csv(tmp_path / "landscape-interpolation.csv").query("alpha == 1")["loss"]
+    stored = pd.read_csv(tmp_path / "scores.csv").query("eval_position == 1 and stage > 1")["loss"]
+    assert list(ends) == pytest.approx(list(stored), rel=1e-4)
+    remove_earlier(tmp_path)
+    assert not list(tmp_path.glob("landscape-*"))

@@ -65,6 +65,7 @@ def compare(
     epochs: Annotated[int | None, Option(help="Epochs a task.  [default: chosen for the data]", metavar="N")] = None,
     lr: Annotated[float | None, Option(help="The learning rate.  [default: chosen for the model]")] = None,
     heads: Annotated[str | None, Option(help="per-task or shared.  [default: chosen for the data]")] = None,
+    explain: Annotated[bool, Option("--explain", help="Add the loss landscape, which shows why it forgets.")] = False,
     text: Text = None,
     label: Label = None,
     cut_by: CutBy = None,

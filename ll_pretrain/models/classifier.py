@@ -53,10 +53,10 @@ class Encoder(nn.Module):
         """The weights that `embedding_lr` applies to."""
         return []
 
-    def evaluation_batches(self, inputs: np.ndarray, batch_size: int) -> list[np.ndarray]:
-        """Batches of similar length. No gradients are kept, so they can be larger than in training."""
-        by_length = np.argsort(self.lengths(inputs), kind="stable")
-        return np.split(by_length, range(4 * batch_size, len(inputs), 4 * batch_size))
+    def evaluation_batches(self, inputs: np.ndarray, batch_size: int, large: bool = True) -> list[np.ndarray]:
+        """Batches of similar length. Where no gradients are kept, they can be `large`: four of training's."""
+        size = 4 * batch_size if large else batch_size
+        return np.split(np.argsort(self.lengths(inputs), kind="stable"), range(size, len(inputs), size))
 
 # %% ../../nbs/models/classifier.ipynb #69a1bcd6
 class Classifier(nn.Module):

@@ -14,7 +14,6 @@ import pandas as pd
 from ..data.benchmarks import Benchmark, benchmark
 from ..data.task import Task
 from ..data.toy import toy_texts
-from .claims import Claim
 from .report import Report
 from .sequence_forgetting import F_SEQ_CAPTION, f_seq_table, plot_f_seq
 from ..studies.plan import Study
@@ -84,11 +83,6 @@ class Arora:
     def show(self, results: Results) -> None:
         self.report.table(f_seq_table(results), F_SEQ_CAPTION)
         self.report.figure(plot_f_seq(results), "A dot is a seed's mean over the orders, and the bar is their mean.")
-
-    def answer(self, *claims: Claim) -> None:
-        """Enter the claims in the report, and say how each fared."""
-        lines = (f"{c.claim}: {c.verdict}; {c.measure}: {c.evidence}." for c in self.report.judge(*claims))
-        self.report.bullets("Findings", lines)
 
     def single_task_table(self, results: Results) -> pd.DataFrame:
         """Each model's score on a task that it learned first, beside the slides' CNN."""

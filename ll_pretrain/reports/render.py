@@ -22,7 +22,7 @@ from papermill.translators import translate_parameters
 
 from ..errors import UserError
 from .catalogue import DRY_RUN, DryRun, Experiment
-from .guards import WHERE, check_folder, remove_pages
+from .guards import WHERE, check_folder, remove_earlier
 from .pages import write_pages
 
 # %% ../../nbs/reports/render.ipynb #645d42da
@@ -107,7 +107,7 @@ def render(experiment: Experiment, parameters: dict[str, Any], out: Path) -> Pat
         _tidy(notebook, parameters)
         nbformat.write(notebook, Path(name, "report.ipynb"))
         write_pages(notebook, Path(name))
-        remove_pages(out)
+        remove_earlier(out)
         for path in Path(name).iterdir():
             path.replace(out / path.name)
     return out / "report.html"

@@ -25,7 +25,7 @@ from matplotlib.figure import Figure
 from ..errors import UserError, choose
 from .catalogue import DRY_RUN, SCALES, DryRun, default_folder, experiments
 from .claims import Claim, unlearned_tasks
-from .guards import WHERE, check_folder, injected_parameters, remove_pages
+from .guards import WHERE, check_folder, injected_parameters, remove_earlier
 from .markdown import escape, markdown_table, to_html
 from .tables import claims_table, differing_axes, settings_table, tasks_table
 from ..studies.estimate import dry_run
@@ -67,6 +67,7 @@ class Report:
         self.changed: dict[str, Any] = {}
         self.claims: list[Claim] = []
         self._results: list[Results] = []
+        self._landscapes: dict[str, list[pd.DataFrame]] = {}
         self._scratch = tempfile.TemporaryDirectory()
         self.scratch = Path(self._scratch.name)  # for the smoke scale's tiny models
 
@@ -128,6 +129,17 @@ class Report:
         self.claims += entered
         return entered
 
+    def answer(self, *claims: Claim) -> list[Claim]:
+        """Enter the claims in the report, and say how each fared."""
+        entered = self.judge(*claims)
+        self.bullets("Findings", (f"{c.claim}: {c.verdict}; {c.measure}: {c.evidence}." for c in entered))
+        return entered
+
+    def keep(self, name: str, table: pd.DataFrame) -> pd.DataFrame:
+        """Add the table's rows to the report's landscape-NAME.csv, and return it."""
+        self._landscapes.setdefault(name, []).append(table)
+        return table
+
     def paper_claim(self, claim: str, source: str, evidence: Claim, stand_in: str) -> Claim:
         """A claim of a paper, which `evidence` tests unless a `stand_in` took the place of its model or data."""
         return Claim(claim, source).untested(stand_in) if stand_in else replace(evidence, claim=claim, source=source)
@@ -167,8 +179,10 @@ class Report:
             "Rows a task. The majority score, in percent, is that of always giving the commonest training label.",
         )
         self.bullets("Notes", (note for note in results.notes if note not in shown_notes))
-        remove_pages(self.out)
+        remove_earlier(self.out)
         results.save(self.out)
+        for name, tables in self._landscapes.items():
+            write_csv(pd.concat(tables), self.out / f"landscape-{name}.csv")
         write_csv(
             pd.DataFrame(map(asdict, self.claims), columns=[f.name for f in fields(Claim)]), self.out / "claims.csv"
         )

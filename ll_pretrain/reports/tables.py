@@ -8,6 +8,7 @@ __all__ = ['mean_and_deviation', 'differing_axes', 'summary_table', 'claims_tabl
 # %% ../../nbs/reports/tables.ipynb #f43fd7f4
 import math
 from collections.abc import Sequence
+from itertools import pairwise
 
 import pandas as pd
 
@@ -23,7 +24,9 @@ def mean_and_deviation(mean: float, deviation: float, factor: float = 100, digit
 
 
 def differing_axes(results: Results) -> list[str]:
-    return [axis for axis in results.axes if results.runs[axis].nunique(dropna=False) > 1] or ["method"]
+    """The axes that tell the cells apart. One that the earlier ones decide, as a benchmark may its lr, is left out."""
+    counts = [len(results.runs[results.axes[: k + 1]].drop_duplicates()) for k in range(len(results.axes))]
+    return [axis for axis, (a, b) in zip(results.axes, pairwise([1, *counts]), strict=True) if b > a] or ["method"]
 
 
 def summary_table(results: Results) -> pd.DataFrame:

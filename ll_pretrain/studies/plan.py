@@ -19,7 +19,7 @@ import numpy as np
 from ..data.benchmarks import Benchmark, benchmark
 from ..data.task import Task
 from ..digests import digest
-from ..errors import UserError, choose, notify, some, whole_number
+from ..errors import UserError, axis, choose, notify, some, whole_number
 from ..fingerprints import fingerprint
 from ..methods.base import Method
 from ..methods.names import METHODS, find_method
@@ -78,13 +78,6 @@ Tasks = str | Task | Benchmark | Sequence[Task] | Sequence[str | Benchmark]
 Orders = str | Sequence[Any] | None
 
 
-def _axis(name: str, value: Any) -> list[Any]:
-    values = list(value) if isinstance(value, list | range | np.ndarray) else [value]
-    if not values:
-        raise UserError(f"{name} is an empty list, so there is nothing to run.")
-    return values
-
-
 def _distinct(what: str, names: Iterable[object], advice: str = "") -> None:
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         problem = f"The {what} {some(repeated)} appears more than once; results could not tell them apart."
@@ -102,7 +95,7 @@ def _benchmarks(tasks: Tasks) -> list[Benchmark]:
 
 def _seeds(seeds: int | Sequence[int]) -> list[int]:
     if isinstance(seeds, list | tuple | range | np.ndarray):
-        return [whole_number("A seed", seed, least=0) for seed in _axis("seeds", list(seeds))]
+        return [whole_number("A seed", seed, least=0) for seed in axis("seeds", list(seeds))]
     return list(range(1, whole_number("seeds", seeds) + 1))
 
 
@@ -167,11 +160,11 @@ class Study:
     ) -> None:
         hardware, self.notes, self.runs = hardware or find_hardware(), list[str](), list[Run]()
         seeds = _seeds(seeds)
-        inits = [choose("init", name, INITS) for name in ([] if init is None else _axis("init", init))]
-        head_kinds = [choose("kind of heads", name, ["per-task", "shared"]) for name in _axis("heads", heads)]
-        methods = [(found, self._method_identity(found)) for found in map(find_method, _axis("method", method))]
+        inits = [choose("init", name, INITS) for name in ([] if init is None else axis("init", init))]
+        head_kinds = [choose("kind of heads", name, ["per-task", "shared"]) for name in axis("heads", heads)]
+        methods = [(found, self._method_identity(found)) for found in map(find_method, axis("method", method))]
         axes = {
-            choose("setting", name, [*SETTINGS, *_ARGUMENTS]): _axis(name, value) for name, value in settings.items()
+            choose("setting", name, [*SETTINGS, *_ARGUMENTS]): axis(name, value) for name, value in settings.items()
         }
         grid = [dict(zip(axes, values, strict=True)) for values in product(*axes.values())]
         benchmarks = _benchmarks(tasks)
@@ -185,7 +178,7 @@ class Study:
             every_task = list(dict.fromkeys(task for sequence in sequences.values() for task in sequence))
             self.notes += [*source.notes, *(note for task in every_task for note in task.notes)]
             ordered = {seed: _orders(sequence, orders) for seed, sequence in sequences.items()}
-            for name in _axis("model", model):
+            for name in axis("model", model):
                 blueprint = find_blueprint(name, every_task[0]).for_tasks(every_task)
                 recipes = [make_recipe(blueprint.kind, hardware, **blueprint.defaults | _given(cell)) for cell in grid]
                 for start in inits or blueprint.inits[:1]:

@@ -21,8 +21,10 @@ from ..methods.base import Method
 from ..metrics.intervals import Interval, paired_interval
 from ..metrics.lifelong import LifelongMetrics, lifelong_metrics
 from ..plots.scores import plot_curves, plot_matrices, plot_metrics
+from .landscapes import Landscapes
 from .plan import RENAME
 from .spreadsheets import write_csv
+from .weights import Trained
 from ..training.recipe import SETTINGS
 
 # %% ../../nbs/studies/results.ipynb #4ec9b62a
@@ -33,7 +35,14 @@ LIFELONG = list(LifelongMetrics._fields)
 class Results:
     """What `run_study` returns. `trained` counts the stages that had to be trained, rather than read from the store."""
 
-    def __init__(self, tables: Mapping[str, pd.DataFrame], notes: Sequence[str] = (), trained: int = 0) -> None:
+    def __init__(
+        self,
+        tables: Mapping[str, pd.DataFrame],
+        notes: Sequence[str] = (),
+        trained: int = 0,
+        sources: Mapping[str, Trained] | None = None,
+    ) -> None:
+        self._sources = dict(sources or {})  # by run: the way back to its weights
         self._tables = {name: table.drop_duplicates().reset_index(drop=True) for name, table in tables.items()}
         self._tables["stages"] = self._tables["stages"].drop_duplicates(["run", "stage"])
         self.notes, self.trained = tuple(dict.fromkeys(notes)), trained
@@ -49,7 +58,7 @@ class Results:
     def __add__(self, other: "Results") -> "Results":
         """Both studies' runs. A setting on which they differ becomes an axis."""
         tables = {name: pd.concat([table, other._tables[name]]) for name, table in self._tables.items()}
-        return Results(tables, self.notes + other.notes, self.trained + other.trained)
+        return Results(tables, self.notes + other.notes, self.trained + other.trained, self._sources | other._sources)
 
     def __radd__(self, other: int) -> "Results":
         return self if other == 0 else NotImplemented  # lets `sum` join a list of results
@@ -139,7 +148,8 @@ class Results:
             name: self._tables[name][self._tables[name]["run"].isin(runs["run"])]
             for name in ("runs", "scores", "stages")
         }
-        return Results(tables | {"tasks": self.tasks[self.tasks["benchmark"].isin(runs["benchmark"])]}, self.notes)
+        tasks = self.tasks[self.tasks["benchmark"].isin(runs["benchmark"])]
+        return Results(tables | {"tasks": tasks}, self.notes, sources=self._sources)
 
     def difference(self, other: "Results", metric: str = "forgetting") -> Interval:
         """The paired 95% interval of this arm's `metric` minus the `other`'s. Get an arm with `select`."""
@@ -158,6 +168,10 @@ class Results:
             raise UserError("Every cell has a failed run, so there is no mean to plot. See results.runs['failure'].")
         scores = self.scores[lambda table: table["run"].isin(whole["run"])]
         return plot_curves(scores, self.axes) if kind == "curves" else plot_matrices(scores, self.axes)
+
+    def landscapes(self, rows: int | None = 256, split: str = "test") -> Landscapes:
+        """The tools of the loss landscape, over these runs' checkpoints, on at most `rows` of each task's `split`."""
+        return Landscapes(self._tables["runs"][["run", *self.axes, "seed", "order"]], self._sources, rows, split)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write each table as a CSV file."""

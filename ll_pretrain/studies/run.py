@@ -19,6 +19,7 @@ from .results import Results
 from .schedule import Schedule, train_all
 from .store import Store
 from .tables import make_tables
+from .weights import Trained
 from ..training.stage import Stage
 from ..training.trainer import initial_encoder
 
@@ -54,7 +55,7 @@ def run_studies(studies: Sequence[Study], store: Store, place: Place) -> Results
         with place.start() as workers:
             train_all(schedule, workers)
 
-    tables = make_tables(runs, schedule.done)
+    tables = make_tables(runs, done := schedule.done)
     failed = tables["runs"].query("failure != ''")
     events = [
         f"The run {row.model}, {row.init}, {row.method}, seed {row.seed} failed {row.failure}."
@@ -67,7 +68,11 @@ def run_studies(studies: Sequence[Study], store: Store, place: Place) -> Results
         )
     for event in events:
         notify(event)
-    return Results(tables, notes + events, schedule.trained)
+    sources = {
+        run.description["run"]: Trained(run, store, place, [done[s.key] for s in run.last.lineage if s.key in done])
+        for run in runs
+    }
+    return Results(tables, notes + events, schedule.trained, sources)
 
 # %% ../../nbs/studies/run.ipynb #b8fd1cd6
 def run_study(

@@ -55,9 +55,9 @@ class WordEncoder(Encoder):
     def embedder_weights(self) -> list[nn.Parameter]:
         return self.embedder.own_weights()
 
-    def evaluation_batches(self, inputs: np.ndarray, batch_size: int) -> list[np.ndarray]:
+    def evaluation_batches(self, inputs: np.ndarray, batch_size: int, large: bool = True) -> list[np.ndarray]:
         """Unmasked pooling must see about as much padding as it did in training."""
-        return super().evaluation_batches(inputs, batch_size if self.masked else max(1, batch_size // 4))
+        return super().evaluation_batches(inputs, batch_size, large and self.masked)
 
 # %% ../../../nbs/models/words/encoders.ipynb #c8735d34
 def convolve(layer: nn.Conv1d, h: Tensor) -> Tensor:
