@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: quickstart test lab export lint bench
+.PHONY: quickstart test lab export lint bench scorecard install-check
 
 quickstart: $(INSTALLED)  ## Run the first experiment into outputs/runs/quickstart/
 	$(BIN)/ll-pretrain run quickstart
@@ -24,10 +24,16 @@ bench: $(INSTALLED)  ## Speed and memory against the baselines; `make bench ONLY
 	$(BIN)/python -m pip install --quiet --editable ".[bench]"
 	PYTHONPATH=tests $(BIN)/python -m benchmarks $(ONLY)
 
+scorecard: $(INSTALLED)  ## Write outputs/README.md from the published reports
+	$(BIN)/python tools/scorecard.py
+
+install-check:  ## Install the last commit from a wheel and from git into a clean environment, and use it from an empty folder
+	PYTHON=$(PYTHON) tools/install-check
+
 lab: $(INSTALLED)  ## Open JupyterLab on the tour
 	$(BIN)/jupyter lab --ip 127.0.0.1 nbs/index.ipynb --ServerApp.root_dir=.
 
 $(INSTALLED): settings.ini setup.py
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --editable ".[dev,dask]"
+	$(BIN)/python -m pip install --editable ".[dev,dask,lora]"
 	touch $@

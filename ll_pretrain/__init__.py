@@ -15,14 +15,21 @@ if TYPE_CHECKING:
     from ll_pretrain.data.task import Task
     from ll_pretrain.errors import UserError
     from ll_pretrain.landscape.own import Landscape
+    from ll_pretrain.methods.agem import AGEM
     from ll_pretrain.methods.base import Context, Finetune, Method
+    from ll_pretrain.methods.derpp import DERPP
     from ll_pretrain.methods.er import ER
     from ll_pretrain.methods.ewc import EWC
+    from ll_pretrain.methods.joint import Joint
+    from ll_pretrain.methods.l2sp import L2SP
+    from ll_pretrain.methods.lwf import LwF
     from ll_pretrain.metrics.lifelong import lifelong_metrics
     from ll_pretrain.models.words.nets import WordCNN, WordLSTM
     from ll_pretrain.plots.landscapes import plot_landscape
+    from ll_pretrain.studies.loading import load_results
     from ll_pretrain.studies.results import Results
     from ll_pretrain.studies.run import run_study
+    from ll_pretrain.training.predicting import load_model
 
 # %% ../nbs/api.ipynb #b6813f3d
 _HOMES = {
@@ -36,21 +43,33 @@ _HOMES = {
     "Method": "methods.base",
     "ER": "methods.er",
     "EWC": "methods.ewc",
+    "Joint": "methods.joint",
+    "L2SP": "methods.l2sp",
+    "AGEM": "methods.agem",
+    "LwF": "methods.lwf",
+    "DERPP": "methods.derpp",
+    "load_model": "training.predicting",
     "lifelong_metrics": "metrics.lifelong",
     "WordCNN": "models.words.nets",
     "WordLSTM": "models.words.nets",
     "Landscape": "landscape.own",
     "plot_landscape": "plots.landscapes",
     "Results": "studies.results",
+    "load_results": "studies.loading",
     "run_study": "studies.run",
 }
 __all__ = [
+    "AGEM",
+    "DERPP",
     "ER",
     "EWC",
+    "L2SP",
     "Benchmark",
     "Context",
     "Finetune",
+    "Joint",
     "Landscape",
+    "LwF",
     "Method",
     "Results",
     "Task",
@@ -59,6 +78,8 @@ __all__ = [
     "WordLSTM",
     "benchmark",
     "lifelong_metrics",
+    "load_model",
+    "load_results",
     "load_tasks",
     "plot_landscape",
     "run_study",

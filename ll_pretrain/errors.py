@@ -36,7 +36,14 @@ def some(items: Iterable[object], most: int = 12) -> str:
     return ", ".join(shown[:most]) + (f" and {len(shown) - most:,} more" if len(shown) > most else "")
 
 # %% ../nbs/errors.ipynb #64deda4f
-_OTHER_NAMES = {"gpu": "cuda", "learning_rate": "lr", "replay": "er", "max_len": "max_length"}
+_OTHER_NAMES = {
+    "gpu": "cuda",
+    "learning_rate": "lr",
+    "replay": "er",
+    "der++": "derpp",
+    "multitask": "joint",
+    "max_len": "max_length",
+}
 
 
 def suggestion(name: object, options: Iterable[str]) -> str:

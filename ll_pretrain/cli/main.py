@@ -15,6 +15,7 @@ from typer import Typer
 from .experiments import list_experiments, run, show_store
 from .options import TAKES_PARAMETERS
 from .own_data import compare, inspect
+from .predict import predict
 from ..errors import UserError
 
 # %% ../../nbs/cli/main.ipynb #52347df8
@@ -29,6 +30,7 @@ app.command("list")(list_experiments)
 app.command(context_settings=TAKES_PARAMETERS)(run)
 app.command(context_settings=TAKES_PARAMETERS)(compare)
 app.command()(inspect)
+app.command()(predict)
 app.command("store")(show_store)
 
 

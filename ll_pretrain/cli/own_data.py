@@ -59,12 +59,18 @@ def compare(
         list[str] | None, Option(help="pretrained, random or shuffled; repeat to compare.  [default: pretrained]")
     ] = None,
     method: Annotated[
-        list[str] | None, Option(help="finetune, ewc, er, or 'ewc(strength=10)'; repeat to compare.  [default: all]")
+        list[str] | None,
+        Option(
+            help="finetune, ewc, er, l2sp, lwf, agem, derpp, joint, or 'ewc(strength=10)'; repeat to compare.  "
+            "[default: the first three]"
+        ),
     ] = None,
     seeds: Annotated[int | None, Option(help="How many seeds.  [default: 3]", metavar="N")] = None,
     epochs: Annotated[int | None, Option(help="Epochs a task.  [default: chosen for the data]", metavar="N")] = None,
     lr: Annotated[float | None, Option(help="The learning rate.  [default: chosen for the model]")] = None,
     heads: Annotated[str | None, Option(help="per-task or shared.  [default: chosen for the data]")] = None,
+    search_orders: Annotated[int | None, Option(help="Also look for the best of N task orders.", metavar="N")] = None,
+    save_model: Annotated[str | None, Option(help="Save the best model here, for `predict`.", metavar="DIR")] = None,
     explain: Annotated[bool, Option("--explain", help="Add the loss landscape, which shows why it forgets.")] = False,
     text: Text = None,
     label: Label = None,

@@ -14,6 +14,7 @@ from typing import ClassVar
 import numpy as np
 from torch import Tensor
 
+from ..data.task import Task
 from ..models.classifier import Classifier, Rows
 
 # %% ../../nbs/methods/base.ipynb #511b41c9
@@ -40,6 +41,12 @@ class Method:
 
     # If False, the first task is trained as by fine-tuning, and that stage is shared with other methods.
     acts_on_first_task: ClassVar[bool] = True
+
+    copies: ClassVar[int] = 0  # of the weights in its state, for a dry run's estimate of the disk
+
+    def examples_kept(self, tasks: Sequence[Task]) -> int:
+        """How many training rows of these earlier `tasks` the method needs while it learns the next one."""
+        return 0
 
     def before_task(self, context: Context) -> None:
         """Prepare for `context.current`."""

@@ -6,12 +6,14 @@
 __all__ = ['ER']
 
 # %% ../../nbs/methods/er.ipynb #7687eda7
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from ..data.task import Task
 from ..errors import whole_number
 from .base import Context, Method
 from ..models.classifier import Rows
@@ -25,7 +27,10 @@ class ER(Method):
     acts_on_first_task = False
 
     def __post_init__(self) -> None:
-        self.per_class = whole_number("ER's per_class", self.per_class)
+        self.per_class = whole_number(f"{type(self).__name__}'s per_class", self.per_class)
+
+    def examples_kept(self, tasks: Sequence[Task]) -> int:
+        return sum(int(np.bincount(task.train.targets).clip(max=self.per_class).sum()) for task in tasks)
 
     def before_task(self, context: Context) -> None:
         task, targets = len(context.earlier) - 1, context.earlier[-1].targets
@@ -34,10 +39,14 @@ class ER(Method):
         self._memory = np.concatenate([context.state["memory"].cpu().numpy(), new]) if task else new
         context.state["memory"] = torch.from_numpy(self._memory)
 
+    def draw(self, context: Context, size: int) -> list[tuple[Rows, np.ndarray]]:
+        """Up to `size` different rows of the memory, grouped by task, each group with its places in the memory."""
+        places = context.rng.choice(len(self._memory), min(size, len(self._memory)), replace=False)
+        tasks, rows = self._memory[places].T
+        return [(context.earlier[task][rows[tasks == task]], places[tasks == task]) for task in np.unique(tasks)]
+
     def replay(self, context: Context, size: int) -> list[Rows]:
-        """Up to `size` different rows of the memory, grouped by task."""
-        tasks, rows = context.rng.choice(self._memory, min(size, len(self._memory)), replace=False).T
-        return [context.earlier[task][rows[tasks == task]] for task in np.unique(tasks)]
+        return [rows for rows, _ in self.draw(context, size)]
 
     def loss(self, context: Context, batch: Rows) -> Tensor:
         current, *replayed = context.model.losses([batch, *self.replay(context, len(batch))])

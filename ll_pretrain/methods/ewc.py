@@ -26,6 +26,7 @@ class EWC(Method):
     rows: int = 200
     fisher: str = "empirical"
     acts_on_first_task = False
+    copies = 2
 
     def __post_init__(self) -> None:
         self.strength = real_number("EWC's strength", self.strength)

@@ -6,35 +6,16 @@
 __all__ = ['FISHER_KINDS', 'fisher_diagonal']
 
 # %% ../../nbs/methods/fisher.ipynb #aaf3f3df
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..models.classifier import Classifier, Rows, evaluating
+from ..models.classifier import Classifier, Rows, differentiating, sparse_gradients
 
 # %% ../../nbs/methods/fisher.ipynb #e151019e
 FISHER_KINDS = ("empirical", "sampled", "exact")
-
-
-@contextmanager
-def _row_gradients(model: nn.Module) -> Iterator[None]:
-    """Eval mode, fit for many small backward passes."""
-    tables = [m for m in model.modules() if isinstance(m, nn.Embedding) and not m.sparse and not m.weight.is_mps]
-    cudnn = torch.backends.cudnn.enabled
-    # cuDNN has no backward pass for a recurrent layer in eval mode.
-    torch.backends.cudnn.enabled = cudnn and not any(isinstance(m, nn.RNNBase) for m in model.modules())
-    for table in tables:
-        table.sparse = True  # a row touches a few dozen of some 30,000 embeddings
-    try:
-        with evaluating(model), torch.enable_grad():
-            yield
-    finally:
-        torch.backends.cudnn.enabled = cudnn
-        for table in tables:
-            table.sparse = False
 
 
 def _label_weights(kind: str, log_p: Tensor, target: int, rng: np.random.Generator) -> dict[int, float]:
@@ -49,7 +30,8 @@ def fisher_diagonal(
 ) -> dict[str, Tensor]:
     """F for each of `weights`, over `rows`. The model and its gradients are left as they were."""
     F = {name: torch.zeros_like(w) for name, w in weights.items()}
-    with _row_gradients(model):
+    tables = [m for m in model.modules() if isinstance(m, nn.Embedding) and not m.sparse and not m.weight.is_mps]
+    with differentiating(model), sparse_gradients(tables):  # a row touches a few dozen of some 30,000 embeddings
         for n in range(len(rows)):
             log_p = model([rows[n : n + 1]])[0][0].log_softmax(0)
             for y, q in _label_weights(kind, log_p, int(rows.targets[n]), rng).items():

@@ -10,13 +10,21 @@ import difflib
 
 from ..calls import from_call
 from ..errors import UserError, without_arguments
+from .agem import AGEM
 from .base import Finetune, Method
+from .derpp import DERPP
 from .er import ER
 from .ewc import EWC
+from .joint import Joint
+from .l2sp import L2SP
+from .lwf import LwF
 
 # %% ../../nbs/methods/names.ipynb #42c813ea
+_SETTINGS = {"sam": ("sam", "0.05"), "lora": ("lora", "8"), "frozen": ("freeze", "True"), "freeze": ("freeze", "True")}
 HOOKS = ("before_task", "loss", "adjust_gradients", "after_task")
-METHODS: dict[str, type[Method]] = {"finetune": Finetune, "ewc": EWC, "er": ER}
+METHODS: dict[str, type[Method]] = {
+    kind.__name__.lower(): kind for kind in (Finetune, EWC, ER, Joint, L2SP, AGEM, LwF, DERPP)
+}
 
 
 def _check_hooks(kind: type[Method]) -> None:
@@ -37,4 +45,8 @@ def find_method(method: str | Method | type[Method]) -> Method:
         return method
     if not isinstance(method, str):
         raise UserError(f"A method is a name such as 'ewc', or an instance of a subclass of Method; not {method!r}.")
+    if setting := _SETTINGS.get(method.lower()):
+        raise UserError(
+            f"{method} is a setting, and combines with any method: {'='.join(setting)}, or -p {' '.join(setting)}."
+        )
     return from_call("method", method, METHODS)

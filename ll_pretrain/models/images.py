@@ -8,7 +8,8 @@ __all__ = ['IMAGENET_MEAN', 'IMAGENET_STD', 'ImageEncoder', 'TimmNet', 'Torchvis
 # %% ../../nbs/models/images.ipynb #23557167
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import Any, cast
 
 import numpy as np
 import timm
@@ -58,6 +59,11 @@ class ImageEncoder(Encoder):
         return self.net(x.contiguous(memory_format=torch.channels_last)).flatten(1)
 
 # %% ../../nbs/models/images.ipynb #6ce6da7e
+def _save_for_timm(net: Any, side: int, folder: Path) -> None:
+    net.pretrained_cfg = net.pretrained_cfg | {"input_size": (3, side, side), "num_classes": 0}
+    timm.models.save_for_hf(net.to(memory_format=torch.contiguous_format), folder, safe_serialization=True)
+
+
 @dataclass(frozen=True)
 class TimmNet(Blueprint):
     """A net that timm knows as `architecture`, or, without one, that the checkpoint's config.json describes."""
@@ -98,6 +104,9 @@ class TimmNet(Blueprint):
             raise UserError(f"timm cannot build {self.name!r}: {first_line(error)}") from error
         return ImageEncoder(net, size, net.pretrained_cfg["mean"], net.pretrained_cfg["std"])
 
+    def export(self, encoder: Encoder, folder: Path) -> None:
+        _save_for_timm(cast(ImageEncoder, encoder).net, cast(ImageEncoder, encoder).side, folder)
+
 # %% ../../nbs/models/images.ipynb #bf314d5c
 @dataclass(frozen=True)
 class TorchvisionNet(Blueprint):
@@ -108,14 +117,19 @@ class TorchvisionNet(Blueprint):
     kind = "image"
 
     @property
-    def checkpoint(self) -> Checkpoint:
+    def _tagged(self) -> str | None:
+        """The name of timm's copy of this net and of its first weights, if there is one."""
         tagged = f"{self.architecture}.tv_in1k"
-        if not self.architecture.startswith(("res", "wide_res", "densenet")) or not timm.list_pretrained(tagged):
+        return tagged if tagged.startswith(("res", "wide_res", "densenet")) and timm.list_pretrained(tagged) else None
+
+    @property
+    def checkpoint(self) -> Checkpoint:
+        if not self._tagged:
             raise UserError(
                 f"torchvision's weights for {self.architecture!r} exist only as a pickle, which is never read. "
                 "Use init='random', or a timm name, or pass a function that builds the net as the model."
             )
-        return Checkpoint(f"timm/{tagged}")
+        return Checkpoint(f"timm/{self._tagged}")
 
     def identity(self, pretrained: bool) -> object:
         weights = self.checkpoint.identity(self.checkpoint.weights()[0].parent, True) if pretrained else None
@@ -130,3 +144,13 @@ class TorchvisionNet(Blueprint):
         last = [name for name, layer in net.named_modules() if isinstance(layer, nn.Linear | nn.Conv2d)][-1]
         net.set_submodule(last, nn.Identity())
         return ImageEncoder(net, size)
+
+    @property
+    def can_export(self) -> bool:
+        return bool(self._tagged)
+
+    def export(self, encoder: Encoder, folder: Path) -> None:
+        """As timm's net of the same name, whose weights have the same names."""
+        net, trained = timm.create_model(self._tagged, num_classes=0), cast(ImageEncoder, encoder)
+        net.load_state_dict(trained.net.state_dict())
+        _save_for_timm(net, trained.side, folder)

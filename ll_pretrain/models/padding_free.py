@@ -16,6 +16,7 @@ from torch import Tensor, nn
 
 from .dropout import dropout
 from .linear import linear
+from .lora import weight_of
 from .packing import Packed
 
 # %% ../../nbs/models/padding_free.ipynb #232d2247
@@ -99,7 +100,8 @@ def _attend(layer: Layer, h: Tensor, packed: Packed, heads: int) -> Tensor:
 # %% ../../nbs/models/padding_free.ipynb #7800a23e
 def _attend_from_first(layer: Layer, h: Tensor, first: Tensor, packed: Packed, heads: int) -> Tensor:
     W_K, b_K, W_V, b_V = (
-        w.unflatten(0, (heads, -1)) for w in (layer.key.weight, layer.key.bias, layer.value.weight, layer.value.bias)
+        w.unflatten(0, (heads, -1))
+        for w in (weight_of(layer.key), layer.key.bias, weight_of(layer.value), layer.value.bias)
     )
     q = layer.query(first).unflatten(1, (heads, -1)) * W_K.shape[1] ** -0.5
     texts = [len(mask) for mask in packed.masks]

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -119,6 +119,11 @@ class Transformer(Blueprint):
         if missing := sorted(key for key in report["missing_keys"] if not key.startswith("pooler.")):
             raise UserError(f"The checkpoint of {self.name!r} lacks {some(missing, 3)}, which would start at random.")
         return TransformerEncoder(net)
+
+    def export(self, encoder: Encoder, folder: Path) -> None:
+        with _loading(self.name):
+            cast(TransformerEncoder, encoder).net.save_pretrained(folder)
+            self.tokenizer.save_pretrained(folder)
 
     def _check_length(self, config: Any, size: int) -> None:
         least = self.tokenizer.num_special_tokens_to_add(pair=True) + 2

@@ -12,7 +12,7 @@ import pandas as pd
 
 from ..metrics.intervals import mean_interval
 from .claims import Claim, forgets_less, judge
-from .tables import differing_axes
+from .tables import cell_name, differing_axes
 from ..studies.results import Results
 
 # %% ../../nbs/reports/comparison.ipynb #e69a5e65
@@ -23,8 +23,7 @@ def cells_of(results: Results, but: Sequence[str] = ()) -> Iterator[tuple[str, R
         yield "", results
         return
     for cell in results.runs[axes].drop_duplicates().to_dict("records"):
-        words = [value if isinstance(value, str) else f"{axis}={value}" for axis, value in cell.items()]
-        yield f" ({', '.join(words)})", results.select(**cell)
+        yield f" ({cell_name(cell)})", results.select(**{axis: None if pd.isna(v) else v for axis, v in cell.items()})
 
 
 def forgetting_claims(results: Results) -> Iterator[Claim]:

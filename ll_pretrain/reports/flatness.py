@@ -136,12 +136,11 @@ def _overall(
 
 
 def tracking_claim(results: Results, both: pd.DataFrame) -> Claim:
-    """Appendix A.1, by the rank correlation over each seed's checkpoints of all inits."""
-    seeds = both.groupby("seed")[["sharpness", "eigenvalue"]]
-    rho = seeds.apply(lambda rows: rows["sharpness"].corr(rows["eigenvalue"], "spearman"))
-    return _overall(
-        results, "full-space sharpness tracks the top eigenvalue", "A.1", "Spearman's correlation", mean_interval(rho)
-    )
+    """Appendix A.1, by the correlation of the logarithms over each seed's checkpoints of all inits."""
+    logs = np.log(both[["sharpness", "eigenvalue"]].where(lambda values: values > 0))
+    r = logs.groupby(both["seed"]).apply(lambda rows: np.corrcoef(rows.to_numpy().T)[0, 1])
+    claim = "full-space sharpness tracks the top eigenvalue"
+    return _overall(results, claim, "A.1", "correlation of the logarithms", mean_interval(r))
 
 
 def equation_claims(results: Results, curvature: pd.DataFrame) -> list[Claim]:

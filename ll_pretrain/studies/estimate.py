@@ -18,7 +18,6 @@ import torch
 
 from ..data.task import Task
 from ..methods.base import Context, Finetune
-from ..methods.ewc import EWC
 from ..models.blueprint import seeded
 from ..models.classifier import Rows
 from .eviction import disk_budget
@@ -69,7 +68,7 @@ def _cost(stages: Sequence[Stage], device: torch.device) -> tuple[float, float]:
     for stage in stages:
         seconds += stage.steps * paces.get(stage.tasks[-1], mean).step
         seconds += sum(paces.get(t, mean).scored_row * (len(t.validation) + len(t.test)) for t in stage.tasks)
-        size += mean.weights * (1 + 2 * isinstance(stage.arm.method, EWC) + 2 * (not stage.arm.recipe.reset_optimizer))
+        size += mean.weights * (1 + stage.arm.method.copies + 2 * (not stage.arm.recipe.reset_optimizer))
     return seconds, size
 
 

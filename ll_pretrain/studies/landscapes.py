@@ -17,6 +17,7 @@ from ..landscape.curvature import check_search, expansion, top_eigenvalue
 from ..landscape.sharpness import boxes, sharpness
 from ..landscape.slices import check_slice, line, plane
 from ..progress import progress_bar
+from .origin import Origin
 from .sites import Site
 from .weights import Trained
 
@@ -31,11 +32,11 @@ class Landscapes:
     A table has the grid's axes, `seed`, `order`, `stage` and `eval_task`, and `plot_landscape` draws it.
     """
 
-    def __init__(self, runs: pd.DataFrame, trained: Mapping[str, Trained], rows: int | None, split: str) -> None:
-        self._runs, self._trained = runs, trained
+    def __init__(self, runs: pd.DataFrame, origin: Origin, rows: int | None, split: str) -> None:
+        self._runs, self._origin, self._trained = runs, origin, {run: origin.run(run) for run in runs["run"]}
         self._rows = None if rows is None else whole_number("rows", rows)
         self._split = choose("split", split, ["test", "validation", "train"])
-        self._length = min(len(trained[run].run.last.tasks) for run in runs["run"])
+        self._length = min(len(trained.run.last.tasks) for trained in self._trained.values())
 
     def _table(self, name: str, stage: Stages, later: int, measure: Measure, task: int | None = None) -> pd.DataFrame:
         """`measure` at every run and stage. It needs so many `later` stages."""
@@ -60,7 +61,8 @@ class Landscapes:
                     run | {"stage": number, "eval_task": site.task.name} | dict(row) for row in measure(site, number)
                 ]
                 bar.update()
-        return pd.DataFrame(rows)
+        self._origin.remember(name.lower(), table := pd.DataFrame(rows))
+        return table.copy()
 
     def interpolation(
         self, stage: Stages = 1, *, to: Stages | None = None, points: int = 11, statistics: str = "moving"
@@ -72,18 +74,38 @@ class Landscapes:
         def measure(site: Site, start: int) -> Iterable[Mapping[str, Any]]:
             if not (ends := [end for end in range(start + 1, site.trained.length + 1) if end in (wanted or [end])]):
                 raise UserError(f"to must name a stage after {start}, and no later than {site.trained.length}.")
-            return ({"to": end} | row for end in ends for row in site.measure(line, [start, end], **options))
+            return ({"to": end} | row for end in ends for row in site.measure(line, start, end, **options))
 
         return self._table("Interpolation", stage, 1, measure)
+
+    def connection(
+        self, other: "Landscapes", stage: Stages = 1, *, points: int = 11, statistics: str = "moving"
+    ) -> pd.DataFrame:
+        """The loss on the line from the checkpoint after `stage` to the last one of the matching run of `other`."""
+        options = check_slice(points, statistics)
+
+        def start_of(trained: Trained) -> object:
+            arm, last = trained.run.arm, trained.run.last
+            return arm.model_identity, arm.init, arm.heads, last.seed, [task.digest for task in last.tasks]
+
+        def measure(site: Site, start: int) -> Iterable[Mapping[str, Any]]:
+            runs = other._trained.values()
+            matches = [run for run in runs if start_of(run) == start_of(site.trained) and not run.records[-1].failure]
+            if len(matches) != 1:
+                raise UserError(
+                    "The other results need one finished run for each model, init, seed and order of these."
+                )
+            end = matches[0], matches[0].length
+            return ({"to": end[1]} | row for row in site.measure(line, start, end, **options))
+
+        return self._table("Connection", stage, 0, measure)
 
     def contours(
         self, stage: Stages = 1, *, task: int | None = None, points: int = 11, statistics: str = "moving"
     ) -> pd.DataFrame:
         """The loss on the plane through the checkpoints after `stage` and the next two; of another `task`, if given."""
         options = check_slice(points, statistics)
-        return self._table(
-            "Contours", stage, 2, lambda site, t: site.measure(plane, [t, t + 1, t + 2], **options), task
-        )
+        return self._table("Contours", stage, 2, lambda site, t: site.measure(plane, t, t + 1, t + 2, **options), task)
 
     def sharpness(self, stage: Stages | None = None, **options: Any) -> pd.DataFrame:
         """Keskar's sharpness, by default at the first five checkpoints, with a matrix drawn from each run's seed.
@@ -94,7 +116,7 @@ class Landscapes:
 
         def measure(site: Site, number: int) -> Iterable[Mapping[str, Any]]:
             grid = boxes(**{"seed": site.trained.run.last.seed} | options)
-            return (site.measure(sharpness, [number], box=box) for box in grid)
+            return (site.measure(sharpness, number, box=box) for box in grid)
 
         return self._table("Sharpness", range(1, min(5, self._length) + 1) if stage is None else stage, 0, measure)
 
@@ -103,8 +125,8 @@ class Landscapes:
         options = check_search(tolerance, iterations)
 
         def measure(site: Site, t: int) -> Iterable[Mapping[str, Any]]:
-            top = site.measure(top_eigenvalue, [t], **options)
+            top = site.measure(top_eigenvalue, t, **options)
             last = t == site.trained.length
-            return [top | ({} if last else site.measure(expansion, [t, t + 1], eigenvalue=top["eigenvalue"]))]
+            return [top | ({} if last else site.measure(expansion, t, t + 1, eigenvalue=top["eigenvalue"]))]
 
         return self._table("Curvature", stage, 0, measure)

@@ -24,7 +24,9 @@ from ..fingerprints import fingerprint
 from ..methods.base import Method
 from ..methods.names import METHODS, find_method
 from ..models.blueprint import INITS, Blueprint
+from ..models.lora import check_lora
 from ..models.names import find_blueprint
+from ..models.words.nets import WordNet
 from ..training.hardware import Hardware, find_hardware
 from ..training.recipe import SETTINGS, make_recipe
 from ..training.stage import Arm, Stage
@@ -127,6 +129,10 @@ def _check_arm(tasks: Sequence[Task], arm: Arm) -> None:
         raise UserError(f"{arm.blueprint.name!r} has nothing pre-trained, so its only init is 'random'.")
     if arm.recipe.embedding_lr and not arm.blueprint.has_embedder:
         raise UserError(f"embedding_lr is for a word model whose embedder is trained, not for {arm.blueprint.name!r}.")
+    if arm.recipe.lora:
+        if isinstance(arm.blueprint, WordNet):
+            raise UserError(f"lora is for pre-trained transformers and image nets, not for {arm.blueprint.name!r}.")
+        check_lora()
     for task in tasks:
         find_blueprint(arm.blueprint, task)
         if arm.heads == "shared" and task.labels != tasks[0].labels:

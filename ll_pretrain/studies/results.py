@@ -10,22 +10,27 @@ import os
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from ..errors import UserError, choose, some, whole_number
+from ..errors import UserError, choose, notify, some, whole_number
 from ..methods.base import Method
 from ..metrics.intervals import Interval, paired_interval
 from ..metrics.lifelong import LifelongMetrics, lifelong_metrics
 from ..plots.scores import plot_curves, plot_matrices, plot_metrics
+from .forgotten import forgotten_rows
 from .landscapes import Landscapes
+from .origin import Origin
 from .plan import RENAME
+from .saving import save_model
 from .spreadsheets import write_csv
-from .weights import Trained
 from ..training.recipe import SETTINGS
+
+if TYPE_CHECKING:
+    from ipywidgets import Widget
 
 # %% ../../nbs/studies/results.ipynb #4ec9b62a
 NAMES = ["benchmark", "model", "init", "method"]
@@ -40,9 +45,9 @@ class Results:
         tables: Mapping[str, pd.DataFrame],
         notes: Sequence[str] = (),
         trained: int = 0,
-        sources: Mapping[str, Trained] | None = None,
+        origin: Origin | None = None,
     ) -> None:
-        self._sources = dict(sources or {})  # by run: the way back to its weights
+        self._origin = origin or Origin()
         self._tables = {name: table.drop_duplicates().reset_index(drop=True) for name, table in tables.items()}
         self._tables["stages"] = self._tables["stages"].drop_duplicates(["run", "stage"])
         self.notes, self.trained = tuple(dict.fromkeys(notes)), trained
@@ -58,7 +63,7 @@ class Results:
     def __add__(self, other: "Results") -> "Results":
         """Both studies' runs. A setting on which they differ becomes an axis."""
         tables = {name: pd.concat([table, other._tables[name]]) for name, table in self._tables.items()}
-        return Results(tables, self.notes + other.notes, self.trained + other.trained, self._sources | other._sources)
+        return Results(tables, self.notes + other.notes, self.trained + other.trained, self._origin + other._origin)
 
     def __radd__(self, other: int) -> "Results":
         return self if other == 0 else NotImplemented  # lets `sum` join a list of results
@@ -149,7 +154,7 @@ class Results:
             for name in ("runs", "scores", "stages")
         }
         tasks = self.tasks[self.tasks["benchmark"].isin(runs["benchmark"])]
-        return Results(tables | {"tasks": tasks}, self.notes, sources=self._sources)
+        return Results(tables | {"tasks": tasks}, self.notes, origin=self._origin)
 
     def difference(self, other: "Results", metric: str = "forgetting") -> Interval:
         """The paired 95% interval of this arm's `metric` minus the `other`'s. Get an arm with `select`."""
@@ -171,10 +176,42 @@ class Results:
 
     def landscapes(self, rows: int | None = 256, split: str = "test") -> Landscapes:
         """The tools of the loss landscape, over these runs' checkpoints, on at most `rows` of each task's `split`."""
-        return Landscapes(self._tables["runs"][["run", *self.axes, "seed", "order"]], self._sources, rows, split)
+        return Landscapes(self._tables["runs"][["run", *self.axes, "seed", "order"]], self._origin, rows, split)
+
+    @property
+    def measured_landscapes(self) -> dict[str, pd.DataFrame]:
+        """By tool, the tables that `landscapes` has given for these runs, or that their folder holds."""
+        runs = self._tables["runs"]["run"]
+        tables = {tool: table[table["run"].isin(runs)] for tool, table in self._origin.landscapes.items()}
+        return {tool: table for tool, table in tables.items() if len(table)}
+
+    def forgotten(self) -> pd.DataFrame:
+        """One row a test example that was right when its task was learned, and is wrong at the end."""
+        return self._described(forgotten_rows(self._tables, self._origin))
+
+    def explore(self) -> "Widget":
+        """Controls to choose runs by, and their matrices, curves, landscapes and forgotten examples. For Jupyter."""
+        from ll_pretrain.studies.explorer import Explorer
+
+        return Explorer(self)
+
+    def save_model(self, folder: str | os.PathLike[str]) -> None:
+        """Save a run's final model for `load_model`. Of several runs, it is the most accurate on validation rows."""
+        runs = self._measured("validation", None).query("failure == ''")
+        if runs.empty:
+            raise UserError("Every run failed, so there is no model to save. See results.runs['failure'].")
+        if len(runs) > 1 and (runs["accuracy"].isna().any() or runs["benchmark"].nunique() > 1):
+            raise UserError("Validation rows cannot choose among these runs. Choose one with select(seed=1, ...).")
+        best = runs.sort_values("accuracy", ascending=False, kind="stable").iloc[0]
+        save_model(self._origin.run(best["run"]), Path(folder).expanduser())
+        if len(runs) > 1:
+            differing = [name for name in (*self.axes, "seed", "order") if runs[name].nunique(dropna=False) > 1]
+            notify(f"Saved the best run on validation rows: {', '.join(f'{n} {best[n]}' for n in differing)}.")
 
     def save(self, folder: str | os.PathLike[str]) -> None:
-        """Write each table as a CSV file."""
+        """Write each table as a CSV file, for `load_results`."""
         for name in ("scores", "validation_scores", "runs", "stages", "tasks"):
             write_csv(getattr(self, name), Path(folder, f"{name}.csv"))
         write_csv(self.summary(), Path(folder, "summary.csv"))
+        for tool, table in self.measured_landscapes.items():
+            write_csv(table, Path(folder, f"landscape-{tool}.csv"))

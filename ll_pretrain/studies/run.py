@@ -13,6 +13,7 @@ from typing import Any
 import torch
 
 from ..errors import UserError, notify
+from .origin import Origin
 from .place import Place
 from .plan import Orders, Study, Tasks, depth_first
 from .results import Results
@@ -72,7 +73,7 @@ def run_studies(studies: Sequence[Study], store: Store, place: Place) -> Results
         run.description["run"]: Trained(run, store, place, [done[s.key] for s in run.last.lineage if s.key in done])
         for run in runs
     }
-    return Results(tables, notes + events, schedule.trained, sources)
+    return Results(tables, notes + events, schedule.trained, Origin(sources, (store,)))
 
 # %% ../../nbs/studies/run.ipynb #b8fd1cd6
 def run_study(
@@ -98,7 +99,7 @@ def run_study(
     model: a hub id, a folder, a timm or torchvision name, "cnn", "lstm", or a function that builds an nn.Module.
     init: "pretrained", "random" or "shuffled" (the checkpoint's values, permuted within each tensor).
         By default "pretrained", if the model has anything pre-trained.
-    method: "finetune", "ewc", "er", or a Method.
+    method: "finetune", "ewc", "er", "l2sp", "lwf", "agem", "derpp", "joint", or a Method.
     seeds: n for seeds 1 to n, or a list.
     orders: "all", or a list of orders, each a list of task names or positions. Every seed runs every order.
     heads: "per-task", or "shared" for tasks with the same labels.
@@ -107,7 +108,7 @@ def run_study(
     scheduler: the address or scheduler file of a Dask cluster whose workers can see the store.
     store: the folder of finished stages; by default $LL_PRETRAIN_STORE or ~/.cache/ll_pretrain/store.
     settings: epochs, lr, batch_size, optimizer, momentum, weight_decay, schedule, clip, max_length, image_size,
-        precision, freeze, patience, reset_optimizer, accumulation, bucket, embedding_lr.
+        precision, freeze, patience, reset_optimizer, accumulation, bucket, embedding_lr, sam, lora.
     """
     place = Place(device, workers, scheduler)
     study = Study(tasks, model, init, method, seeds, orders, heads, place.hardware, **settings)

@@ -6,6 +6,7 @@
 __all__ = ['SCORE_COLUMNS', 'FACTS', 'make_tables']
 
 # %% ../../nbs/studies/tables.ipynb #7e401b9d
+import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -35,7 +36,7 @@ def _task_row(benchmark: str, task: Task) -> dict[str, Any]:
     return (
         about
         | {name: len(split) for name, split in task.splits.items()}
-        | {"metric": task.metric, "majority": task.majority}
+        | {"metric": task.metric, "majority": task.majority, "labels": json.dumps(task.labels, ensure_ascii=False)}
     )
 
 
@@ -44,6 +45,7 @@ def make_tables(runs: Sequence[Run], records: Mapping[str, Record]) -> dict[str,
     run_rows, score_rows, stage_rows = [], [], []
     for run in runs:
         row = run.description | {"identity": run.identity, "length": len(run.last.tasks), "failure": ""}
+        row["examples_kept"] = run.arm.method.examples_kept(run.last.tasks[:-1])
         for number, stage in enumerate(run.last.lineage, start=1):
             record, where = (
                 records[stage.key],

@@ -6,8 +6,8 @@
 __all__ = ['Tensors', 'LARGE_TABLE', 'make_optimizer', 'section', 'prefixed', 'Learner']
 
 # %% ../../nbs/training/learner.ipynb #d6f4f941
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
+from functools import partial
 
 import numpy as np
 import torch
@@ -15,9 +15,10 @@ from torch import Tensor, nn
 
 from ..errors import UserError
 from ..methods.base import Context, Method
-from ..models.classifier import Classifier, Rows
+from ..models.classifier import Classifier, Rows, sparse_gradients
 from .hardware import mixed_precision
 from .recipe import Recipe
+from .sam import sharpness_aware
 
 # %% ../../nbs/training/learner.ipynb #a2415f75
 Tensors = dict[str, Tensor]
@@ -64,24 +65,19 @@ class Learner:
         tables = (m for m in self.model.modules() if isinstance(m, nn.Embedding) and not m.sparse and m.weight.is_cpu)
         self._tables = [table for table in tables if table.weight.numel() >= LARGE_TABLE]
 
-    @contextmanager
-    def _fresh_gradients(self) -> Iterator[None]:
-        """Clear the gradients. A large embedding table on a CPU keeps its buffer, which is dear to allocate."""
+    def _clear_gradients(self) -> list[nn.Embedding]:
+        """A large embedding table on a CPU keeps its buffer, which is dear to allocate. Returns those tables."""
         kept = {table: table.weight.grad for table in self._tables if table.weight.grad is not None}
         self.optimizer.zero_grad()
         for table, gradient in kept.items():
-            table.weight.grad, table.sparse = gradient.zero_(), True
-        try:
-            yield
-        finally:
-            for table in kept:
-                table.sparse = False
+            table.weight.grad = gradient.zero_()
+        return list(kept)
 
-    def step(self, batch: Rows, lr: float) -> Tensor:
-        """Take one step on `batch`, and return its loss."""
+    def _gradients(self, batch: Rows) -> Tensor:
+        """Leave in the weights' `.grad` what the method makes of `batch`, and return its loss."""
         total = torch.zeros((), device=self.model.device)
         pieces = max(1, min(self.recipe.accumulation, len(batch) // 2))  # BatchNorm needs two rows
-        with self._fresh_gradients():
+        with sparse_gradients(self._clear_gradients()):
             for piece in np.array_split(np.arange(len(batch)), pieces):
                 with mixed_precision(self.model.device, self.recipe.precision):
                     loss = self.method.loss(self.context, batch[piece])
@@ -92,6 +88,17 @@ class Learner:
                 total += loss.detach()
         self.scaler.unscale_(self.optimizer)
         self.method.adjust_gradients(self.context)
+        return total
+
+    def _gradients_again(self, batch: Rows) -> Tensor:
+        """The scaler unscales only once between its updates. Where the first pass overflowed, so does this one."""
+        self.scaler.update(self.scaler.get_scale())
+        return self._gradients(batch)
+
+    def step(self, batch: Rows, lr: float) -> Tensor:
+        """Take one step on `batch`, and return its loss."""
+        first, second = partial(self._gradients, batch), partial(self._gradients_again, batch)
+        total = sharpness_aware(self.context, self.recipe.sam, first, second) if self.recipe.sam else first()
         if self.recipe.clip:
             nn.utils.clip_grad_norm_(self.weights.values(), self.recipe.clip)
         for group in self.optimizer.param_groups:

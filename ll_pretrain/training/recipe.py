@@ -34,10 +34,14 @@ class Recipe:
     accumulation: int = 1  # pass each batch through the model in this many pieces, to save memory
     bucket: bool = False  # put texts of similar length in one batch
     embedding_lr: float | None = None  # the learning rate of a word model's embedder, if not lr
+    sam: float | None = None  # the radius rho of sharpness-aware minimisation
+    lora: int | None = None  # train low-rank adapters of this rank, in place of the encoder's weights
 
     def __post_init__(self) -> None:
-        optional = [name for name in ("max_length", "image_size", "patience") if getattr(self, name) is not None]
-        rates = {"clip": self.clip, "embedding_lr": self.embedding_lr}
+        optional = [
+            name for name in ("max_length", "image_size", "patience", "lora") if getattr(self, name) is not None
+        ]
+        rates = {"clip": self.clip, "embedding_lr": self.embedding_lr, "sam": self.sam}
         checked = {
             **{
                 name: whole_number(name, getattr(self, name))
@@ -56,6 +60,8 @@ class Recipe:
             object.__setattr__(self, name, value)  # so that 1, 1.0 and NumPy's 1 give the same key
         if self.momentum and self.optimizer != "sgd":
             raise UserError(f"momentum is a setting of optimizer='sgd', not of {self.optimizer!r}.")
+        if self.lora and self.freeze:
+            raise UserError("lora trains the encoder through adapters, and freeze does not train it. Choose one.")
         if self.accumulation > self.batch_size:
             raise UserError(f"A batch of {self.batch_size} rows cannot be cut into {self.accumulation} pieces.")
 

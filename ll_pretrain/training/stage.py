@@ -13,6 +13,7 @@ from ..data.task import Task
 from ..digests import derive_seed, digest
 from ..methods.base import Finetune, Method
 from ..models.blueprint import Blueprint
+from ..models.manifest import Head
 from .loop import steps_per_epoch
 from .recipe import Recipe
 
@@ -56,11 +57,18 @@ class Stage:
         return [*self.parent.lineage, self] if self.parent else [self]
 
     @cached_property
+    def saved_heads(self) -> list[Head | None]:
+        """For each task, the head of a saved model that it starts from."""
+        manifest = self.arm.blueprint.manifest if self.arm.init == "pretrained" else None
+        return [manifest.head_for(task) for task in self.tasks] if manifest else []
+
+    @cached_property
     def key(self) -> str:
         arm = self.arm
         settings = [arm.model_identity, arm.init, arm.method_identity, arm.recipe.changes(), arm.heads, self.seed]
         tasks = [[task.digest, task.metric] if arm.recipe.patience else task.digest for task in self.tasks]
-        return digest([TRAINING_VERSION, settings, tasks])
+        inherited = [[head and head.tasks for head in self.saved_heads]] if self.saved_heads else []
+        return digest([TRAINING_VERSION, settings, tasks, *inherited])
 
     @property
     def random_seed(self) -> int:

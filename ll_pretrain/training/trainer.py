@@ -25,6 +25,7 @@ from ..methods.base import Context, Method
 from ..metrics.scores import task_scores
 from ..models.blueprint import Blueprint, seed_globally, seeded
 from ..models.classifier import Classifier, Encoder, Rows
+from ..models.lora import add_adapters
 from .evaluation import evaluate
 from .learner import Learner, Tensors
 from .loop import Diverged, Watcher, fit
@@ -54,11 +55,18 @@ def initial_encoder(arm: Arm, seed: int) -> Encoder:
 
 
 def initial_model(stage: Stage) -> Classifier:
-    """The initial encoder under fresh heads for the stage's tasks."""
+    """The initial encoder under the heads that the stage's tasks start from."""
     classes = [len(task.labels) for task in (stage.tasks[:1] if stage.arm.heads == "shared" else stage.tasks)]
     encoder = deepcopy(initial_encoder(stage.arm, stage.seed))
+    if stage.arm.recipe.lora:
+        with seeded(derive_seed(stage.seed, "adapters")):
+            add_adapters(encoder, stage.arm.recipe.lora)
     with seeded(derive_seed(stage.random_seed, "heads")):
-        return Classifier(encoder, classes, frozen=stage.arm.recipe.freeze)
+        model = Classifier(encoder, classes, frozen=stage.arm.recipe.freeze)
+    for head, saved in zip(model.heads, stage.saved_heads, strict=False):
+        if saved:
+            head.load_state_dict(saved.tensors())
+    return model
 
 # %% ../../nbs/training/trainer.ipynb #33921ba7
 @dataclass
@@ -66,7 +74,7 @@ class Outcome:
     """What training a stage gives."""
 
     tensors: Tensors
-    predictions: Tensors  # under "<task position>/<split>"
+    predictions: Tensors  # under "<task position>/<split>", with the right classes under that and "/targets"
     scores: list[dict[str, dict[str, float]]]  # by task position, split and metric
     facts: dict[str, Any]
 
@@ -85,6 +93,7 @@ def _score(stage: Stage, model: Classifier) -> tuple[list[dict[str, dict[str, fl
                 if not math.isfinite(loss):
                     raise Diverged(f"the {split} loss was not finite after the last step")
                 scores[position][split] = task_scores(rows.targets, predicted, len(task.labels)) | {"loss": loss}
+                predictions[f"{position}/{split}/targets"] = torch.from_numpy(rows.targets.astype(np.int32))
                 predictions[f"{position}/{split}"] = torch.from_numpy(predicted.astype(np.int32))
     return scores, predictions
 

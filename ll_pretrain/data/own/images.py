@@ -59,8 +59,10 @@ def _allocate(count: int, side: int) -> np.ndarray:
     return np.empty((count, side, side, 3), np.uint8)
 
 
-def image_reader(file_of: Callable[[int], Path | bytes], name_of: Callable[[int], str], largest: int) -> Reader:
-    """Reads rows as squares of at most `largest` pixels a side."""
+def image_reader(
+    file_of: Callable[[int], Path | bytes], name_of: Callable[[int], str], largest: int, fixed: bool = False
+) -> Reader:
+    """Reads rows as squares of at most `largest` pixels a side; if `fixed`, of exactly so many."""
 
     def attempt(row: int, work: Callable[[Image.Image], Any], faults: dict[int, str]) -> Any:
         try:
@@ -74,7 +76,7 @@ def image_reader(file_of: Callable[[int], Path | bytes], name_of: Callable[[int]
     def read(rows: np.ndarray) -> tuple[np.ndarray, dict[int, str]]:
         faults: dict[int, str] = {}
         with _our_pixel_limit(), ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as threads:
-            side = 1
+            side = largest if fixed else 1
             for row in rows.tolist():
                 if (side := min(largest, max(side, attempt(row, lambda image: max(image.size), faults)))) == largest:
                     break

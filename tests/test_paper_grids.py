@@ -1,0 +1,104 @@
+"""At the paper's scale, each experiment plans Mehta et al.'s Appendix A. The corpora and checkpoints are made up."""
+
+from dataclasses import dataclass
+
+import nbformat
+import pandas as pd
+import pytest
+from helpers import IMAGES, TEXTS
+
+from ll_pretrain.data.benchmarks import Benchmark
+from ll_pretrain.models.blueprint import Blueprint
+from ll_pretrain.reports import mehta, report
+from ll_pretrain.reports.catalogue import DRY_RUN, DryRun, experiments
+from ll_pretrain.studies import plan
+
+
+@dataclass(frozen=True)
+class Named(Blueprint):
+    name: str
+    kind: str
+
+    def identity(self, pretrained):
+        return self.name
+
+
+@pytest.fixture
+def planned(monkeypatch, tmp_path):
+    """The runs that `--scale paper --dry-run` plans."""
+    runs = []
+
+    def made_up(name, **sizes):
+        assert sizes == {"exact": True}
+        return Benchmark(name, lambda _seed: IMAGES if name in mehta.IMAGES else TEXTS)
+
+    def find(model, task):
+        return model if isinstance(model, Named) else Named(model, task.kind)
+
+    monkeypatch.setenv(DRY_RUN, "1")
+    monkeypatch.setattr(mehta, "_benchmark", made_up)
+    monkeypatch.setattr(plan, "find_blueprint", find)
+    monkeypatch.setattr(report, "dry_run", lambda found, *_: runs.extend(found))
+
+    def dry_run(name):
+        cells = nbformat.read(experiments()[name].path, as_version=4).cells
+        parameters, *code = (cell.source for cell in cells if cell.cell_type == "code")
+        with pytest.raises(DryRun):
+            exec("\n".join([parameters, f"scale, out = 'paper', {str(tmp_path / 'out')!r}", *code]), {})
+        return pd.DataFrame(run.description for run in runs)
+
+    return dry_run
+
+
+def values(runs, *columns):
+    return set(runs[list(columns)].itertuples(index=False, name=None))
+
+
+def arms(ewc):
+    methods = ["finetune", f"ewc(strength={ewc})", "er"]
+    return {(init, method) for init in ("pretrained", "random") for method in methods} | {("shuffled", "finetune")}
+
+
+PLAIN = ["momentum", "weight_decay", "schedule", "precision", "heads"]
+TEXT_RECIPE = ["optimizer", "lr", "batch_size", "max_length", "epochs", *PLAIN]
+APPENDIX_A = {("adam", 2e-5, 32, 128, 1, 0, 0, "constant", "fp32", "per-task")}
+
+
+def test_the_image_grid(planned):
+    runs = planned("pretraining-vision")
+    assert values(runs, "model", "optimizer", "lr", "image_size", *PLAIN) == {
+        ("torchvision/resnet18", "sgd", 0.01, 224, 0, 0, "constant", "fp32", "per-task")
+    }
+    batches = {"split-cifar50": 10, "split-cifar100": 10, "5-dataset": 64}
+    found = values(runs.assign(name=runs["benchmark"].str.partition(",")[0]), "name", "batch_size", "epochs")
+    assert found == {(name, size, epochs) for name, size in batches.items() for epochs in (1, 5)}
+    assert values(runs, "init", "method") == arms(ewc=1)
+    assert set(runs["seed"]) == {1, 2, 3, 4, 5}
+    assert len(runs) == len(values(runs, "benchmark", "init", "method", "seed")) == 6 * 7 * 5
+
+
+def test_the_text_grid(planned):
+    runs = planned("pretraining-text")
+    assert values(runs, *TEXT_RECIPE) == APPENDIX_A
+    assert values(runs, "benchmark", "model") == {
+        (name, "distilbert/distilbert-base-uncased") for name in ("split-yahooqa", "5-dataset-nlp")
+    }
+    assert values(runs, "init", "method") == arms(ewc=5000)
+    assert len(runs) == 2 * 7 * 5
+
+
+def test_the_grid_of_models(planned):
+    runs = planned("model-comparison")
+    assert values(runs, *TEXT_RECIPE) == APPENDIX_A
+    assert values(runs, "init", "method") == {("pretrained", "finetune")}
+    assert set(runs["benchmark"]) == {"5-dataset-nlp", "15-dataset-nlp"}
+    sizes = ["distilbert-base-uncased", "bert-base-uncased", "roberta-base", "bert-large-uncased"]
+    assert [name.partition("/")[2] for name in runs["model"].unique()] == sizes
+    assert len(runs) == 2 * 4 * 5
+
+
+def test_the_contours_are_those_of_figures_5_to_16(planned):
+    images = {(name, epochs) for name in ("split-cifar50", "5-dataset") for epochs in (1, 5)}
+    runs = planned("loss-contours")
+    found = values(runs.assign(name=runs["benchmark"].str.partition(",")[0]), "name", "epochs")
+    assert found == images | {("5-dataset-nlp", 1), ("split-yahooqa", 1)}

@@ -1,0 +1,161 @@
+"""Saving a run's model, predicting with it, and starting a later study from it."""
+
+import io
+import json
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+import timm
+import torch
+from helpers import IMAGES, ROOT, TEXTS, command, image_study, stored, text_study
+from PIL import Image
+from safetensors.torch import load_file
+from transformers import AutoModel, AutoTokenizer
+
+import ll_pretrain as llp
+from ll_pretrain.cli.main import main
+from ll_pretrain.data.toy import toy_texts
+from ll_pretrain.models.tiny import tiny_transformer
+
+RANDOM = {"init": "random", "image_size": 16, "lr": 0.01}
+STUDIES = {
+    "bert": lambda folder: text_study(tiny_transformer(folder)),
+    "distilbert with lora": lambda folder: text_study(tiny_transformer(folder, "distilbert"), lora=2, lr=0.03),
+    "pairs, one head": lambda folder: text_study(tiny_transformer(folder), PAIRS, heads="shared"),
+    "timm with lora": lambda _: image_study(IMAGES[:2], "resnet10t", lora=2, **RANDOM),
+    "a vit of fixed size": lambda _: image_study(IMAGES[:2], "test_vit", **RANDOM | {"image_size": 32}),
+    "torchvision": lambda _: image_study(IMAGES[:1], "torchvision/resnet18", **RANDOM),
+}
+PAIRS = [toy_texts(k, pair=True) for k in range(2)]
+TASKS = {task.name: task for task in [*IMAGES, *TEXTS]}
+
+
+def loss_and_accuracy(table, task):
+    """Of a task of two classes, in which the confidence tells both probabilities."""
+    right = table["prediction"] == np.array(task.labels)[task.test.targets]
+    return -np.log(np.where(right, table["confidence"], 1 - table["confidence"])).mean(), right.mean()
+
+
+@pytest.mark.parametrize("kind", STUDIES)
+def test_a_saved_model_repeats_the_study_s_scores(kind, tmp_path):
+    results = STUDIES[kind](tmp_path)
+    results.save_model(tmp_path / "saved")
+    model = llp.load_model(tmp_path / "saved")
+    for row in results.scores.query("stage == stage.max()").itertuples():
+        task = PAIRS[row.eval_position - 1] if "pairs" in kind else TASKS[row.eval_task]
+        assert loss_and_accuracy(model.predict(task.test, task.name), task) == pytest.approx(
+            (row.loss, row.score), rel=1e-3
+        )
+    assert {path.suffix for path in (tmp_path / "saved").iterdir()} <= {".json", ".safetensors", ".txt"}
+    assert not any(str(tmp_path).encode() in path.read_bytes() for path in (tmp_path / "saved").iterdir())
+
+
+@pytest.fixture
+def saved(bert, tmp_path):
+    text_study(bert, epochs=3).save_model(tmp_path / "saved")
+    return tmp_path / "saved"
+
+
+def test_transformers_opens_it_without_this_package(saved):
+    inputs = AutoTokenizer.from_pretrained(saved)(["w1 w2 w3"], return_tensors="pt")
+    heads, features = load_file(saved / "heads.safetensors"), AutoModel.from_pretrained(saved)(**inputs)[0][:, 0]
+    expected = (features @ heads["1.weight"].T + heads["1.bias"]).softmax(1).max().item()
+    assert llp.load_model(saved).predict(["w1 w2 w3"], "keywords 1")["confidence"].item() == pytest.approx(expected)
+
+
+def test_image_files_are_read_as_for_training_and_timm_opens_the_model(tmp_path, caplog):
+    rng = np.random.default_rng(0)
+    for k in range(24):
+        (folder := tmp_path / "pets" / ("test" if k < 8 else "train") / "ab"[k % 2]).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(rng.integers(255, size=(9 + k % 12, 20 if k > 7 else 11, 3), dtype=np.uint8)).save(
+            folder / f"{k}.png"
+        )
+    (task,) = llp.load_tasks(tmp_path / "pets")
+    results = image_study([task], "resnet10t", **RANDOM)
+    results.save_model(tmp_path / "saved")
+    (tmp_path / "pets/test/a/zz.png").write_text("junk")
+    table = llp.load_model(tmp_path / "saved").predict(tmp_path / "pets/test")
+    assert loss_and_accuracy(table.dropna(), task)[0] == pytest.approx(results.scores["loss"].item(), rel=1e-3)
+    assert (len(table), "zz.png" in caplog.text) == (9, True)
+    net = timm.create_model(f"local-dir:{tmp_path / 'saved'}", pretrained=True)
+    assert torch.equal(net.state_dict()["conv1.0.weight"], stored(results, 1)["encoder.net.conv1.0.weight"])
+
+
+def test_predict_keeps_every_row_and_column_as_text(saved, tmp_path, capsys):
+    (tmp_path / "new.csv").write_text("id,text,=x\n007,w1 w2,a\n008,,b\n009,=1+1,NA\n")
+    with pytest.raises(SystemExit, match="0"):
+        main(["predict", str(saved), str(tmp_path / "new.csv"), "--task", "keywords 0"])
+    table = pd.read_csv(io.StringIO(capsys.readouterr().out), dtype=str, keep_default_na=False)
+    assert table.iloc[:, :3].to_dict("list") == {
+        "id": ["007", "008", "009"],
+        "text": ["w1 w2", "", "'=1+1"],
+        "'=x": ["a", "b", "NA"],
+    }
+    assert [label.startswith("class") for label in table["prediction"]] == [True, False, True]
+
+
+def test_a_later_study_goes_on_from_the_encoder_and_the_heads(saved, tmp_path):
+    before = llp.load_model(saved)
+    later = text_study(saved, [TEXTS[1], TEXTS[3]], lr=1e-12)
+    later.save_model(tmp_path / "later")
+    after = llp.load_model(tmp_path / "later")
+    assert set(after.tasks) == {task.name for task in TEXTS}
+    for task in TEXTS[:3]:
+        pd.testing.assert_frame_equal(after.predict(task.test, task.name), before.predict(task.test, task.name))
+    renamed = text_study(saved, [replace(TEXTS[1], name="another")], lr=1e-12)
+    assert renamed.scores["loss"][0] != later.scores["loss"][0]
+
+
+def test_a_shared_head_goes_on_to_a_new_task_with_its_labels(bert, tmp_path):
+    results = text_study(bert, heads="shared")
+    results.save_model(tmp_path / "saved")
+    later = text_study(tmp_path / "saved", TEXTS[3:], heads="shared", lr=1e-12)
+    torch.testing.assert_close(stored(later, 1), stored(results, 3))
+    later.save_model(tmp_path / "saved")
+    assert len(llp.load_model(tmp_path / "saved").predict(["w1"])) == 1
+
+
+def test_of_several_runs_the_best_on_validation_rows_is_saved(bert, tmp_path):
+    results = text_study(bert, TEXTS[:1], lr=[1e-9, 3e-3, 1e-8], epochs=8)
+    results.save_model(tmp_path / "saved")
+    best = stored(results.select(lr=3e-3), 1)["heads.0.weight"]
+    assert torch.equal(load_file(tmp_path / "saved/heads.safetensors")["0.weight"], best)
+
+
+def test_mistakes_get_a_clear_error_and_lose_nothing(saved, bert, tmp_path):
+    model = llp.load_model(saved)
+    for call, message in [
+        (lambda: text_study(bert).save_model(bert), "left alone"),
+        (lambda: text_study("cnn").save_model(tmp_path / "cnn"), "cannot be saved"),
+        (lambda: llp.load_model(bert), "has no ll_pretrain.json"),
+        (lambda: model.predict(["w1"]), "Choose one with --task"),
+        (lambda: model.predict(["w1"], "keyword 0"), "Did you mean"),
+        (lambda: model.predict([("a", "b")], "keywords 0"), "seems to hold pairs"),
+        (lambda: model.predict(IMAGES[0].test, "keywords 0"), "not images"),
+        (lambda: model.predict([""], "keywords 0"), "nothing to label"),
+        (lambda: model.predict(pd.DataFrame({"text": ["a"], "prediction": [1]}), "keywords 0"), "already has"),
+    ]:
+        with pytest.raises(llp.UserError, match=message):
+            call()
+    manifest = json.loads((saved / "ll_pretrain.json").read_text())
+    for change, message in [({"format": 2}, "newer"), ({"heads": 3}, "damaged"), ({"heads_digest": ""}, "damaged")]:
+        (saved / "ll_pretrain.json").write_text(json.dumps(manifest | change))
+        with pytest.raises(llp.UserError, match=message):
+            llp.load_model(saved)
+
+
+def test_three_files_go_through_compare_a_saved_model_and_predict(bert, tmp_path):
+    files = [ROOT / "examples" / f"{name}.csv" for name in ("tickets", "reviews", "headlines")]
+    options = ["--model", bert, "--seeds", 1, "--epochs", 1, "--method", "lwf", "--search-orders", 2]
+    done = command("compare", *files, *options, "--save-model", "model", "--out", "report", cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert pd.read_csv(tmp_path / "report/runs.csv")["order"].nunique() == 2
+    assert "What should you do?" in (tmp_path / "report/README.md").read_text(encoding="utf-8")
+    done = command("predict", "model", files[1], "--task", "reviews", "--out", "labelled.csv", cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    table, (task,) = pd.read_csv(tmp_path / "labelled.csv", dtype=str), llp.load_tasks(files[1])
+    accuracy = (table["prediction"][task.test.rows] == np.array(task.labels)[task.test.targets]).mean()
+    scores = pd.read_csv(tmp_path / "report/scores.csv").query("stage == 3 and eval_task == 'reviews'")["score"]
+    assert np.isclose(scores, accuracy).any()
