@@ -5,6 +5,7 @@ import itertools
 import tracemalloc
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from hypothesis import given
@@ -305,7 +306,34 @@ def test_mistakes_get_a_clear_error(net, tmp_path):
         (lambda: llp.Landscape(net.model, []), "no batches"),
         (lambda: llp.Landscape(net.model, (net.x, net.y)), "list of batches"),
         (lambda: llp.Landscape(mlp().requires_grad_(False), [(net.x, net.y)]), "no trainable"),
+        (lambda: llp.Landscape(nn.Linear(5, 1), [(net.x, net.x[:, :1])]), "default loss needs"),
+        (lambda: llp.Landscape(net.model, [(net.x, net.x[:, :3])]), "default loss needs"),
+        (lambda: llp.Landscape(outer := mlp(), [net.x], lambda _, x: outer(x).mean()), "no gradient"),
+        (
+            lambda: llp.Landscape(mlp(), [net.x], lambda model, x: model(x).mean() - 9).sharpness(dimensions=2),
+            "divides",
+        ),
+        (lambda: llp.plot_landscape(pd.concat([landscape.contours(*net.checkpoints, points=2)] * 2)), "several planes"),
         (lambda: llp.plot_landscape(None), "takes a table"),
     ]:
         with pytest.raises(llp.UserError, match=message):
             call()
+
+
+def test_inference_mode_in_place_layers_and_ignored_targets_change_nothing(net, caplog):
+    model, x, y = nn.Sequential(nn.LeakyReLU(inplace=True), mlp()), net.x.clone(), net.y.clone()
+    y[:5] = -100
+    expected = nn.functional.cross_entropy(model(x.clone()), y).item()
+    top = llp.Landscape(model, [(x, y)]).curvature(tolerance=1e-6)["eigenvalue"].item()
+    with torch.inference_mode():
+        landscape = llp.Landscape(model, [(x[:7].clone(), y[:7].clone()), (x[7:], y[7:])])
+        assert landscape.curvature(tolerance=1e-6)["eigenvalue"].item() == pytest.approx(top)
+        assert landscape.loss() == pytest.approx(expected)
+    assert torch.equal(x, net.x)
+    landscape.interpolation(model.state_dict(), model, points=2)
+    assert "same trainable weights" in caplog.text
+
+
+def test_a_tiny_box_is_still_searched(net):
+    phi = net.landscape.sharpness(net.checkpoints[0], epsilon=[1e-6, 1e-4], dimensions="full")["sharpness"]
+    assert 100 * phi[0] == pytest.approx(phi[1], rel=0.1)

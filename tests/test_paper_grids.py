@@ -38,7 +38,7 @@ def planned(monkeypatch, tmp_path):
     monkeypatch.setenv(DRY_RUN, "1")
     monkeypatch.setattr(mehta, "_benchmark", made_up)
     monkeypatch.setattr(plan, "find_blueprint", find)
-    monkeypatch.setattr(report, "dry_run", lambda found, *_: runs.extend(found))
+    monkeypatch.setattr(report, "dry_run", lambda found, *_: runs.extend(found) or "")
 
     def dry_run(name):
         cells = nbformat.read(experiments()[name].path, as_version=4).cells

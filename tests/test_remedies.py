@@ -3,6 +3,7 @@
 import copy
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from helpers import IMAGES, TEXTS, identical, image_study, stored, text_study
@@ -14,8 +15,10 @@ from ll_pretrain.methods.by_hand import hand_case
 from ll_pretrain.models import lora
 from ll_pretrain.models.tiny import tiny_transformer
 from ll_pretrain.reports.recommendation import candidates, recommendation
+from ll_pretrain.reports.remedies import connected_claim
 from ll_pretrain.studies import job
 from ll_pretrain.studies.plan import Study
+from ll_pretrain.studies.suggestions import by_rate
 from ll_pretrain.training.learner import Learner
 from ll_pretrain.training.recipe import Recipe
 from ll_pretrain.training.trainer import initial_model, task_rows
@@ -201,3 +204,20 @@ def test_a_connection_ends_at_both_runs_stored_losses():
     assert list(path["loss"]) == pytest.approx(ends, rel=1e-4)
     with pytest.raises(llp.UserError, match="one finished run"):
         tuned.landscapes().connection(image_study(seeds=[2]).landscapes())
+
+
+def test_paths_without_any_barrier_are_connected():
+    arms = {name: image_study(method=name, seeds=3, epochs=6) for name in ("finetune", "joint")}
+    paths = pd.DataFrame({"seed": seed, "stage": 1, "loss": loss} for seed in (1, 2, 3) for loss in (0.3, 0.1, 0.2))
+    assert connected_claim(arms, paths).verdict == "supported"
+    assert connected_claim(arms, paths.replace(0.1, 0.9)).verdict == "contradicted"
+
+
+def test_frozen_and_lora_candidates_get_a_higher_chosen_rate_but_never_another_given_one():
+    grids = by_rate({"lr": 1}, {"freeze": [False, True], "lora": [None, 8]})
+    assert [(grid["freeze"], grid["lora"], grid["lr"]) for grid in grids] == [
+        (False, None, 1),
+        (False, 8, 10),
+        (True, None, 10),
+    ]
+    assert by_rate({}, {"freeze": True, "lr": 1})[0]["lr"] == 1

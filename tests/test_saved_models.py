@@ -18,6 +18,7 @@ import ll_pretrain as llp
 from ll_pretrain.cli.main import main
 from ll_pretrain.data.toy import toy_texts
 from ll_pretrain.models.tiny import tiny_transformer
+from ll_pretrain.studies.spreadsheets import csv_text
 
 RANDOM = {"init": "random", "image_size": 16, "lr": 0.01}
 STUDIES = {
@@ -159,3 +160,30 @@ def test_three_files_go_through_compare_a_saved_model_and_predict(bert, tmp_path
     accuracy = (table["prediction"][task.test.rows] == np.array(task.labels)[task.test.targets]).mean()
     scores = pd.read_csv(tmp_path / "report/scores.csv").query("stage == 3 and eval_task == 'reviews'")["score"]
     assert np.isclose(scores, accuracy).any()
+
+
+def test_predict_reads_the_column_that_was_trained_on_and_keeps_a_frame_whole(bert, tmp_path, caplog):
+    split = TEXTS[0].train
+    frame = pd.DataFrame({"text": "w1", "body": split.inputs, "label": 2 * split.targets - 1}, index=range(100, 132))
+    text_study(bert, llp.load_tasks(frame, text="body")).save_model(tmp_path / "saved")
+    model = llp.load_model(tmp_path / "saved")
+    table = model.predict(frame)
+    pd.testing.assert_frame_equal(table[list(frame)], frame)
+    assert list(table["confidence"]) == list(model.predict(list(split.inputs))["confidence"])
+    assert set(pd.read_csv(io.StringIO(csv_text(table)))["prediction"]) <= {-1, 1}
+    model.predict(frame.drop(columns="body"))
+    assert "The input is 'text'" in caplog.text
+
+
+def test_a_file_of_one_column_keeps_its_blank_rows_and_its_punctuation(saved, tmp_path):
+    (tmp_path / "new.csv").write_text('Text\n""\nw1; w2\n\n"w3, ""w4"""\nw5|w6\n')
+    table = llp.load_model(saved).predict(tmp_path / "new.csv", "keywords 0")
+    assert list(table["Text"]) == ["", "w1; w2", "", 'w3, "w4"', "w5|w6"]
+    assert list(table["prediction"].notna()) == [False, True, False, True, True]
+
+
+def test_a_later_study_keeps_the_input_size_and_a_head_whose_name_it_takes(bert, tmp_path):
+    text_study(bert, TEXTS[:1], max_length=6).save_model(folder := tmp_path / "saved")
+    before = llp.load_model(folder).predict(TEXTS[0].test)
+    text_study(folder, [replace(TEXTS[1], name="keywords 0", labels=("x", "y"))], freeze=True).save_model(folder)
+    pd.testing.assert_frame_equal(llp.load_model(folder).predict(TEXTS[0].test, "keywords 0 (earlier)"), before)

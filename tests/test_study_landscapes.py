@@ -142,6 +142,7 @@ def test_a_frozen_encoder_has_a_curved_head_but_no_plane():
     assert results.landscapes().curvature().iloc[0][["distance", "rise"]].tolist() == [0, 0]
     with pytest.raises(llp.UserError, match="one line"):
         results.landscapes().contours()
+    assert set((results + image_study()).landscapes().contours(points=2)["freeze"]) == {False}
     torch.testing.assert_close(stored(results, 1), before, rtol=0, atol=0)
 
 
@@ -158,7 +159,7 @@ def test_mistakes_get_a_clear_error():
     for call, message in [
         (lambda: results.landscapes().contours(), "needs 3 tasks"),
         (lambda: results.landscapes().interpolation(2), "needs 3 tasks"),
-        (lambda: results.landscapes().interpolation(to=5), "no later than 2"),
+        (lambda: results.landscapes().interpolation(to=[2, 5]), "no later than 2"),
         (lambda: results.landscapes().sharpness(0), "at least 1"),
         (lambda: results.landscapes(split="validation").curvature(), "no validation rows"),
         (lambda: results.landscapes(rows=0), "rows must be"),

@@ -58,6 +58,7 @@ class Task:
     metric: str = "accuracy"  # the score that enters the lifelong metrics
     source: str = ""  # shared by the tasks that were cut from one data set
     notes: tuple[str, ...] = ()  # what a reader of the results should know about these rows
+    columns: tuple[str, ...] = ()  # of a user's table, which the inputs were read from
 
     def __post_init__(self) -> None:
         choose("metric", self.metric, METRICS)

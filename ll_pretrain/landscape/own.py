@@ -15,7 +15,7 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from ..errors import UserError, first_line
+from ..errors import UserError, first_line, notify
 from .curvature import check_search, expansion, top_eigenvalue
 from .points import Point, Weights
 from .sharpness import boxes, sharpness
@@ -30,13 +30,16 @@ def _usual_loss(model: nn.Module, batch: Any) -> Tensor:
         return model(**batch).loss
     inputs, targets = batch
     outputs = model(inputs)
-    return nn.functional.cross_entropy(getattr(outputs, "logits", outputs), targets)
+    logits = getattr(outputs, "logits", outputs)
+    if logits.ndim < 2 or logits.shape[1] < 2 or targets.is_floating_point():
+        raise UserError("The default loss needs class numbers and a logit for each. Give loss=lambda model, batch: ...")
+    return nn.functional.cross_entropy(logits, targets)
 
 
 def _moved(batch: Any, like: Tensor) -> Any:
-    """`batch`, with its tensors on the model's device, and its floats as wide as the model's."""
+    """A copy of `batch`, with its tensors on the model's device, and its floats as wide as the model's."""
     if isinstance(batch, Tensor):
-        return batch.detach().to(like.device, like.dtype if batch.is_floating_point() else None)
+        return batch.detach().to(like.device, like.dtype if batch.is_floating_point() else None, copy=True)
     if isinstance(batch, Mapping):
         return {name: _moved(part, like) for name, part in batch.items()}
     return type(batch)(_moved(part, like) for part in batch) if type(batch) in (list, tuple) else batch
@@ -49,6 +52,12 @@ def _rows(batch: Any) -> int:
     )
     arrays = [part for part in parts if isinstance(part, Tensor | np.ndarray) and part.ndim]
     return len(arrays[-1] if arrays else batch)
+
+
+def _targets(batch: Any) -> int:
+    """How many terms the default loss averages over. PyTorch leaves out the targets that are -100."""
+    targets = batch.get("labels") if isinstance(batch, Mapping) else batch[-1]
+    return int((targets != -100).sum()) if isinstance(targets, Tensor) else _rows(batch)
 
 
 class Landscape:
@@ -68,12 +77,14 @@ class Landscape:
         like = first.new_zeros((), dtype=torch.promote_types(first.dtype, torch.float32))
         self._model = model
         try:
-            with seeded(0):  # a DataLoader draws from the global generator
+            with seeded(0), torch.inference_mode(False):  # a DataLoader draws from the global generator
                 prepared = [_moved(batch, like) for batch in batches]
             if not prepared:
                 raise UserError("There are no batches.")
-            self._surface = Surface(model, prepared, list(map(_rows, prepared)), loss)
-            self.loss()
+            sizes = list(map(_targets if loss is _usual_loss else _rows, prepared))
+            # Each pass gets copies, since a model may change its inputs in place.
+            self._surface = Surface(model, prepared, sizes, lambda copy, batch: loss(copy, _moved(batch, like)))
+            self._surface.check(self._point(None))
         except UserError:
             raise
         except (TypeError, ValueError, RuntimeError, AttributeError, IndexError, KeyError) as error:
@@ -85,9 +96,17 @@ class Landscape:
     def _point(self, weights: Weights | None) -> Point:
         return self._surface.space.point(self._model if weights is None else weights)
 
+    def _apart(self, *checkpoints: Weights | None) -> list[Point]:
+        first, *later = points = list(map(self._point, checkpoints))
+        if any(torch.equal(first.x, point.x) for point in later):
+            notify(
+                "Two checkpoints have the same trainable weights. A state dict follows its model unless deep-copied."
+            )
+        return points
+
     @contextmanager
     def _progress(self, name: str, passes: int | None = None) -> Iterator[Surface]:
-        with progress_bar(passes, name, "pass") as bar, self._surface.counting(bar.update):
+        with progress_bar(passes, name, "pass") as bar, self._surface.counting(bar.update), torch.inference_mode(False):
             yield self._surface
 
     def loss(self, weights: Weights | None = None) -> float:
@@ -102,7 +121,7 @@ class Landscape:
         if not ends:
             raise UserError("Interpolation needs a start and at least one end.")
         with self._progress("Interpolation", points * len(ends)) as surface:
-            paths = [line(surface, self._point(start), self._point(end), points, statistics) for end in ends]
+            paths = [line(surface, *self._apart(start, end), points=points, statistics=statistics) for end in ends]
         return pd.DataFrame({"to": to} | row for to, path in enumerate(paths, start=2) for row in path)
 
     def contours(
@@ -111,13 +130,13 @@ class Landscape:
         """The loss on a grid of `points` by `points`, on the plane through three checkpoints."""
         check_slice(points, statistics)
         with self._progress("Contours", points**2 + 3) as surface:
-            return pd.DataFrame(plane(surface, self._point(w1), self._point(w2), self._point(w3), points, statistics))
+            return pd.DataFrame(plane(surface, *self._apart(w1, w2, w3), points=points, statistics=statistics))
 
     def sharpness(self, weights: Weights | None = None, **options: Any) -> pd.DataFrame:
         """Keskar's sharpness. Options: epsilon, dimensions, matrix, optimiser, iterations, seed; a list is an axis."""
         grid, w = boxes(**options), self._point(weights)
         with self._progress("Sharpness") as surface:
-            return pd.DataFrame(sharpness(surface, w, box) for box in grid)
+            return pd.DataFrame(box.about | sharpness(surface, w, box) for box in grid)
 
     def curvature(
         self,
@@ -129,7 +148,7 @@ class Landscape:
     ) -> pd.DataFrame:
         """The Hessian's top eigenvalue and, given the weights that came `then`, the terms of Mehta et al.'s Eq. 2."""
         check_search(tolerance, iterations)
-        w1, w2 = self._point(weights), None if then is None else self._point(then)
+        w1, w2 = (self._point(weights), None) if then is None else self._apart(weights, then)
         with self._progress("Curvature") as surface:
             top = top_eigenvalue(surface, w1, tolerance, iterations)
             return pd.DataFrame([top | (expansion(surface, w1, w2, top["eigenvalue"]) if w2 else {})])

@@ -32,7 +32,7 @@ def lbfgsb(f: Callable[[np.ndarray], tuple[float, np.ndarray]], bound: np.ndarra
         values.append(value)
         return -value, -gradient
 
-    options = {"maxiter": iterations}
+    options = {"maxiter": iterations, "gtol": min(1e-5, bound.min() / 5)}  # or a tiny box passes for a zero gradient
     minimize(negated, np.zeros(len(bound)), method="L-BFGS-B", jac=True, bounds=Bounds(-bound, bound), options=options)
     return values
 
@@ -84,6 +84,10 @@ class Box:
         if self.optimiser is not None and choose("optimiser", self.optimiser, OPTIMISERS) != "L-BFGS-B" and not full:
             raise UserError("Frank-Wolfe is for dimensions='full'. A subspace is searched by L-BFGS-B.")
 
+    @property
+    def about(self) -> dict[str, int]:
+        return {"most_iterations": self.iterations, "matrix_seed": self.seed}
+
 
 def boxes(**options: Any) -> list[Box]:
     """A box for each combination of the options that are lists. The default epsilons are the authors'."""
@@ -122,6 +126,8 @@ def sharpness(surface: Surface, w: Point, box: Box) -> dict[str, Any]:
     full = box.dimensions == "full"
     optimiser = box.optimiser or ("Frank-Wolfe" if full and len(w.x) > MOST_FOR_SCIPY else "L-BFGS-B")
     values = _in_full_space(surface, w, box, optimiser) if full else _in_subspace(surface, w, box)
+    if values[0] <= -1:
+        raise UserError(f"Sharpness divides by 1 + the loss, and this loss is {values[0]:.3g}. Add a constant to it.")
     phi = math.nan if any(map(math.isnan, values)) else 100 * (max(values) - values[0]) / (1 + values[0])
     how = {"dimensions": str(box.dimensions), "matrix": "identity" if full else box.matrix, "optimiser": optimiser}
     return {"epsilon": box.epsilon, **how, "passes": len(values), "loss": values[0], "sharpness": phi}

@@ -29,7 +29,7 @@ def _corners(surface: Surface, checkpoints: list[Point], statistics: str) -> lis
     return [surface.space.with_buffers_of(w, checkpoints[0]) if statistics == "fixed" else w for w in checkpoints]
 
 # %% ../../nbs/landscape/slices.ipynb #aedf2efd
-def line(surface: Surface, w1: Point, w2: Point, points: int = 11, statistics: str = "moving") -> list[Row]:
+def line(surface: Surface, w1: Point, w2: Point, *, points: int = 11, statistics: str = "moving") -> list[Row]:
     """The `loss` at each `alpha`, and that point's `distance` from w1."""
     ends, length = _corners(surface, [w1, w2], statistics), norm(w2.x - w1.x)
     return [
@@ -46,7 +46,8 @@ MARGIN = 0.2
 
 
 class Collinear(UserError):
-    """Three checkpoints span no plane."""
+    def __str__(self) -> str:
+        return "The three checkpoints lie on one line, so they span no plane. Interpolate between them instead."
 
 
 def _places(w1: Point, w2: Point, w3: Point) -> tuple[float, float, float]:
@@ -55,13 +56,13 @@ def _places(w1: Point, w2: Point, w3: Point) -> tuple[float, float, float]:
     x2 = dot(u, v) / x3 if x3 else 0.0
     y2 = norm(v.sub_(u, alpha=x2 / x3)) if x3 else 0.0
     if y2 <= 1e-4 * max(abs(x2), x3):
-        raise Collinear(
-            "The three checkpoints lie on one line, so they span no plane. Interpolate between them instead."
-        )
+        raise Collinear
     return x2, y2, x3
 
 
-def plane(surface: Surface, w1: Point, w2: Point, w3: Point, points: int = 11, statistics: str = "moving") -> list[Row]:
+def plane(
+    surface: Surface, w1: Point, w2: Point, w3: Point, *, points: int = 11, statistics: str = "moving"
+) -> list[Row]:
     """The `loss` at each `x` and `y`: of the three, whose `checkpoint` is 1 to 3, and of a grid, where it is 0."""
     corners, (x2, y2, x3) = _corners(surface, [w1, w2, w3], statistics), _places(w1, w2, w3)
     left, right, steps = min(0, x2), max(x2, x3), np.linspace(-MARGIN, 1 + MARGIN, points)

@@ -48,7 +48,8 @@ class Surface:
     """The `loss` of `model` over `batches`, which hold `sizes` rows."""
 
     def __init__(self, model: nn.Module, batches: Sequence[Any], sizes: Sequence[int], loss: Loss) -> None:
-        self._model, self._batches, self._loss = _private_copy(model), batches, loss
+        with torch.inference_mode(False):
+            self._model, self._batches, self._loss = _private_copy(model), batches, loss
         self._shares = [size / sum(sizes) for size in sizes]
         self.space = Space(self._model)
         self._weights = list(self.space.parameters.values())
@@ -70,6 +71,7 @@ class Surface:
         device = point.x.device
         with (
             ExitStack() as stack,
+            torch.inference_mode(False),
             seeded(0, device),
             torch.set_grad_enabled(order > 0),
             torch.autocast(device.type, enabled=False),
@@ -91,6 +93,14 @@ class Surface:
         for piece, g in zip(self.space.pieces(total), gradients, strict=True):
             if g is not None:
                 piece.add_(g)
+
+    def check(self, point: Point) -> None:
+        """A loss that the copy's weights cannot reach would look perfectly flat."""
+        with self._at(point, order=1):
+            if all(g is None for g in _derivative(next(self._terms()), self._weights)):
+                raise UserError(
+                    "The loss has no gradient. It must use the model that it is given, outside torch.no_grad."
+                )
 
     def loss(self, point: Point) -> float:
         with self._at(point, order=0):

@@ -84,7 +84,7 @@ class Blueprint:
     @property
     def defaults(self) -> dict[str, Any]:
         """Settings of the recipe that suit this model better than the usual ones for its kind."""
-        return {}
+        return {"image_size" if self.kind == "image" else "max_length": self.manifest.size} if self.manifest else {}
 
     @cached_property
     def manifest(self) -> Manifest | None:

@@ -26,11 +26,12 @@ MANIFEST, HEADS = "ll_pretrain.json", "heads.safetensors"
 
 @dataclass(frozen=True)
 class Head:
-    """A linear head, and the `tasks` that it answers. `side` is that of the squares that their images were read as."""
+    """A linear head and the `tasks` that it answers, which were read from `columns`, or as squares of `side`."""
 
     tasks: tuple[str, ...]
     labels: tuple[str, ...]
     kind: str  # "text", "pair" or "image"
+    columns: tuple[str, ...]
     side: int | None
     shared: bool
     weight: Tensor
@@ -87,4 +88,13 @@ def _head(about: dict, weight: Tensor, bias: Tensor) -> Head:
     if len(about["labels"]) != len(weight):
         raise ValueError(f"a head of {len(weight)} classes has {len(about['labels'])} labels")
     kind = choose("kind of task", about["kind"], ["text", "pair", "image"])
-    return Head(tuple(about["tasks"]), tuple(about["labels"]), kind, about["side"], about["shared"], weight, bias)
+    return Head(
+        tuple(about["tasks"]),
+        tuple(about["labels"]),
+        kind,
+        tuple(about["columns"]),
+        about["side"],
+        about["shared"],
+        weight,
+        bias,
+    )

@@ -25,6 +25,8 @@ from .style import PALETTE, Cell, add_legend, cells, panels, plain
 # %% ../../nbs/plots/landscapes.ipynb #6fbce295
 def contour_levels(table: pd.DataFrame, count: int = 15) -> np.ndarray:
     finite = table[np.isfinite(table["loss"])]
+    if finite.query("checkpoint > 0").empty:
+        raise UserError("The loss is not finite at any checkpoint, so there are no contours to draw.")
     low, high = finite["loss"].min(), finite["loss"].max()
     if low <= 0 or high < 1.001 * low:
         return np.linspace(low, max(high, low + 1e-3), count)
@@ -32,6 +34,10 @@ def contour_levels(table: pd.DataFrame, count: int = 15) -> np.ndarray:
 
 
 def _draw_plane(ax: Axes, rows: pd.DataFrame, levels: np.ndarray) -> QuadContourSet:
+    if rows["checkpoint"].eq(1).sum() > 1:
+        raise UserError(
+            "The table holds several planes. Draw them one by one, or tell them apart by an eval_task column."
+        )
     grid = rows.query("checkpoint == 0").pivot(index="y", columns="x", values="loss")
     x, y, loss = grid.columns, grid.index, grid.clip(upper=levels[-1] + abs(levels[-1]) + 1).to_numpy()
     filled = ax.contourf(x, y, loss, levels, cmap="YlGnBu", norm=BoundaryNorm(levels, 256, extend="max"), extend="max")
@@ -51,10 +57,17 @@ def _draw_plane(ax: Axes, rows: pd.DataFrame, levels: np.ndarray) -> QuadContour
 
 def plot_contours(table: pd.DataFrame, axes: Sequence[str]) -> Figure:
     """A panel a run and stage, with the cells of the grid side by side."""
-    sequences = [rows for _, rows in table.groupby(["stage", "seed", "order"], sort=False)]
+    sequences = [rows for _, rows in table.groupby(["stage", "seed", "order", "eval_task"], sort=False)]
     found = [cell for rows in sequences for cell in cells(rows, axes)]
     across = len(list(cells(table, axes)))
-    figure, grid = panels(len(found), across if 1 < across <= 4 else 3, width=3.5 if len(found) > 1 else 5, height=3.1)
+    figure, grid = panels(
+        len(found),
+        across if 1 < across <= 4 else 3,
+        width=3.5 if len(found) > 1 else 5,
+        height=3.1,
+        sharex="row",
+        sharey="row",
+    )
     levels = contour_levels(table)
     for ax, cell in zip(grid, found, strict=True):
         filled, first = _draw_plane(ax, cell.rows, levels), cell.rows.iloc[0]
@@ -62,6 +75,8 @@ def plot_contours(table: pd.DataFrame, axes: Sequence[str]) -> Figure:
         title = f"{textwrap.fill(cell.name, 40)}\n{plain(first['eval_task'], 28)}{seed}"
         ax.set_title(title.strip(), fontsize=10, color=cell.style["color"] if "init" in axes else "black")
         ax.set_xlabel("Distance in weight space", fontsize=9)
+    for ax in grid:
+        ax.autoscale(tight=True)
     figure.colorbar(filled, ax=grid, label="Loss", format="{x:.3g}", shrink=0.8, aspect=30)
     return figure
 
@@ -77,16 +92,14 @@ def plot_interpolation(table: pd.DataFrame, axes: Sequence[str]) -> Figure:
     for ax, (stage, rows) in zip(grid, table.groupby("stage"), strict=True):
         for cell in cells(rows, axes):
             paths = cell.rows.groupby(["alpha", "to"])["loss"].agg(lambda loss: loss.mean(skipna=False)).unstack()
-            for pale, (to, loss) in zip(np.linspace(0, 0.65, paths.shape[1]), paths.items(), strict=True):
+            for pale, (_, loss) in zip(np.linspace(0, 0.65, paths.shape[1]), paths.items(), strict=True):
                 colour = (1 - pale) * np.array(to_rgb(cell.style["color"])) + pale
                 named: dict[str, Any] = {} if pale else {"label": cell.name, "gid": "named"}
                 ax.plot(loss.index, loss, color=colour, linestyle=cell.style["linestyle"], **named)
-                if paths.shape[1] <= 5:
-                    ax.annotate(
-                        f" $w_{{{to}}}$", (1, loss.iloc[-1]), color=cell.style["color"], fontsize=7, va="center"
-                    )
-        ax.set(title=f"From $w_{{{stage}}}$: the loss of task {stage}", xlabel="Share of the way to a later checkpoint")
-        ax.set_xlim(0, 1.08)
+        ax.set(
+            title=f"From $w_{{{stage}}}$: the loss of task {stage}",
+            xlabel="Share of the way to a later checkpoint (paler is later)",
+        )
         ax.grid(axis="y", alpha=0.3)
     means = table.groupby([*axes, "stage", "to", "alpha"], dropna=False)["loss"].mean()
     grid[0].set(ylabel="Loss", yscale=_scale(means))
@@ -169,6 +182,8 @@ def plot_curvature(table: pd.DataFrame, axes: Sequence[str]) -> Figure:
     if steps:
         grid[1].set_xticks(range(len(TERMS)), list(TERMS.values()), fontsize=9)
         grid[1].set_yscale("symlog", linthresh=0.1)
+        terms = table[list(TERMS)]
+        grid[1].set_ylim(min(-0.1, 2 * terms.min(axis=None)), max(0.1, 2 * terms.max(axis=None)))
         grid[1].axhline(0, color="black", linewidth=0.6)
         grid[1].set_ylabel("Change in loss")
     add_legend(figure)
@@ -212,6 +227,7 @@ def plot_landscape(table: pd.DataFrame) -> Figure:
     columns = list(table.columns) if isinstance(table, pd.DataFrame) and len(table) else []
     if not (plot := next((plot for needed, plot in _PICTURES if needed <= set(columns)), None)):
         raise UserError("plot_landscape takes a table of contours, interpolation, sharpness or curvature.")
-    if "seed" not in columns:  # it is of a user's own model
-        return plot(table.assign(method="the model", seed=0, order="", stage=1, eval_task=""), ["method"])
+    if "run" not in columns:  # it is of a user's own model
+        defaults = {"method": "the model", "seed": 0, "order": "", "stage": 1, "eval_task": ""}
+        return plot(table.assign(**{name: v for name, v in defaults.items() if name not in columns}), ["method"])
     return plot(table, [name for name in columns[: columns.index("seed")] if name != "run"])

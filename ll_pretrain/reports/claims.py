@@ -47,11 +47,11 @@ class Claim:
         return f"{effect} {self.unit}".strip() + ("" if math.isnan(self.ci_low) else f" (95% interval {low} to {high})")
 
 
-def verdict(interval: Interval, margin: float | None = None) -> str:
+def verdict(interval: Interval, margin: float | None = None, counted: bool = True) -> str:
     """The verdict on "the effect is positive" or, given a margin, on "the effect is smaller than that"."""
     if math.isnan(interval.low):
         return "untested"
-    if math.isclose(interval.low, interval.high, abs_tol=1e-12) and interval.n < 6:
+    if math.isclose(interval.low, interval.high, abs_tol=1e-12) and interval.n < 6 and counted:
         return "inconclusive"  # scores move in whole test rows, so a few seeds can tie by luck and leave no width
     if margin is None:
         return "supported" if interval.low > 0 else "contradicted" if interval.high < 0 else "inconclusive"
@@ -91,9 +91,10 @@ def judge(
     *arms: Results,
     margin: float | None = None,
     unit: str = "points",
+    counted: bool = True,
 ) -> Claim:
-    """The claim, with the verdict of an `interval` that was measured on `arms`."""
-    judged = Claim(claim, source, *interval, verdict(interval, margin), measure, unit)
+    """The claim, with the verdict of an `interval` that was measured on `arms`, and `counted` in test rows."""
+    judged = Claim(claim, source, *interval, verdict(interval, margin, counted), measure, unit)
     reason = obstacle(*arms) or ("one seed gives no interval" if interval.n < 2 else "")
     reason = reason or ("the effect is undefined" if judged.verdict == "untested" else "")
     return judged.untested(reason) if reason else judged

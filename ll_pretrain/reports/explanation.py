@@ -30,7 +30,8 @@ def step_in_words(step: pd.Series) -> str:
     elif 0.5 < predicted / step["rise_from_weights"] < 2:
         cause = f"The slope and the curvature at the first checkpoint account for it: they predict {predicted:.3g}."
     else:
-        cause = f"The slope and the curvature at the first checkpoint predict {predicted:.3g}, so the step outran them."
+        how = "far more" if predicted > step["rise_from_weights"] else "far less"
+        cause = f"The slope and the curvature at the first checkpoint predict {how}, {predicted:.3g}."
     return f"{moved}, and the first task's loss rose by {rise:.3g}. {cause}"
 
 # %% ../../nbs/reports/explanation.ipynb #6ff372d7

@@ -4,7 +4,8 @@
 
 # %% auto #0
 __all__ = ['AS_FAR', 'by_seed', 'lower_when_pretrained', 'init_table', 'path_measures', 'movement_claims', 'sharpness_claims',
-           'sharpness_table', 'tenfold_claim', 'tracking_claim', 'equation_claims', 'equation_table', 'residual_note']
+           'sharpness_table', 'tenfold_claim', 'tracking_claim', 'equation_claims', 'equation_table', 'bound_note',
+           'residual_note']
 
 # %% ../../nbs/reports/flatness.ipynb #0105fa86
 from collections.abc import Iterator, Mapping
@@ -76,8 +77,8 @@ def path_measures(paths: pd.DataFrame) -> pd.DataFrame:
 AS_FAR = 0.8  # the share of the other's distance that counts as about the same
 
 
-def movement_claims(results: Results, measures: pd.DataFrame) -> list[Claim]:
-    """Section 5.1: the pre-trained model moves as far, loses less, and sits in a wider minimum."""
+def movement_claims(results: Results, measures: pd.DataFrame, held: pd.DataFrame) -> list[Claim]:
+    """Section 5.1: the pre-trained model moves as far, loses less, and with statistics `held` has a wider minimum."""
     distance = by_seed(measures, "distance")
     far = f"a pre-trained model moves at least {AS_FAR:.0%} as far as a random one"
     excess = distance["pretrained"] / distance["random"] - AS_FAR
@@ -86,9 +87,7 @@ def movement_claims(results: Results, measures: pd.DataFrame) -> list[Claim]:
     return [
         _judge(results, "random", far, "5.1", f"ratio of distances less {AS_FAR}", excess),
         *lower_when_pretrained(results, by_seed(measures, "rise"), less, "5.1", "smaller rise"),
-        *lower_when_pretrained(
-            results, by_seed(measures, "equal_rise"), wider, "5.1", "smaller rise at equal distance"
-        ),
+        *lower_when_pretrained(results, by_seed(held, "equal_rise"), wider, "5.1", "smaller rise at equal distance"),
     ]
 
 # %% ../../nbs/reports/flatness.ipynb #7be878b9
@@ -140,18 +139,23 @@ def tracking_claim(results: Results, both: pd.DataFrame) -> Claim:
     logs = np.log(both[["sharpness", "eigenvalue"]].where(lambda values: values > 0))
     r = logs.groupby(both["seed"]).apply(lambda rows: np.corrcoef(rows.to_numpy().T)[0, 1])
     claim = "full-space sharpness tracks the top eigenvalue"
-    return _overall(results, claim, "A.1", "correlation of the logarithms", mean_interval(r))
+    *z, n = mean_interval(np.arctanh(r.clip(-0.999, 0.999)))  # Fisher's z keeps the interval within -1 and 1
+    mean, low, high = np.tanh(z).tolist()
+    return _overall(results, claim, "A.1", "correlation of the logarithms", Interval(mean, low, high, int(n)))
 
 
 def equation_claims(results: Results, curvature: pd.DataFrame) -> list[Claim]:
     """Eq. 2's inequality and its approximation, which speak of the rise that is due to the weights."""
     steps = curvature.dropna(subset="distance")
     rise = steps["rise_from_weights"]
-    holds = (steps["bound"] - rise) / (steps["bound"].abs() + rise.abs())
+    holds = np.log10((steps["bound"] / rise.abs()).where(lambda ratio: ratio > 0))
     error = (steps["second_order"] - rise).abs() / (steps["second_order"].abs() + rise.abs())
-    bound, near = (mean_interval(values.groupby(steps["seed"]).mean()) for values in (holds, 1 / 3 - error))
+    bound = mean_interval(holds.groupby(steps["seed"]).min())
+    near = mean_interval((1 / 3 - error).groupby(steps["seed"]).mean())
     return [
-        _overall(results, "½ λ |Δw|² bounds the rise in loss", "Eq. 2", "(bound - rise) / (|bound| + |rise|)", bound),
+        _overall(
+            results, "½ λ |Δw|² bounds the rise in loss", "Eq. 2", "each seed's least log10 of bound / |rise|", bound
+        ),
         _overall(
             results,
             "the second-order term is within a factor of 2 of the rise",
@@ -167,6 +171,15 @@ def equation_table(curvature: pd.DataFrame, axes: list[str]) -> pd.DataFrame:
     titles = {"eigenvalue": "λ", "distance": "|Δw|", **TERMS}
     steps = curvature.dropna(subset="distance").groupby(axes, sort=False, dropna=False)[list(titles)]
     return steps.median().map(lambda value: f"{float(f'{value:.3g}'):g}").rename(columns=titles).reset_index()
+
+
+def bound_note(curvature: pd.DataFrame) -> str:
+    steps = curvature.dropna(subset="distance")
+    bound, rise = steps["bound"], steps["rise_from_weights"]
+    loose = float(f"{(bound / rise.abs()).median():.2g}")
+    return (
+        f"The bound holds at {(bound >= rise).sum()} of {len(steps)} steps; its median is {loose:,.10g} times the rise."
+    )
 
 
 def residual_note(curvature: pd.DataFrame) -> str:

@@ -99,6 +99,7 @@ class Mehta:
         self, benchmarks: str | list[str] | None, default: Sequence[str], known: Sequence[str] = tuple(PAPER)
     ) -> list[str]:
         """The notebook's `benchmarks` parameter, checked."""
+        self.report.given(benchmarks=benchmarks)
         return list(
             dict.fromkeys(
                 choose("benchmark", name, known)
@@ -156,7 +157,7 @@ class Mehta:
 
     def paper_claim(self, claim: str, source: str, *evidence: Claim) -> None:
         """Enter a claim as the paper makes it. Only its own setting tests it, and all the `evidence` must agree."""
-        exact = self.report.scale == "paper" and set(self.report.changed) <= {"accumulation"}
+        exact = self.report.scale == "paper" and set(self.report.changed) <= {"accumulation", "statistics"}
         stand_in = "" if exact else "not the paper's data, model and settings; see --scale paper"
         if not evidence:
             self.report.judge(Claim(claim, source).untested("its benchmarks or models were not run"))

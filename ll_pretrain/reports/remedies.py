@@ -4,10 +4,10 @@
 
 # %% auto #0
 __all__ = ['REMEDIES', 'FACTORS', 'LOW_BARRIER', 'with_rate', 'costs_by_seed', 'remedies_table', 'remedy_claims', 'flatter_claim',
-           'barriers', 'connected_claim']
+           'barriers', 'connection_table', 'connected_claim', 'Remedies']
 
 # %% ../../nbs/reports/remedies.ipynb #063156b2
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -91,6 +91,13 @@ def barriers(paths: pd.DataFrame) -> pd.Series:
     return paths.groupby(["seed", "stage"])["loss"].agg(lambda loss: loss.max(skipna=False) - loss.iloc[[0, -1]].max())
 
 
+def connection_table(paths: pd.DataFrame) -> pd.DataFrame:
+    """Means over seeds. A path can have no barrier and still end far higher than it began."""
+    ends = paths.groupby(["seed", "stage"])["loss"].agg(["first", "last"]).assign(barrier=barriers(paths))
+    titles = {"first": "loss at its own checkpoint", "last": "at the joint one"}
+    return ends.groupby("stage").mean().round(3).rename(columns=titles).rename_axis("task").reset_index()
+
+
 def connected_claim(arms: Mapping[str, Results], paths: pd.DataFrame) -> Claim:
     interval = mean_interval(barriers(paths).groupby("seed").max())
     claim = f"{_on(arms['joint'])}, the sequential minima are linearly connected to the joint one"
@@ -103,4 +110,28 @@ def connected_claim(arms: Mapping[str, Results], paths: pd.DataFrame) -> Claim:
         *both,
         margin=LOW_BARRIER,
         unit="",
+        counted=False,
     )
+
+# %% ../../nbs/reports/remedies.ipynb #4f3326e0
+class Remedies:
+    """The `arms` on one benchmark; with `sharpness` if SAM is one, and the `paths` to it if joint training is."""
+
+    def __init__(self, mehta: Mehta, benchmark: str, names: Sequence[str]) -> None:
+        report, smoke = mehta.report, mehta.report.scale == "smoke"
+        studies = {name: mehta.study(benchmark, **with_rate(mehta, benchmark, REMEDIES[name])) for name in names}
+        results = report.run(*(studies[name] for name in sorted(names, key=("finetune", "sam", "joint").__contains__)))
+        self.arms = {
+            name: results.select(run=[run.description["run"] for run in study.runs]) for name, study in studies.items()
+        }
+        self.title = results.runs["benchmark"].iloc[0]
+
+        rows = {"smoke": 16, "laptop": 256}.get(str(report.scale))
+        landscapes = {name: arm.landscapes(rows) for name, arm in self.arms.items()}
+        self.sharpness: dict[str, pd.DataFrame] = {}
+        for name in ("finetune", "sam") if "sam" in names else ():
+            found = landscapes[name].sharpness([1, 2], epsilon=1e-4, dimensions="full", iterations=1 if smoke else 10)
+            self.sharpness[name] = found.assign(method=name)
+        self.paths, stages = None, range(1, results.runs["length"].min() + 1)
+        if "joint" in names:
+            self.paths = landscapes["finetune"].connection(landscapes["joint"], stages, points=3 if smoke else 11)

@@ -65,7 +65,7 @@ def execute(notebook: NotebookNode, parameters: dict[str, Any], dry: bool = Fals
             stderr_file=sys.stderr,
         )
     except papermill.PapermillExecutionError as error:
-        if error.ename in ("UserError", "MissingCorpus"):
+        if error.ename in ("UserError", "MissingCorpus", "Collinear"):
             raise UserError(error.evalue) from None
         if error.ename == "DryRun":
             raise DryRun(error.evalue) from None

@@ -88,16 +88,21 @@ class Report:
         """A checked grid, for the hardware that will train it."""
         return Study(tasks, hardware=self.place.hardware, **arguments)
 
-    def tune(self, *studies: Study) -> Results:
-        """Train studies that only choose a setting, and are left out of the report's tables."""
+    def _train(self, studies: Sequence[Study], caveat: str) -> Results:
         if os.environ.get(DRY_RUN):
             device = find_device() if self.place.scheduler else self.place.hardware.device
-            raise DryRun(dry_run([run for study in studies for run in study.runs], self.store, device))
+            raise DryRun(dry_run([run for study in studies for run in study.runs], self.store, device) + caveat)
         return run_studies(studies, self.store, self.place)
+
+    def tune(self, *studies: Study) -> Results:
+        """Train studies that only choose a setting, and are left out of the report's tables."""
+        return self._train(
+            studies, "\nThis is only the first trial of a setting. The far larger main grid depends on it."
+        )
 
     def run(self, *studies: Study) -> Results:
         """Train the studies. All of them were checked when they were made, so none fails late on a bad setting."""
-        self._results.append(self.tune(*studies))
+        self._results.append(self._train(studies, ""))
         return self._results[-1]
 
     @property

@@ -146,6 +146,19 @@ class TableOne:
             shown = (pair[0] + pair[1]).select(init="pretrained", method=["finetune", "er"])
             self.report.table(summary_table(shown), "From the pre-trained start, in percent.")
 
+    def show_lengths(self) -> None:
+        """Short training against long, wherever a benchmark has both."""
+        for name in dict.fromkeys(name for name, _ in self.parts):
+            found = [results.select(method="finetune") for (other, _), results in self.parts.items() if other == name]
+            if len(found) == 2:
+                short, long = sorted(found, key=lambda results: results.runs["epochs"].iloc[0])
+                self.report.table(summary_table(short + long), "Under fine-tuning, in percent.")
+                claim = f"On {name}, longer training forgets more from a {{}} start"
+                arms = {init: (short.select(init=init), long.select(init=init)) for init in STARTS}
+                self.report.answer(
+                    *(forgets_less(claim.format(init), "after Mehta et al., Table 1", *arms[init]) for init in STARTS)
+                )
+
     def show_tuning(self) -> None:
         trials: Mapping[str, pd.Series] = {name: s for name, (_, s) in self.strengths.items() if s is not None}
         if not trials:
@@ -163,4 +176,5 @@ class TableOne:
             ("diverse", f"Pre-trained {model} forgets more on diverse than on homogeneous tasks", "4.2"),
             ("replay", f"Replay adds little for pre-trained {model} on homogeneous tasks", "4.2"),
         ]:
-            self.mehta.paper_claim(claim, f"Mehta et al. {section}", *self._evidence[key])
+            if key != "replay" or model == "ResNet-18":  # the paper says that of images alone
+                self.mehta.paper_claim(claim, f"Mehta et al. {section}", *self._evidence[key])

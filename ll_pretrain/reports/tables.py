@@ -26,8 +26,9 @@ def mean_and_deviation(mean: float, deviation: float, factor: float = 100, digit
 
 def differing_axes(results: Results) -> list[str]:
     """The axes that tell the cells apart. One that the earlier ones decide, as a benchmark may its lr, is left out."""
-    counts = [len(results.runs[results.axes[: k + 1]].drop_duplicates()) for k in range(len(results.axes))]
-    return [axis for axis, (a, b) in zip(results.axes, pairwise([1, *counts]), strict=True) if b > a] or ["method"]
+    axes = sorted(results.axes, key="lr".__eq__)  # a learning rate may follow from any of the others
+    counts = [len(results.runs[axes[: k + 1]].drop_duplicates()) for k in range(len(axes))]
+    return [axis for axis, (a, b) in zip(axes, pairwise([1, *counts]), strict=True) if b > a] or ["method"]
 
 
 def cell_name(cell: Mapping[str, Any]) -> str:

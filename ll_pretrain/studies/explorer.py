@@ -38,7 +38,8 @@ def _shown(value: Any) -> str:
 
 def _html(table: pd.DataFrame, title: str = "") -> str:
     cells = table.map(_shown).rename(columns=_shown)
-    return f"<b>{html.escape(title)}</b>{cells.to_html(index=False, escape=False, border=0, justify='left')}"
+    markup = cells.to_html(index=False, escape=False, border=0, justify="left")
+    return f"<b>{html.escape(title)}</b>" + markup.replace("<th>", '<th style="padding-right: 2em">')
 
 
 def _summary(results: "Results") -> str:

@@ -12,10 +12,10 @@ from typing import Any
 
 import pandas as pd
 
-from ..errors import UserError, axis, choose, notify, whole_number
+from ..errors import UserError, axis, choose, notify, some, whole_number
 from ..landscape.curvature import check_search, expansion, top_eigenvalue
 from ..landscape.sharpness import boxes, sharpness
-from ..landscape.slices import check_slice, line, plane
+from ..landscape.slices import Collinear, check_slice, line, plane
 from ..progress import progress_bar
 from .origin import Origin
 from .sites import Site
@@ -61,8 +61,9 @@ class Landscapes:
                     run | {"stage": number, "eval_task": site.task.name} | dict(row) for row in measure(site, number)
                 ]
                 bar.update()
-        self._origin.remember(name.lower(), table := pd.DataFrame(rows))
-        return table.copy()
+        if rows:
+            self._origin.remember(name.lower(), pd.DataFrame(rows))
+        return pd.DataFrame(rows)
 
     def interpolation(
         self, stage: Stages = 1, *, to: Stages | None = None, points: int = 11, statistics: str = "moving"
@@ -72,8 +73,9 @@ class Landscapes:
         wanted = None if to is None else [whole_number("to", number) for number in axis("to", to)]
 
         def measure(site: Site, start: int) -> Iterable[Mapping[str, Any]]:
-            if not (ends := [end for end in range(start + 1, site.trained.length + 1) if end in (wanted or [end])]):
-                raise UserError(f"to must name a stage after {start}, and no later than {site.trained.length}.")
+            ends = wanted or range(start + 1, site.trained.length + 1)
+            if not start < min(ends) <= max(ends) <= site.trained.length:
+                raise UserError(f"to must name stages after {start}, and no later than {site.trained.length}.")
             return ({"to": end} | row for end in ends for row in site.measure(line, start, end, **options))
 
         return self._table("Interpolation", stage, 1, measure)
@@ -105,7 +107,21 @@ class Landscapes:
     ) -> pd.DataFrame:
         """The loss on the plane through the checkpoints after `stage` and the next two; of another `task`, if given."""
         options = check_slice(points, statistics)
-        return self._table("Contours", stage, 2, lambda site, t: site.measure(plane, t, t + 1, t + 2, **options), task)
+
+        def measure(site: Site, t: int) -> Iterable[Mapping[str, Any]]:
+            try:
+                return site.measure(plane, t, t + 1, t + 2, **options)
+            except Collinear:
+                flat.append(site.trained.run.description["run"])
+                return []
+
+        flat: list[str] = []
+        table = self._table("Contours", stage, 2, measure, task)
+        if flat and table.empty:
+            raise Collinear
+        if flat:
+            notify(f"The checkpoints of the runs {some(flat, 3)} lie on one line, so they have no contours.")
+        return table
 
     def sharpness(self, stage: Stages | None = None, **options: Any) -> pd.DataFrame:
         """Keskar's sharpness, by default at the first five checkpoints, with a matrix drawn from each run's seed.
@@ -116,7 +132,7 @@ class Landscapes:
 
         def measure(site: Site, number: int) -> Iterable[Mapping[str, Any]]:
             grid = boxes(**{"seed": site.trained.run.last.seed} | options)
-            return (site.measure(sharpness, number, box=box) for box in grid)
+            return (box.about | site.measure(sharpness, number, box=box) for box in grid)
 
         return self._table("Sharpness", range(1, min(5, self._length) + 1) if stage is None else stage, 0, measure)
 

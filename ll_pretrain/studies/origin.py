@@ -36,8 +36,11 @@ class Origin:
         return self.trained[name]
 
     def remember(self, tool: str, table: pd.DataFrame) -> None:
-        """Keep a landscape table, in place of the tool's earlier rows for the same runs and stages."""
+        """Keep a landscape table, in place of the tool's earlier rows for the same thing."""
         if (earlier := self.landscapes.get(tool)) is not None:
-            again = pd.MultiIndex.from_frame(earlier[["run", "stage"]]).isin(table.set_index(["run", "stage"]).index)
+            keys = [
+                name for name in ("run", "stage", "eval_task", "to", "epsilon", "dimensions", "matrix") if name in table
+            ]
+            again = earlier.set_index(keys).index.isin(table.set_index(keys).index)
             table = pd.concat([earlier[~again], table], ignore_index=True)
         self.landscapes[tool] = table

@@ -7,8 +7,9 @@ __all__ = ['check_saving', 'save_model']
 
 # %% ../../nbs/studies/saving.ipynb #0e7ed95b
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import repeat
 from pathlib import Path
 
 from ..errors import UserError, notify, some
@@ -22,25 +23,31 @@ from ..training.stage import Stage
 from ..training.trainer import initial_model
 
 # %% ../../nbs/studies/saving.ipynb #c9bf194d
-def _heads(stage: Stage, model: Classifier) -> list[Head]:
-    shared, heads = stage.arm.heads == "shared", []
-    for k, (task, layer) in enumerate(zip(stage.tasks, model.heads, strict=False)):
-        continued = stage.saved_heads[k] if stage.saved_heads else None
-        names = [
-            *(continued.tasks if continued and shared else ()),
-            *(t.name for t in (stage.tasks if shared else [task])),
-        ]
+def _trained_heads(stage: Stage, model: Classifier) -> Iterator[Head]:
+    shared = stage.arm.heads == "shared"
+    for task, layer, saved in zip(stage.tasks, model.heads, stage.saved_heads or repeat(None), strict=False):
+        names = [*(saved.tasks if saved else ()), *(task.name for task in stage.tasks)] if shared else [task.name]
         side = task.train.inputs.shape[1] if task.kind == "image" else None
-        heads.append(Head(tuple(dict.fromkeys(names)), task.labels, task.kind, side, shared, **layer.state_dict()))
+        yield Head(
+            tuple(dict.fromkeys(names)), task.labels, task.kind, task.columns, side, shared, **layer.state_dict()
+        )
 
-    answered = {name for head in heads for name in head.tasks}
-    earlier = stage.arm.blueprint.manifest.heads if stage.saved_heads and stage.arm.blueprint.manifest else []
-    carried = [
-        replace(head, tasks=left) for head in earlier if (left := tuple(n for n in head.tasks if n not in answered))
-    ]
+
+def _heads(stage: Stage, model: Classifier) -> list[Head]:
+    """An old task is dropped only for a new one of its name and labels. If the labels differ, it is renamed."""
+    heads, manifest = list(_trained_heads(stage, model)), stage.arm.blueprint.manifest
+    labels, carried = {name: head.labels for head in heads for name in head.tasks}, []
+    for old in manifest.heads if manifest and stage.saved_heads else ():
+        names = []
+        for name in (name for name in old.tasks if labels.get(name) != old.labels):
+            while name in labels:
+                name += " (earlier)"
+            labels[name] = old.labels
+            names.append(name)
+        carried += [replace(old, tasks=tuple(names))] * bool(names)
     if carried:
-        names = [name for head in carried for name in head.tasks]
-        notify(f"The heads for {some(names)} are passed on, but the encoder has moved. Check them with `predict`.")
+        passed = some(name for head in carried for name in head.tasks)
+        notify(f"The heads for {passed} are passed on, but this study did not score them. Check them with predict.")
     return carried + heads
 
 

@@ -6,6 +6,7 @@
 __all__ = ['csv_text', 'write_csv', 'read_csv']
 
 # %% ../../nbs/studies/spreadsheets.ipynb #a8e90103
+import re
 from collections.abc import Container
 from pathlib import Path
 
@@ -18,7 +19,7 @@ def _as_text(value: object) -> object:
     risky = isinstance(value, str) and (
         value.startswith(("'", "\t", "\r")) or value.lstrip().startswith(("=", "+", "-", "@"))
     )
-    return f"'{value}" if risky else value
+    return f"'{value}" if risky and not re.fullmatch(r"[-+][0-9]+([.,][0-9]+)?", str(value)) else value
 
 
 def csv_text(table: pd.DataFrame) -> str:

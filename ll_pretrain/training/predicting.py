@@ -83,7 +83,8 @@ class SavedModel:
         """
         head = self._head_of(task)
         about = self._manifest.heads[head]
-        rows = new_rows(source, about.kind, Options(text, image_size=about.side or 1, sheet=sheet, encoding=encoding))
+        options = Options(text, image_size=about.side or 1, sheet=sheet, encoding=encoding)
+        rows = new_rows(source, about.kind, options, about.columns)
         if taken := {"prediction", "confidence"} & set(rows.shown):
             raise UserError(f"The input already has a column {some(sorted(taken))}. Rename it first.")
         usable, answers, faults = np.flatnonzero(rows.usable), [], dict[int, str]()
@@ -99,7 +100,8 @@ class SavedModel:
             raise UserError(f"There is nothing to label: {some(missing, 3)}.")
         if missing:
             notify(f"No prediction for {some(missing, 5)}.")
-        return rows.shown.join(pd.concat(answers))
+        found = pd.concat(answers).reindex(range(len(rows.shown)))
+        return rows.shown.assign(**{name: column.to_numpy() for name, column in found.items()})
 
 
 def load_model(folder: str | os.PathLike[str], device: str | torch.device = "auto") -> SavedModel:

@@ -5,11 +5,14 @@ import sys
 
 from benchmarks.landscape import landscape
 from benchmarks.loading import loading
+from benchmarks.models import models
 from benchmarks.steps import ewc, images, memory, text
 from benchmarks.studies import growth, precision, study
 from ll_pretrain.training.hardware import describe_device, find_device
 
-PARTS = {part.__name__: part for part in (text, images, memory, ewc, study, growth, precision, loading, landscape)}
+PARTS = {
+    part.__name__: part for part in (text, images, memory, ewc, study, growth, precision, loading, landscape, models)
+}
 
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - set(PARTS):

@@ -77,4 +77,6 @@ def make_task(examples: Examples, cut: Cut, read: Split, options: Options) -> Ta
     if not test:
         raise UserError(f"{cut.name}: there are too few different rows in each class to hold any out for testing.")
     notes += _cautions(labels, train, test)
-    return Task(cut.name, labels, train, validation, test, options.metric, examples.name, tuple(notes))
+    return Task(
+        cut.name, labels, train, validation, test, options.metric, examples.name, tuple(notes), tuple(examples.inputs)
+    )

@@ -6,21 +6,28 @@
 __all__ = ['NewRows', 'new_rows']
 
 # %% ../../../nbs/data/own/unlabelled.ipynb #cd9e88d7
+import csv
 import os
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from .columns import column_text, find_inputs, holds_images
+from .decoding import find_encoding, open_text
 from .examples import Reader
 from .grids import Table
 from .images import IMAGE_SUFFIXES, image_reader, visible_files
+from .names import expected_names, simplified
 from .options import Options
 from .origins import existing_path, memory_table
 from .rows import image_column_reader, text_reader
-from .tables import read_tables
+from .tables import read_tables, table_suffix
 from ..task import KINDS, Split
 from ...errors import UserError, notify, some
 
@@ -47,6 +54,20 @@ def _images(sources: list[Any], options: Options) -> NewRows:
     return NewRows(shown, read, np.ones(len(images), bool))
 
 
+def _one_column(path: Path, options: Options) -> Table | None:
+    """A header that is one known name. Then a blank line is an empty row, and no character is a separator."""
+    if table_suffix(path) not in (".csv", ".tsv", ".txt"):
+        return None
+    with open_text(path, find_encoding(path, options.encoding)) as file:
+        if simplified(header := file.readline().strip().strip('"')) not in expected_names(options):
+            return None
+        try:
+            texts = [",".join(cells) for cells in csv.reader(file, strict=True)]
+        except (csv.Error, UnicodeError):
+            return None  # the general reader mends it, or says what is wrong
+    return Table(str(path), pa.table({header: pa.array(texts, pa.large_string())}))
+
+
 def _table(source: Any, options: Options) -> Table:
     if isinstance(source, list):
         pairs = bool(source) and all(isinstance(row, tuple | list) and len(row) == 2 for row in source)
@@ -57,6 +78,8 @@ def _table(source: Any, options: Options) -> Table:
         return memory_table(source, "The input")
     if (path := existing_path(source)).is_dir():
         raise UserError(f"This task reads texts, so give one file, not the folder {path}.")
+    if table := _one_column(path, options):
+        return table
     first, *others = read_tables(path, options).values()
     if others:
         raise UserError(f"{path} has several tables. Choose one with --sheet.")
@@ -70,7 +93,18 @@ def _shown(table: Table) -> pd.DataFrame:
     return pd.DataFrame({name: column_text(table, name).to_pandas() for name in plain}, index=range(len(table.rows)))
 
 
-def new_rows(source: Any, kind: str, options: Options) -> NewRows:
+def _inputs(table: Table, options: Options, trained_on: Sequence[str]) -> list[list[str]]:
+    """The columns that are named, or else those that the task was trained on, or else the likely ones."""
+    if trained_on and not options.text_columns:
+        with suppress(UserError):
+            return find_inputs(table, replace(options, text=trained_on))
+    inputs = find_inputs(table, options)
+    if not options.text_columns and table.rows.num_columns > len(inputs):
+        notify(f"The input is {some(name for names in inputs for name in names)}. Name another with --text.")
+    return inputs
+
+
+def new_rows(source: Any, kind: str, options: Options, trained_on: Sequence[str] = ()) -> NewRows:
     """The rows of a file, a DataFrame or a list; or the images in a folder, or at some paths."""
     if isinstance(source, Split):
         if (found := KINDS[source.inputs.ndim]) != kind:
@@ -84,11 +118,12 @@ def new_rows(source: Any, kind: str, options: Options) -> NewRows:
     table = _table(source, options)
     for note in table.notes:
         notify(note)
-    inputs, parts = find_inputs(table, options), [(None, table)]
+    inputs, parts = _inputs(table, options, trained_on), [(None, table)]
+    shown = source if isinstance(source, pd.DataFrame) else _shown(table)
     found = "image" if holds_images(table.rows, inputs[0][0]) else "pair" if len(inputs) == 2 else "text"
     if found != kind:
         advice = " Name its input with --text, twice for a pair." * (kind != "image")
         raise UserError(f"This task reads {kind}s, but {table.where} seems to hold {found}s.{advice}")
     if kind == "image":
-        return NewRows(_shown(table), *image_column_reader(parts, inputs[0][0], options.image_size, fixed=True))
-    return NewRows(_shown(table), *text_reader(parts, inputs))
+        return NewRows(shown, *image_column_reader(parts, inputs[0][0], options.image_size, fixed=True))
+    return NewRows(shown, *text_reader(parts, inputs))

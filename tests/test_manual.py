@@ -1,0 +1,57 @@
+"""The README's examples run, the pages' links lead somewhere, and the scorecard is that of the published reports."""
+
+import re
+import runpy
+import shlex
+import shutil
+
+import pytest
+from helpers import ROOT, command
+
+README = (ROOT / "README.md").read_text(encoding="utf-8")
+PAGES = [ROOT / "README.md", ROOT / "outputs/README.md", *sorted(ROOT.glob("docs/*.md"))]
+BERT_TINY = "google/bert_uncased_L-2_H-128_A-2"
+
+
+def blocks(language):
+    return re.findall(rf"```{language}\n(.*?)```", README, re.DOTALL)
+
+
+@pytest.fixture
+def in_a_copy(tmp_path, monkeypatch):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.download(BERT_TINY)
+@pytest.mark.usefixtures("in_a_copy")
+def test_the_python_example_runs(capsys):
+    (code,) = blocks("python")
+    exec(code, names := {})
+    assert names["results"].summary()["learning_accuracy"].min() > 0.6
+    assert "forgetting" in capsys.readouterr().out
+
+
+@pytest.mark.download(BERT_TINY)
+@pytest.mark.usefixtures("in_a_copy")
+def test_the_commands_run():
+    """With a smaller model and one seed, for time."""
+    lines = [line for block in blocks("bash") for line in block.splitlines() if line.startswith("ll-pretrain")]
+    assert lines
+    for words in (shlex.split(line, comments=True)[1:] for line in lines):
+        done = command(*words, *["--model", BERT_TINY, "--seeds", 1, "--epochs", 1] * (words[0] == "compare"))
+        assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        titles = re.findall(r"^#+ (.*)", path.read_text(encoding="utf-8"), re.MULTILINE) if anchor else []
+        assert not anchor or anchor in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
+
+
+def test_the_scorecard_is_current():
+    made = runpy.run_path(str(ROOT / "tools/scorecard.py"))["scorecard"]()
+    assert (ROOT / "outputs/README.md").read_text(encoding="utf-8") == made, "run `make scorecard`"
