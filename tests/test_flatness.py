@@ -27,7 +27,7 @@ def verdicts(*claims):
 
 def test_moving_as_far_losing_less_and_width(results):
     measures, held = table(distance=(1, 2, 2), rise=(1, 3, 0.5)), table(equal_rise=(2, 1, 3))
-    found = verdicts(*flatness.movement_claims(results, measures, held))
+    found = verdicts(*flatness.movement_claims(results, measures), *flatness.width_claims(results, held))
     assert found == "contradicted supported contradicted contradicted supported"
 
 

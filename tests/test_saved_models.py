@@ -176,7 +176,7 @@ def test_predict_reads_the_column_that_was_trained_on_and_keeps_a_frame_whole(be
 
 
 def test_a_file_of_one_column_keeps_its_blank_rows_and_its_punctuation(saved, tmp_path):
-    (tmp_path / "new.csv").write_text('Text\n""\nw1; w2\n\n"w3, ""w4"""\nw5|w6\n')
+    (tmp_path / "new.csv").write_text('sep=,\nText,\n""\nw1; w2,\n\n"w3, ""w4"""\nw5|w6\n')
     table = llp.load_model(saved).predict(tmp_path / "new.csv", "keywords 0")
     assert list(table["Text"]) == ["", "w1; w2", "", 'w3, "w4"', "w5|w6"]
     assert list(table["prediction"].notna()) == [False, True, False, True, True]

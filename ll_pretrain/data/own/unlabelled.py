@@ -11,6 +11,7 @@ import os
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -59,13 +60,14 @@ def _one_column(path: Path, options: Options) -> Table | None:
     if table_suffix(path) not in (".csv", ".tsv", ".txt"):
         return None
     with open_text(path, find_encoding(path, options.encoding)) as file:
-        if simplified(header := file.readline().strip().strip('"')) not in expected_names(options):
-            return None
+        lines = enumerate((line.strip().strip('",;') for line in islice(file, 6)), start=1)
+        number, header = next((found for found in lines if simplified(found[1]) in expected_names(options)), (0, ""))
         try:
-            texts = [",".join(cells) for cells in csv.reader(file, strict=True)]
+            texts = [",".join(cells).rstrip(",") for cells in csv.reader(file, strict=True)] if number else None
         except (csv.Error, UnicodeError):
             return None  # the general reader mends it, or says what is wrong
-    return Table(str(path), pa.table({header: pa.array(texts, pa.large_string())}))
+    notes = (f"The table starts on line {number}; what stands above it is left out.",) * (number > 1)
+    return None if texts is None else Table(str(path), pa.table({header: pa.array(texts, pa.large_string())}), notes)
 
 
 def _table(source: Any, options: Options) -> Table:
