@@ -1799,6 +1799,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                              'll_pretrain/studies/weights.py'),
                                              'll_pretrain.studies.weights.Trained.length': ( 'studies/weights.html#trained.length',
                                                                                              'll_pretrain/studies/weights.py'),
+                                             'll_pretrain.studies.weights.Trained.stored': ( 'studies/weights.html#trained.stored',
+                                                                                             'll_pretrain/studies/weights.py'),
                                              'll_pretrain.studies.weights.Trained.weights': ( 'studies/weights.html#trained.weights',
                                                                                               'll_pretrain/studies/weights.py')},
             'll_pretrain.training.evaluation': { 'll_pretrain.training.evaluation.Evaluation': ( 'training/evaluation.html#evaluation',

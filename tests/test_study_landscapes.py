@@ -123,6 +123,16 @@ def test_lost_weights_are_trained_again(harm, tmp_path):
     pd.testing.assert_frame_equal(results.landscapes().interpolation(points=3), expected, check_exact=True)
 
 
+def test_a_store_that_is_a_little_too_small_costs_one_run_and_not_all(monkeypatch):
+    results, train, trained = image_study(seeds=4), job.train_stage, []
+    budget = 0.9 * sum(path.stat().st_size for path in Store().folder.glob("stages/*/weights.safetensors"))
+    monkeypatch.setenv("LL_PRETRAIN_STORE_GB", str(budget / 1e9))
+    evict(Store(), budget)
+    monkeypatch.setattr(job, "train_stage", lambda stage, *rest: trained.append(stage.seed) or train(stage, *rest))
+    assert list(results.landscapes().interpolation(points=2)["seed"].unique()) == [1, 2, 3, 4]
+    assert set(trained) == {1}
+
+
 def test_weights_that_come_back_different_are_announced_and_all_of_one_lineage(monkeypatch, caplog):
     results, train = image_study(), job.train_stage
 

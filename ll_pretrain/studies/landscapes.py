@@ -48,19 +48,20 @@ class Landscapes:
             raise UserError("Every run failed, so there is no landscape. See results.runs['failure'].")
         if len(whole) < len(self._runs):
             notify(f"{len(self._runs) - len(whole)} failed runs have no landscape, and are left out.")
-        rows, passes = [], count(1)
+        found, passes = {}, count(1)
         with progress_bar(len(whole) * len(stages), name, "checkpoint") as bar:
 
             def on_pass() -> None:
                 bar.set_postfix_str(f"{next(passes):,} passes over the rows", refresh=False)
                 bar.update(0)
 
-            for run, number in product(whole, stages):
+            # Evicted runs come last, or training one again would evict the next, and so on through all of them.
+            for run, number in product(sorted(whole, key=lambda run: not self._trained[run["run"]].stored), stages):
                 site = Site(self._trained[run["run"]], task or number, self._rows, self._split, on_pass)
-                rows += [
-                    run | {"stage": number, "eval_task": site.task.name} | dict(row) for row in measure(site, number)
-                ]
+                where = run | {"stage": number, "eval_task": site.task.name}
+                found[run["run"], number] = [where | dict(row) for row in measure(site, number)]
                 bar.update()
+        rows = [row for run, number in product(whole, stages) for row in found[run["run"], number]]
         if rows:
             self._origin.remember(name.lower(), pd.DataFrame(rows))
         return pd.DataFrame(rows)

@@ -36,6 +36,10 @@ class Trained:
         """The number of stages that have weights."""
         return sum(not record.failure for record in self.records)
 
+    @property
+    def stored(self) -> bool:
+        return all(self.store.has_weights(stage.key) for stage in self.run.last.lineage)
+
     def digest(self, number: int) -> str:
         return self.records[number - 1].weights_digest
 
