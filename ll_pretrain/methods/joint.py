@@ -30,4 +30,4 @@ class Joint(Method):
         old = [
             rows[context.rng.choice(len(rows), min(len(batch), len(rows)), replace=False)] for rows in context.earlier
         ]
-        return torch.stack([losses.mean() for losses in context.model.losses([batch, *old])]).mean()
+        return torch.stack([losses.mean() for losses in context.model.losses([batch, *old])]).sum()
