@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['UserError', 'notify', 'first_line', 'some', 'suggestion', 'choose', 'whole_number', 'real_number', 'axis',
-           'without_arguments', 'flag']
+           'without_arguments', 'check_format', 'flag']
 
 # %% ../nbs/errors.ipynb #1daa0fd0
 import difflib
@@ -92,6 +92,12 @@ def without_arguments(maker: Callable[[], Any]) -> Callable[[], Any]:
         name = getattr(maker, "__name__", "It")
         raise UserError(f"{name} is called without arguments, but is {error}.") from error
     return maker
+
+
+def check_format(what: str, found: int, newest: int) -> None:
+    """Refuse what a later release stored, rather than misread it."""
+    if found > newest:
+        raise UserError(f"{what} has format {found}, of a newer ll_pretrain. Upgrade to open it.")
 
 
 def flag(what: str, value: object) -> bool:

@@ -8,7 +8,7 @@ from torch import nn
 
 from ll_pretrain.methods.base import Context
 from ll_pretrain.methods.names import find_method
-from ll_pretrain.models.blueprint import seeded
+from ll_pretrain.models.seeding import seeded
 from ll_pretrain.studies import job
 from ll_pretrain.studies.plan import Study
 from ll_pretrain.studies.store import Store

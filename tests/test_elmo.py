@@ -12,7 +12,7 @@ import torch
 from helpers import TEXTS, stored, text_study
 
 import ll_pretrain as llp
-from ll_pretrain.models.blueprint import CPU
+from ll_pretrain.models.seeding import CPU
 from ll_pretrain.models.words import elmo_files
 from ll_pretrain.models.words.elmo import character_ids
 from ll_pretrain.models.words.elmo_files import OFFICIAL, find_elmo, tiny_elmo

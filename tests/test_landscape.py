@@ -23,7 +23,7 @@ from ll_pretrain.landscape.points import Space
 from ll_pretrain.landscape.sharpness import Box, sharpness
 from ll_pretrain.landscape.subspace import Subspace
 from ll_pretrain.landscape.surface import at, quadratic
-from ll_pretrain.models.blueprint import seeded
+from ll_pretrain.models.seeding import seeded
 
 
 def mlp(width=6):

@@ -13,10 +13,10 @@ from transformers import AutoModel, AutoTokenizer
 
 import ll_pretrain as llp
 from ll_pretrain.models import packing
-from ll_pretrain.models.blueprint import CPU, seeded
 from ll_pretrain.models.dropout import dropout
 from ll_pretrain.models.linear import linear
 from ll_pretrain.models.names import find_blueprint
+from ll_pretrain.models.seeding import CPU, seeded
 from ll_pretrain.models.small_maps import speed_up_small_maps
 from ll_pretrain.models.tiny import tiny_transformer
 

@@ -187,3 +187,20 @@ def test_figures_share_levels_keep_the_papers_colours_and_show_names_as_text():
     assert np.array_equal(*(ax.collections[0].levels for ax in planes.axes[:2]))
     colours = {line.get_label(): line.get_color() for line in paths.axes[0].lines}
     assert (np.argmax(colours["pretrained"]), np.argmax(colours["random"])) == (2, 0)
+
+
+def test_tables_of_other_splits_and_statistics_are_kept_and_drawn_apart():
+    results = image_study(lr=0.3)
+    for split, statistics in [("test", "moving"), ("test", "fixed"), ("train", "moving"), ("test", "moving")]:
+        results.landscapes(split=split).interpolation(to=2, points=2, statistics=statistics)
+    table = results.measured_landscapes["interpolation"]
+    assert table.value_counts(["split", "statistics"]).tolist() == [2 * len(results.runs)] * 3
+    labels = {line.get_label() for line in llp.plot_landscape(table).axes[0].lines}
+    assert labels == {"test, moving", "test, fixed", "train, moving"}
+
+
+def test_a_landscape_measured_on_each_arm_is_described_by_the_axes_of_the_whole():
+    results = image_study(sam=[None, 0.05])
+    for rho in (None, 0.05):
+        results.select(sam=rho).landscapes().interpolation(to=2, points=2)
+    assert len(llp.plot_landscape(results.measured_landscapes["interpolation"]).axes[0].lines) == 2

@@ -12,7 +12,7 @@ from torch import nn
 import ll_pretrain as llp
 from ll_pretrain.data.toy import toy_images
 from ll_pretrain.digests import derive_seed
-from ll_pretrain.models.blueprint import seeded
+from ll_pretrain.models.seeding import seeded
 from ll_pretrain.models.tiny import tiny_cnn
 from ll_pretrain.studies.plan import Study
 from ll_pretrain.studies.store import Store

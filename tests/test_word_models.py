@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import ll_pretrain as llp
 from ll_pretrain.data.toy import toy_texts
 from ll_pretrain.metrics.normalised import STATE_OF_THE_ART, normalised_score, task_forgetting
-from ll_pretrain.models.blueprint import CPU
+from ll_pretrain.models.seeding import CPU
 from ll_pretrain.models.words import mix
 from ll_pretrain.models.words.contextual import TransformerLayers
 from ll_pretrain.models.words.elmo_files import tiny_elmo

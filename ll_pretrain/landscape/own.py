@@ -21,7 +21,7 @@ from .points import Point, Weights
 from .sharpness import boxes, sharpness
 from .slices import check_slice, line, plane
 from .surface import Loss, Surface
-from ..models.blueprint import seeded
+from ..models.seeding import seeded
 from ..progress import progress_bar
 
 # %% ../../nbs/landscape/own.ipynb #9838eae9
@@ -106,7 +106,7 @@ class Landscape:
 
     @contextmanager
     def _progress(self, name: str, passes: int | None = None) -> Iterator[Surface]:
-        with progress_bar(passes, name, "pass") as bar, self._surface.counting(bar.update), torch.inference_mode(False):
+        with progress_bar(passes, name, "pass") as bar, self._surface.counting(bar.update):
             yield self._surface
 
     def loss(self, weights: Weights | None = None) -> float:

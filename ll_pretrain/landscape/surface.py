@@ -17,7 +17,8 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from ..errors import UserError, first_line
 from .points import Point, Space
-from ..models.blueprint import seeded
+from ..models.modes import cudnn_can_differentiate
+from ..models.seeding import seeded
 
 # %% ../../nbs/landscape/surface.ipynb #3f5ebb7b
 Loss = Callable[[Any, Any], Tensor]  # from the model and a batch to that batch's mean loss
@@ -57,10 +58,11 @@ class Surface:
 
     @contextmanager
     def counting(self, on_pass: Callable[[], object]) -> Iterator[None]:
-        """For a while, call `on_pass` after each pass over the batches."""
+        """For a tool's run: call `on_pass` after each pass over the batches, and leave a caller's inference mode."""
         earlier, self._on_pass = self._on_pass, on_pass
         try:
-            yield
+            with torch.inference_mode(False):
+                yield
         finally:
             self._on_pass = earlier
 
@@ -78,9 +80,8 @@ class Surface:
         ):
             if order == 2:  # fused attention has no second derivative
                 stack.enter_context(sdpa_kernel(SDPBackend.MATH))
-            if device.type == "cuda":  # cuDNN has no backward pass for a recurrent layer in eval mode
-                recurrent = any(isinstance(layer, nn.RNNBase) for layer in self._model.modules())
-                stack.enter_context(torch.backends.cudnn.flags(enabled=not recurrent, allow_tf32=False))
+            if device.type == "cuda":
+                stack.enter_context(torch.backends.cudnn.flags(cudnn_can_differentiate(self._model), allow_tf32=False))
             yield
         self._on_pass()
 

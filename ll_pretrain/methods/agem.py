@@ -14,7 +14,8 @@ from torch import Tensor
 from ..errors import whole_number
 from .base import Context, Method
 from .er import ER
-from ..models.classifier import Rows, differentiating
+from ..models.classifier import Rows
+from ..models.modes import differentiating
 
 # %% ../../nbs/methods/agem.ipynb #d2f5f231
 @dataclass

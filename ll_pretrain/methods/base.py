@@ -14,6 +14,7 @@ from typing import ClassVar
 import numpy as np
 from torch import Tensor
 
+from ..calls import as_call
 from ..data.task import Task
 from ..models.classifier import Classifier, Rows
 
@@ -71,8 +72,7 @@ class Method:
     @property
     def label(self) -> str:
         """The method's name in tables and figures."""
-        settings = ", ".join(f"{name}={_brief(value)}" for name, value in self.settings.items())
-        return type(self).__name__.lower() + (f"({settings})" if settings else "")
+        return as_call(type(self).__name__, {name: _brief(value) for name, value in self.settings.items()})
 
 
 @dataclass

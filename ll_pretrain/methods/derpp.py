@@ -15,7 +15,8 @@ from torch import Tensor
 from ..errors import real_number
 from .base import Context
 from .er import ER
-from ..models.classifier import Rows, evaluating, to_device
+from ..models.classifier import Rows, to_device
+from ..models.modes import evaluating
 
 # %% ../../nbs/methods/derpp.ipynb #1ad4c19f
 @dataclass

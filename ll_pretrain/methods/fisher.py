@@ -12,7 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..models.classifier import Classifier, Rows, differentiating, sparse_gradients
+from ..models.classifier import Classifier, Rows
+from ..models.modes import differentiating, sparse_gradients
 
 # %% ../../nbs/methods/fisher.ipynb #e151019e
 FISHER_KINDS = ("empirical", "sampled", "exact")

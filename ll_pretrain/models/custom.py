@@ -17,9 +17,11 @@ from torch import Tensor, nn
 from ..digests import array_digest
 from ..errors import UserError, first_line, some, without_arguments
 from ..fingerprints import fingerprint
-from .blueprint import Blueprint, seeded
-from .classifier import Encoder, evaluating
+from .blueprint import Blueprint
+from .classifier import Encoder
 from .images import ImageEncoder
+from .modes import evaluating
+from .seeding import seeded
 
 # %% ../../nbs/models/custom.ipynb #57969880
 class StringEncoder(Encoder):

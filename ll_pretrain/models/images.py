@@ -19,9 +19,11 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from ..errors import UserError, first_line
-from .blueprint import CPU, Blueprint
+from .blueprint import Blueprint
 from .checkpoints import Checkpoint
-from .classifier import Encoder, evaluating, to_device
+from .classifier import Encoder, to_device
+from .modes import evaluating
+from .seeding import CPU
 from .small_maps import speed_up_small_maps
 
 # %% ../../nbs/models/images.ipynb #ba6c975d

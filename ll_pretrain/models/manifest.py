@@ -15,9 +15,9 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from ..data.task import Task
+from ..data.task import KINDS, Task
 from ..digests import file_digest
-from ..errors import UserError, choose, first_line, whole_number
+from ..errors import UserError, check_format, choose, first_line, whole_number
 
 # %% ../../nbs/models/manifest.ipynb #b5001f97
 MODEL_FORMAT = 1
@@ -59,9 +59,7 @@ class Manifest:
             {name: value for name, value in vars(head).items() if name not in head.tensors()} for head in self.heads
         ]
         content = {"format": MODEL_FORMAT, "size": self.size, "precision": self.precision, "heads": heads}
-        content["heads_digest"] = file_digest(
-            folder / HEADS
-        )  # so that a study's keys, which cover this file, cover them
+        content["heads_digest"] = file_digest(folder / HEADS)  # a study's keys cover this file, and so the heads
         (folder / MANIFEST).write_text(json.dumps(content, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
 
 
@@ -71,30 +69,23 @@ def read_manifest(folder: Path) -> Manifest | None:
         return None
     try:
         content = json.loads((folder / MANIFEST).read_bytes())
-        if (version := content["format"]) <= MODEL_FORMAT:
-            if file_digest(folder / HEADS) != content["heads_digest"]:
-                raise ValueError(f"{HEADS} is not the file that was saved")
-            tensors = load_file(folder / HEADS)
-            heads = [
-                _head(about, tensors[f"{k}.weight"], tensors[f"{k}.bias"]) for k, about in enumerate(content["heads"])
-            ]
-            return Manifest(heads, whole_number("size", content["size"]), str(content["precision"]))
+        check_format(f"The model in {folder}", content["format"], MODEL_FORMAT)
+        if file_digest(folder / HEADS) != content["heads_digest"]:
+            raise ValueError(f"{HEADS} is not the file that was saved")
+        tensors = load_file(folder / HEADS)
+        heads = [_head(about, tensors[f"{k}.weight"], tensors[f"{k}.bias"]) for k, about in enumerate(content["heads"])]
+        return Manifest(
+            heads, whole_number(f"The size in {folder / MANIFEST}", content["size"]), str(content["precision"])
+        )
+    except UserError:
+        raise
     except (OSError, ValueError, KeyError, TypeError, SafetensorError) as error:
         raise UserError(f"The saved model in {folder} is damaged: {first_line(error)}.") from error
-    raise UserError(f"The model in {folder} has format {version}, of a newer ll_pretrain. Upgrade to open it.")
 
 
 def _head(about: dict, weight: Tensor, bias: Tensor) -> Head:
     if len(about["labels"]) != len(weight):
         raise ValueError(f"a head of {len(weight)} classes has {len(about['labels'])} labels")
-    kind = choose("kind of task", about["kind"], ["text", "pair", "image"])
-    return Head(
-        tuple(about["tasks"]),
-        tuple(about["labels"]),
-        kind,
-        tuple(about["columns"]),
-        about["side"],
-        about["shared"],
-        weight,
-        bias,
-    )
+    kind = choose("kind of task in a saved model", about["kind"], KINDS.values())
+    tasks, labels, columns = (tuple(about[name]) for name in ("tasks", "labels", "columns"))
+    return Head(tasks, labels, kind, columns, about["side"], about["shared"], weight, bias)

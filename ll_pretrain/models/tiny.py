@@ -12,7 +12,7 @@ from safetensors.torch import save_file
 from torch import nn
 
 from ..data.toy import TOY_WORDS
-from .blueprint import seeded
+from .seeding import seeded
 
 # %% ../../nbs/models/tiny.ipynb #1b03913d
 def tiny_cnn() -> nn.Module:

@@ -11,7 +11,7 @@ from itertools import cycle, product
 import pandas as pd
 from matplotlib.figure import Figure
 
-from .style import PALETTE, add_legend, panels, plain
+from .style import PALETTE, add_legend, named, panels, plain
 
 # %% ../../nbs/plots/costs.ipynb #4109c4f8
 _BENEFITS = {"accuracy": "Final accuracy (%)", "forgetting": "Forgetting (points)"}
@@ -26,7 +26,7 @@ def plot_costs(per_seed: pd.DataFrame) -> Figure:
         for (name, rows), colour, marker in zip(remedies, cycle(PALETTE), cycle("osD^vPX")):
             x, y = rows[cost].mean(), 100 * rows[benefit]
             ax.errorbar(x, y.mean(skipna=False), y.std(skipna=False), color=colour, alpha=0.35)
-            ax.plot(x, y.mean(skipna=False), marker, color=colour, label=plain(name), gid="named")
+            ax.plot(x, y.mean(skipna=False), marker, color=colour, **named(plain(name)))
         ax.set(xlabel=_COSTS[cost], ylabel=_BENEFITS[benefit])
         ax.grid(alpha=0.3)
         ax.label_outer()

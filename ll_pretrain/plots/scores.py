@@ -15,14 +15,14 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from .style import Cell, add_legend, cells, panels, plain
+from .style import Cell, add_legend, cells, named, panels, plain
 
 # %% ../../nbs/plots/scores.ipynb #b811fcec
 def draw_curve(ax: Axes, cell: Cell, rows: pd.DataFrame) -> None:
     """The mean over seeds of the score in `rows`, by stage."""
     seeds = 100 * rows.pivot_table(index="stage", columns="seed", values="score")
     mean, deviation = seeds.mean(axis=1), seeds.std(axis=1).fillna(0)
-    ax.plot(mean.index, mean, label=cell.name, gid="named", markersize=4, **cell.style)
+    ax.plot(mean.index, mean, markersize=4, **named(cell.name), **cell.style)
     ax.fill_between(
         mean.index,
         mean - deviation,
@@ -95,7 +95,7 @@ def plot_metrics(per_seed: pd.DataFrame, axes: Sequence[str], titles: dict[str, 
             ax.plot(values.mean(), row, "|", color=cell.style["color"], markersize=16, markeredgewidth=2.5)
         ax.set_xlabel(title)
         ax.grid(axis="x", alpha=0.3)
-    names = [textwrap.fill(cell.name + " (failed)" * bool(cell.rows["failed"].any()), 52) for cell in found]
+    names = [textwrap.fill(f"{cell.name} (failed)" if cell.rows["failed"].any() else cell.name, 52) for cell in found]
     grid[0].set_yticks(range(len(found)), names)
     grid[0].set_ylim(len(found) - 0.5, -0.5)
     return figure

@@ -11,8 +11,9 @@ from collections.abc import Iterator, Sequence
 import pandas as pd
 
 from ..metrics.intervals import mean_interval
-from .claims import Claim, forgets_less, judge
-from .tables import cell_name, differing_axes
+from ..plots.style import cell_name
+from .claims import Claim, forgets_less, helps, judge
+from .tables import differing_axes
 from ..studies.results import Results
 
 # %% ../../nbs/reports/comparison.ipynb #e69a5e65
@@ -34,14 +35,12 @@ def forgetting_claims(results: Results) -> Iterator[Claim]:
 
 
 def method_claims(results: Results) -> Iterator[Claim]:
-    """Each method against fine-tuning. A method can forget less by learning less, so final accuracy is judged too."""
+    """Each method against fine-tuning."""
     for words, cell in cells_of(results, but=["method"]):
         methods = list(cell.runs["method"].unique())
         for name in [name for name in methods if name != "finetune" and "finetune" in methods]:
-            arm, base = cell.select(method=name), cell.select(method="finetune")
-            yield forgets_less(f"{name} forgets less than finetune{words}", "these tasks", arm, base)
-            gain = arm.difference(base, "accuracy")
-            yield judge(f"{name} ends more accurate than finetune{words}", "these tasks", "accuracy", gain, arm, base)
+            arms = cell.select(method=name), cell.select(method="finetune")
+            yield from helps(name, f"finetune{words}", "these tasks", *arms)
 
 
 def start_claims(results: Results) -> Iterator[Claim]:

@@ -10,6 +10,7 @@ import pandas as pd
 
 from ..landscape.slices import Collinear
 from ..plots.landscapes import plot_landscape
+from ..plots.style import cell_name
 from .flatness import equation_table, residual_note
 from .markdown import escape
 from .report import Report
@@ -62,7 +63,7 @@ def show_landscape(report: Report, results: Results) -> None:
             report.say(f"There are no contours. {error}")
 
     curvature = report.keep("curvature", landscapes.curvature(tolerance=0.05))
-    names = curvature[axes].astype(str).agg(", ".join, axis=1)
+    names = [cell_name(cell) for cell in curvature[axes].to_dict("records")]
     report.bullets("In words", (f"With {names[row]}, {step_in_words(step)}" for row, step in curvature.iterrows()))
     sharpness = report.keep("sharpness", landscapes.sharpness(1, epsilon=5e-5, dimensions="full"))
     report.table(

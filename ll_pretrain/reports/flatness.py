@@ -13,23 +13,23 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 import pandas as pd
 
-from ..metrics.intervals import Interval, mean_interval
-from ..plots.landscapes import TERMS
+from ..metrics.intervals import Interval, mean_interval, mean_of_all
+from ..plots.flatness import TERMS
 from .claims import Claim, judge
-from .tables import mean_and_deviation
+from .tables import benchmark_of, mean_and_deviation
 from ..studies.results import Results
 
 # %% ../../nbs/reports/flatness.ipynb #0966c79d
 def by_seed(table: pd.DataFrame, column: str) -> pd.DataFrame:
     """The mean of `column`, with a row a seed and a column an init."""
-    means = table.groupby(["seed", "init"])[column].agg(lambda values: values.mean(skipna=False))
+    means = table.groupby(["seed", "init"])[column].agg(mean_of_all)
     return means.unstack().reindex(columns=["pretrained", "random", "shuffled"])
 
 
 def _judge(results: Results, other: str, claim: str, section: str, measure: str, effects: pd.Series) -> Claim:
     source = "our control" if other == "shuffled" else f"after Mehta et al. {section}"
     arms = [results.select(init=init) for init in ("pretrained", other)]
-    claim = f"On {results.runs['benchmark'].iloc[0]}, {claim}"
+    claim = f"On {benchmark_of(results)}, {claim}"
     return judge(claim, source, measure, mean_interval(effects), *arms, unit="")
 
 
@@ -133,7 +133,7 @@ def tenfold_claim(results: Results, table: pd.DataFrame) -> Claim:
 def _overall(
     results: Results, claim: str, section: str, measure: str, interval: Interval, margin: float | None = None
 ) -> Claim:
-    claim = f"On {results.runs['benchmark'].iloc[0]}, {claim}"
+    claim = f"On {benchmark_of(results)}, {claim}"
     return judge(claim, f"after Mehta et al. {section}", measure, interval, results, margin=margin, unit="")
 
 

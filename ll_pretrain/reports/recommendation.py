@@ -16,9 +16,10 @@ import pandas as pd
 
 from ..errors import UserError, whole_number
 from ..metrics.intervals import paired_interval
+from ..plots.style import cell_name
 from .claims import obstacle, verdict
 from .markdown import escape
-from .tables import cell_name, differing_axes, mean_and_deviation
+from .tables import differing_axes, mean_and_deviation
 from ..studies.results import Results
 
 # %% ../../nbs/reports/recommendation.ipynb #7cfff0e3
@@ -42,7 +43,7 @@ class Candidate(NamedTuple):
 
 def candidates(results: Results, by_order: bool = False) -> list[Candidate]:
     """The cells of the grid, the best on validation rows first."""
-    axes = [*differing_axes(results), *["order"] * by_order]
+    axes = differing_axes(results) + (["order"] if by_order else [])
     found = [
         Candidate(cell_name(runs.iloc[0][axes].to_dict()), results.select(run=list(runs["run"])))
         for _, runs in results.runs.groupby(axes, sort=False, dropna=False)

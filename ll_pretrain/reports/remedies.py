@@ -14,9 +14,10 @@ import numpy as np
 import pandas as pd
 
 from ..metrics.intervals import mean_interval
-from .claims import Claim, forgets_less, judge
+from .claims import Claim, helps, judge
 from .mehta import Mehta
-from .tables import summary_table
+from .tables import benchmark_of, summary_table
+from .tuning import chosen_rates, rate_trials
 from ..studies.results import Results
 
 # %% ../../nbs/reports/remedies.ipynb #3f058f33
@@ -38,8 +39,8 @@ def with_rate(mehta: Mehta, benchmark: str, remedy: dict[str, Any]) -> dict[str,
     usual = mehta.study(benchmark).runs[0].arm.recipe.lr
     rates = [float(f"{usual * factor:.3g}") for factor in FACTORS]
     trials = mehta.report.tune(mehta.study(benchmark, seeds=[0], orders=[0, 1], lr=rates, **remedy))
-    scores = trials.summary(split="validation").fillna({"learning_accuracy": -1})
-    return remedy | {"lr": scores["lr"][scores["learning_accuracy"].idxmax()]}
+    (rate,) = chosen_rates(rate_trials(trials)).values()
+    return remedy | {"lr": rate}
 
 
 def costs_by_seed(arms: Mapping[str, Results]) -> pd.DataFrame:
@@ -61,19 +62,13 @@ def remedies_table(arms: Mapping[str, Results]) -> pd.DataFrame:
 
 # %% ../../nbs/reports/remedies.ipynb #ba057ebd
 def _on(arm: Results) -> str:
-    return f"On {arm.runs['benchmark'].iloc[0]}"
+    return f"On {benchmark_of(arm)}"
 
 
 def remedy_claims(arms: Mapping[str, Results]) -> Iterator[Claim]:
-    """Each against fine-tuning. A remedy can forget less by learning less, so final accuracy is judged too."""
-    base = arms["finetune"]
     for name, arm in arms.items():
-        if arm is not base:
-            yield forgets_less(f"{_on(arm)}, {name} forgets less than fine-tuning", "our extension", arm, base)
-            gain = arm.difference(base, "accuracy")
-            yield judge(
-                f"{_on(arm)}, {name} ends more accurate than fine-tuning", "our extension", "accuracy", gain, arm, base
-            )
+        if name != "finetune":
+            yield from helps(f"{_on(arm)}, {name}", "fine-tuning", "our extension", arm, arms["finetune"])
 
 
 def flatter_claim(arms: Mapping[str, Results], sharpness: Mapping[str, pd.DataFrame]) -> Claim:
@@ -124,7 +119,7 @@ class Remedies:
         self.arms = {
             name: results.select(run=[run.description["run"] for run in study.runs]) for name, study in studies.items()
         }
-        self.title = results.runs["benchmark"].iloc[0]
+        self.title = benchmark_of(results)
 
         rows = {"smoke": 16, "laptop": 256}.get(str(report.scale))
         landscapes = {name: arm.landscapes(rows) for name, arm in self.arms.items()}

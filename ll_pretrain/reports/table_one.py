@@ -16,10 +16,11 @@ import pandas as pd
 from ..methods.ewc import EWC
 from .claims import Claim, forgets_less, judge
 from .markdown import escape
-from .mehta import IMAGES, Mehta
+from .mehta import Mehta
+from .mehta_scales import IMAGES
 from .pretraining import PretrainingClaims, movement_table, pretraining_claims
 from .published import METRICS, table_1
-from .tables import summary_table
+from .tables import benchmark_of, summary_table
 from ..studies.plan import Study
 from ..studies.results import Results
 
@@ -54,10 +55,8 @@ def grid(mehta: Mehta, name: str, strength: float, epochs: int | None = None) ->
 # %% ../../nbs/reports/table_one.ipynb #d69626fe
 def beside_the_paper(results: Results, name: str, epochs: int) -> pd.DataFrame:
     """Our summary of one benchmark, with the paper's three means for the one that it calls `name`."""
-    ours, theirs = (
-        summary_table(results).drop(columns="seeds"),
-        table_1().query("benchmark == @name and epochs == @epochs").dropna(),
-    )
+    ours = summary_table(results).drop(columns="seeds")
+    theirs = table_1().query("benchmark == @name and epochs == @epochs").dropna()
     means = {(row["init"], row["method"]): " / ".join(f"{row[m]:.1f}" for m in METRICS) for _, row in theirs.iterrows()}
     cells = zip(ours["init"], ours["method"].str.partition("(")[0], strict=True)
     return ours.assign(**{"the paper's three": [means.get(cell, "") for cell in cells]})
@@ -65,7 +64,7 @@ def beside_the_paper(results: Results, name: str, epochs: int) -> pd.DataFrame:
 
 def method_claims(results: Results) -> list[Claim]:
     """Section 4.1, on one benchmark: under EWC, under ER, and against the best that a random start can do."""
-    setting, source = f"On {results.runs['benchmark'].iloc[0]}", "after Mehta et al. 4.1"
+    setting, source = f"On {benchmark_of(results)}", "after Mehta et al. 4.1"
     _, *methods = results.runs["method"].unique()
     claims = [
         forgets_less(
@@ -93,7 +92,7 @@ def diversity_claims(alike: Results, diverse: Results) -> tuple[Claim, Claim]:
     tuned, other, replay = (
         r.select(init="pretrained", method=m) for r, m in [(alike, "finetune"), (diverse, "finetune"), (alike, "er")]
     )
-    a, b, source = alike.runs["benchmark"].iloc[0], diverse.runs["benchmark"].iloc[0], "after Mehta et al. 4.2"
+    a, b, source = benchmark_of(alike), benchmark_of(diverse), "after Mehta et al. 4.2"
     little = f"On {a}, replay changes a pre-trained model's forgetting by under {100 * LITTLE:g} points"
     return (
         forgets_less(f"A pre-trained model forgets more on {b} than on {a}", source, tuned, other),
@@ -115,7 +114,7 @@ class TableOne:
 
     def show_benchmarks(self) -> None:
         for (name, _), results in self.parts.items():
-            title, finetuned = results.runs["benchmark"].iloc[0], results.select(method="finetune")
+            title, finetuned = benchmark_of(results), results.select(method="finetune")
             epochs = 5 if name in IMAGES and results.runs["epochs"].iloc[0] > 1 else 1
             self.report.say(f"### {escape(title)}")
             self.report.table(

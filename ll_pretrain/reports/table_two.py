@@ -15,9 +15,11 @@ import pandas as pd
 
 from ..models.tiny import tiny_transformer
 from .claims import Claim, forgets_less
-from .mehta import BERT_TINY, Mehta
+from .mehta import Mehta
+from .mehta_scales import BERT_TINY
 from .published import TABLE_2
-from .tables import summary_table
+from .tables import benchmark_of, summary_table
+from .tuning import chosen_rates, rate_trials
 from ..studies.results import Results
 
 # %% ../../nbs/reports/table_two.ipynb #d8a1e47e
@@ -39,8 +41,9 @@ def choose_rate(mehta: Mehta, model: Any) -> tuple[float, pd.DataFrame | None]:
         return 2e-5, None
     rates = RATES.get(model, [3e-5, 1e-4, 3e-4])
     study = mehta.study("5-dataset-nlp", model=model, lr=rates, seeds=[0], orders=[0, 1, 2])
-    trials = mehta.report.tune(study).summary(split="validation")[["model", "lr", "learning_accuracy"]]
-    return trials["lr"][trials["learning_accuracy"].fillna(-1).idxmax()], trials
+    trials = rate_trials(mehta.report.tune(study))
+    (rate,) = chosen_rates(trials).values()
+    return rate, trials
 
 
 def beside_table_2(results: Results, name: str) -> pd.DataFrame:
@@ -54,7 +57,7 @@ SOURCE = "after Mehta et al. 4.3"
 
 
 def _against(results: Results, less: str, more: str, why: str) -> Claim:
-    claim = f"On {results.runs['benchmark'].iloc[0]}, {less} forgets less than {more} ({why})"
+    claim = f"On {benchmark_of(results)}, {less} forgets less than {more} ({why})"
     return forgets_less(claim, SOURCE, results.select(model=less), results.select(model=more))
 
 

@@ -118,9 +118,8 @@ def _without_main_script() -> Iterator[None]:
 @contextmanager
 def local_workers(count: int, device: torch.device) -> Iterator[DaskWorkers]:
     """`count` processes that listen on loopback only, and divide this one's threads."""
-    config: dict[str, Any] = {
-        "distributed.nanny.pre-spawn-environ": {}
-    }  # or Dask sets this process's allocator and threads too
+    # Without this, Dask sets this process's allocator and threads too.
+    config: dict[str, Any] = {"distributed.nanny.pre-spawn-environ": {}}
     scheduler = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
     options = {"host": "127.0.0.1", "memory_limit": 0, "silence_logs": logging.CRITICAL, "scheduler_kwargs": scheduler}
     with (

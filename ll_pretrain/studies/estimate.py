@@ -18,8 +18,8 @@ import torch
 
 from ..data.task import Task
 from ..methods.base import Context, Finetune
-from ..models.blueprint import seeded
 from ..models.classifier import Rows
+from ..models.seeding import seeded
 from .eviction import disk_budget
 from .plan import Run, depth_first
 from .schedule import Schedule

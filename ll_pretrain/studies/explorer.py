@@ -19,7 +19,8 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from ..errors import UserError
-from ..plots.landscapes import plot_connection, plot_landscape
+from ..plots.landscapes import plot_landscape
+from ..plots.paths import plot_connection
 
 if TYPE_CHECKING:
     from ll_pretrain.studies.results import Results
@@ -52,9 +53,8 @@ def _summary(results: "Results") -> str:
 def _forgotten(results: "Results") -> str:
     first = results.runs.iloc[0]
     rows = results.select(run=first["run"]).forgotten().dropna(axis=1, how="all")
-    which = f"Of the first run chosen ({first['init']}, {first['method']}, seed {first['seed']}): " * (
-        len(results.runs) > 1
-    )
+    run = f"{first['init']}, {first['method']}, seed {first['seed']}"
+    which = f"Of the first run chosen ({run}): " if len(results.runs) > 1 else ""
     if rows.empty:
         return html.escape(f"{which}No test example was forgotten.")
     pairs = rows.value_counts(["eval_task", "label", "prediction"]).reset_index(name="examples")
@@ -69,7 +69,8 @@ def _landscape(tool: str, table: pd.DataFrame) -> tuple[Figure, str]:
     runs = table["run"].unique()
     most = max(1, MOST_PANELS // table["stage"].nunique()) if tool == "contours" else len(runs)
     plot = plot_connection if tool == "connection" else plot_landscape
-    return plot(table[table["run"].isin(runs[:most])]), f"The first {most} of {len(runs)} runs." * (len(runs) > most)
+    caption = f"The first {most} of {len(runs)} runs." if len(runs) > most else ""
+    return plot(table[table["run"].isin(runs[:most])]), caption
 
 # %% ../../nbs/studies/explorer.ipynb #e61223a7
 class Explorer(widgets.VBox):

@@ -29,7 +29,7 @@ Measure = Callable[[Site, int], Iterable[Mapping[str, Any]]]  # the rows for a s
 class Landscapes:
     """Each method takes a `stage`, from 1, or a list of them, and measures the task that was learned at that stage.
 
-    A table has the grid's axes, `seed`, `order`, `stage` and `eval_task`, and `plot_landscape` draws it.
+    A table has the grid's axes, `seed`, `order`, `stage`, `eval_task` and `split`, and `plot_landscape` draws it.
     """
 
     def __init__(self, runs: pd.DataFrame, origin: Origin, rows: int | None, split: str) -> None:
@@ -43,7 +43,7 @@ class Landscapes:
         stages = list(dict.fromkeys(whole_number("stage", number) for number in axis("stage", stage)))
         if (needed := max(max(stages) + later, 0 if task is None else whole_number("task", task))) > self._length:
             raise UserError(f"{name} needs {needed} tasks here, but a run has only {self._length}.")
-        whole = [run for run in self._runs.to_dict("records") if not self._trained[run["run"]].records[-1].failure]
+        whole = [run for run in self._runs.to_dict("records") if not self._trained[run["run"]].failed]
         if not whole:
             raise UserError("Every run failed, so there is no landscape. See results.runs['failure'].")
         if len(whole) < len(self._runs):
@@ -58,7 +58,7 @@ class Landscapes:
             # Evicted runs come last, or training one again would evict the next, and so on through all of them.
             for run, number in product(sorted(whole, key=lambda run: not self._trained[run["run"]].stored), stages):
                 site = Site(self._trained[run["run"]], task or number, self._rows, self._split, on_pass)
-                where = run | {"stage": number, "eval_task": site.task.name}
+                where = run | {"stage": number, "eval_task": site.task.name, "split": self._split}
                 found[run["run"], number] = [where | dict(row) for row in measure(site, number)]
                 bar.update()
         rows = [row for run, number in product(whole, stages) for row in found[run["run"], number]]
@@ -77,7 +77,11 @@ class Landscapes:
             ends = wanted or range(start + 1, site.trained.length + 1)
             if not start < min(ends) <= max(ends) <= site.trained.length:
                 raise UserError(f"to must name stages after {start}, and no later than {site.trained.length}.")
-            return ({"to": end} | row for end in ends for row in site.measure(line, start, end, **options))
+            return (
+                {"statistics": statistics, "to": end} | row
+                for end in ends
+                for row in site.measure(line, start, end, **options)
+            )
 
         return self._table("Interpolation", stage, 1, measure)
 
@@ -93,13 +97,13 @@ class Landscapes:
 
         def measure(site: Site, start: int) -> Iterable[Mapping[str, Any]]:
             runs = other._trained.values()
-            matches = [run for run in runs if start_of(run) == start_of(site.trained) and not run.records[-1].failure]
+            matches = [run for run in runs if start_of(run) == start_of(site.trained) and not run.failed]
             if len(matches) != 1:
                 raise UserError(
                     "The other results need one finished run for each model, init, seed and order of these."
                 )
             end = matches[0], matches[0].length
-            return ({"to": end[1]} | row for row in site.measure(line, start, end, **options))
+            return ({"statistics": statistics, "to": end[1]} | row for row in site.measure(line, start, end, **options))
 
         return self._table("Connection", stage, 0, measure)
 
@@ -111,7 +115,7 @@ class Landscapes:
 
         def measure(site: Site, t: int) -> Iterable[Mapping[str, Any]]:
             try:
-                return site.measure(plane, t, t + 1, t + 2, **options)
+                return [{"statistics": statistics} | row for row in site.measure(plane, t, t + 1, t + 2, **options)]
             except Collinear:
                 flat.append(site.trained.run.description["run"])
                 return []

@@ -14,7 +14,7 @@ from pathlib import Path
 import pandas as pd
 
 from ..data.own.origins import existing_path
-from ..errors import UserError, first_line
+from ..errors import UserError, check_format, first_line
 from .origin import Origin
 from .results import LIFELONG, NAMES, Results
 from .spreadsheets import read_csv
@@ -29,8 +29,7 @@ _TEXTS = {*NAMES, "run", "order", "failure", "key", "task", "trained_task", "eva
 
 def _read(folder: Path, store: Store) -> Results:
     about = json.loads((folder / "provenance.json").read_bytes()) if (folder / "provenance.json").exists() else {}
-    if about.get("format", REPORT_FORMAT) > REPORT_FORMAT:
-        raise UserError(f"{folder} has format {about['format']}, of a newer ll_pretrain. Upgrade to open it.")
+    check_format(str(folder), about.get("format", REPORT_FORMAT), REPORT_FORMAT)
     runs, test, validation, stages, tasks = (
         read_csv(folder / f"{name}.csv", _TEXTS) for name in ("runs", "scores", "validation_scores", "stages", "tasks")
     )

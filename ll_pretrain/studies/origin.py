@@ -16,6 +16,9 @@ from .store import Store
 from .weights import Trained
 
 # %% ../../nbs/studies/origin.ipynb #642dc8a8
+_SUBJECT = ("run", "stage", "eval_task", "split", "statistics", "to", "epsilon", "dimensions", "matrix", "optimiser")
+
+
 @dataclass(frozen=True)
 class Origin:
     """Results that were read from a folder have no `trained` runs, only `stores` to look for predictions in."""
@@ -38,9 +41,7 @@ class Origin:
     def remember(self, tool: str, table: pd.DataFrame) -> None:
         """Keep a landscape table, in place of the tool's earlier rows for the same thing."""
         if (earlier := self.landscapes.get(tool)) is not None:
-            keys = [
-                name for name in ("run", "stage", "eval_task", "to", "epsilon", "dimensions", "matrix") if name in table
-            ]
+            keys = [name for name in _SUBJECT if name in table and name in earlier]
             again = earlier.set_index(keys).index.isin(table.set_index(keys).index)
             table = pd.concat([earlier[~again], table], ignore_index=True)
         self.landscapes[tool] = table

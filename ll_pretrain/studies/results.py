@@ -18,13 +18,13 @@ from matplotlib.figure import Figure
 
 from ..errors import UserError, choose, notify, some, whole_number
 from ..methods.base import Method
-from ..metrics.intervals import Interval, paired_interval
+from ..metrics.intervals import Interval, mean_of_all, paired_interval
 from ..metrics.lifelong import LifelongMetrics, lifelong_metrics
 from ..plots.scores import plot_curves, plot_matrices, plot_metrics
+from .arguments import RENAME
 from .forgotten import forgotten_rows
 from .landscapes import Landscapes
 from .origin import Origin
-from .plan import RENAME
 from .saving import save_model
 from .spreadsheets import write_csv
 from ..training.recipe import SETTINGS
@@ -125,7 +125,7 @@ class Results:
         more = [choose("column", name, ["order", "heads", *SETTINGS]) for name in by if name not in self.axes]
         keys = [*self.axes, *more, "seed"]
         seeds = runs.groupby(keys, sort=False, dropna=False)
-        return seeds[LIFELONG].agg(lambda values: values.mean(skipna=False)).join(seeds["failed"].sum()).reset_index()
+        return seeds[LIFELONG].agg(mean_of_all).join(seeds["failed"].sum()).reset_index()
 
     def summary(self, by: Sequence[str] = (), split: str = "test", stage: int | None = None) -> pd.DataFrame:
         """One row a cell: `n` seeds, the mean and deviation of each metric after `stage`, and the runs that `failed`.
@@ -136,7 +136,7 @@ class Results:
         cells = seeds.groupby(list(seeds.columns[: seeds.columns.get_loc("seed")]), sort=False, dropna=False)
         columns = {"n": cells.size()}
         for name in LIFELONG:
-            columns[name] = cells[name].agg(lambda values: values.mean(skipna=False))
+            columns[name] = cells[name].agg(mean_of_all)
             columns[f"{name}_sd"] = cells[name].agg(lambda values: values.std(skipna=False))
         return pd.DataFrame(columns | {"failed": cells["failed"].sum()}).reset_index()
 
@@ -181,8 +181,11 @@ class Results:
     @property
     def measured_landscapes(self) -> dict[str, pd.DataFrame]:
         """By tool, the tables that `landscapes` has given for these runs, or that their folder holds."""
-        runs = self._tables["runs"]["run"]
-        tables = {tool: table[table["run"].isin(runs)] for tool, table in self._origin.landscapes.items()}
+        settings = self._tables["runs"].columns.drop("run")  # a selection's table names fewer axes than the whole has
+        tables = {
+            tool: self._described(table.drop(columns=settings, errors="ignore"))
+            for tool, table in self._origin.landscapes.items()
+        }
         return {tool: table for tool, table in tables.items() if len(table)}
 
     def forgotten(self) -> pd.DataFrame:

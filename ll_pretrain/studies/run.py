@@ -13,9 +13,10 @@ from typing import Any
 import torch
 
 from ..errors import UserError, notify
+from .arguments import Orders, Tasks
 from .origin import Origin
 from .place import Place
-from .plan import Orders, Study, Tasks, depth_first
+from .plan import Study, depth_first
 from .results import Results
 from .schedule import Schedule, train_all
 from .store import Store

@@ -44,7 +44,8 @@ def _heads(stage: Stage, model: Classifier) -> list[Head]:
                 name += " (earlier)"
             labels[name] = old.labels
             names.append(name)
-        carried += [replace(old, tasks=tuple(names))] * bool(names)
+        if names:
+            carried.append(replace(old, tasks=tuple(names)))
     if carried:
         passed = some(name for head in carried for name in head.tasks)
         notify(f"The heads for {passed} are passed on, but this study did not score them. Check them with predict.")

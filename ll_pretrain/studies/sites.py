@@ -13,8 +13,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from ..data.sampling import stratified_sample
 from ..data.task import Task
 from ..digests import digest
@@ -76,7 +74,7 @@ class Site:
         points = [self._point(*checkpoint) for checkpoint in checkpoints]
         if self._path(tool, checkpoints, options) != path:  # some were trained again and differ from the others
             return self.measure(tool, *stages, **options)
-        with self.surface.counting(self.on_pass), torch.inference_mode(False):
+        with self.surface.counting(self.on_pass):
             result = tool(self.surface, *points, **options)
         write_json(path, {"result": result})
         return result

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 from filelock import FileLock
 
 from ..environment import cache_folder
-from ..errors import UserError
+from ..errors import UserError, check_format
 from ll_pretrain.studies.files import (
     FORMAT,
     intact,
@@ -61,10 +61,7 @@ class Store:
             version = int(json.loads((self.folder / "store.json").read_bytes())["format"])
         except (OSError, ValueError, KeyError, TypeError):  # a new store; and each stage's files vouch for themselves
             version = FORMAT
-        if version > FORMAT:
-            raise UserError(
-                f"The store {self.folder} has format {version}, of a newer ll_pretrain. Upgrade to open it."
-            )
+        check_format(f"The store {self.folder}", version, FORMAT)
 
     def create(self) -> None:
         with writing(self.folder):
@@ -86,11 +83,8 @@ class Store:
         if (content := read_json(self.path(key, "record.json"))) is None:
             return None
         record = Record(**content)
-        return (
-            record
-            if record.failure or intact(self.path(key, "predictions.safetensors"), record.predictions_digest)
-            else None
-        )
+        whole = record.failure or intact(self.path(key, "predictions.safetensors"), record.predictions_digest)
+        return record if whole else None
 
     def has_weights(self, key: str) -> bool:
         return self.path(key, "weights.safetensors").exists()

@@ -47,10 +47,8 @@ def make_tables(runs: Sequence[Run], records: Mapping[str, Record]) -> dict[str,
         row = run.description | {"identity": run.identity, "length": len(run.last.tasks), "failure": ""}
         row["examples_kept"] = run.arm.method.examples_kept(run.last.tasks[:-1])
         for number, stage in enumerate(run.last.lineage, start=1):
-            record, where = (
-                records[stage.key],
-                {"run": row["run"], "stage": number, "trained_task": stage.tasks[-1].name},
-            )
+            record = records[stage.key]
+            where = {"run": row["run"], "stage": number, "trained_task": stage.tasks[-1].name}
             if record.failure:
                 row["failure"] = f"on task {number} ({stage.tasks[-1].name}), {record.failure}"
                 break

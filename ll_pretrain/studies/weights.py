@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from ..errors import UserError, notify
 from .place import Place
 from .plan import Run
-from .schedule import Schedule, train_all
+from .schedule import KEEPS_LOSING, Schedule, train_all
 from .store import Record, Store
 from ..training.learner import Tensors, section
 
@@ -35,6 +35,10 @@ class Trained:
     def length(self) -> int:
         """The number of stages that have weights."""
         return sum(not record.failure for record in self.records)
+
+    @property
+    def failed(self) -> bool:
+        return bool(self.records[-1].failure)
 
     @property
     def stored(self) -> bool:
@@ -67,4 +71,4 @@ class Trained:
             if tensors := self._read(number):
                 return section(tensors, "model")
             self._train_again(number)
-        raise UserError(f"Weights written to {self.store.folder} keep being lost or damaged. Check that disk.")
+        raise UserError(KEEPS_LOSING.format(self.store.folder))

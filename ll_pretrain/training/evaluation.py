@@ -13,7 +13,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..models.classifier import Classifier, Rows, evaluating
+from ..models.classifier import Classifier, Rows
+from ..models.modes import evaluating
 from .hardware import mixed_precision
 from .recipe import Recipe
 

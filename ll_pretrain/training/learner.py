@@ -15,7 +15,8 @@ from torch import Tensor, nn
 
 from ..errors import UserError
 from ..methods.base import Context, Method
-from ..models.classifier import Classifier, Rows, sparse_gradients
+from ..models.classifier import Classifier, Rows
+from ..models.modes import sparse_gradients
 from .hardware import mixed_precision
 from .recipe import Recipe
 from .sam import sharpness_aware

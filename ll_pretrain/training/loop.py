@@ -15,8 +15,8 @@ import torch
 
 from ..digests import derive_seed
 from ..metrics.scores import task_scores
-from ..models.blueprint import seed_globally
 from ..models.classifier import Rows
+from ..models.seeding import seed_globally
 from .evaluation import evaluate
 from .learner import Learner, Tensors, prefixed, section
 

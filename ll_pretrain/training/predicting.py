@@ -17,10 +17,10 @@ from ..data.own.options import Options
 from ..data.own.origins import existing_path
 from ..data.own.unlabelled import new_rows
 from ..errors import UserError, choose, notify, some
-from ..models.blueprint import seeded
 from ..models.classifier import Classifier, Rows
 from ..models.manifest import MANIFEST, read_manifest
 from ..models.names import named_net
+from ..models.seeding import seeded
 from ..progress import progress_bar
 from .evaluation import all_logits
 from .hardware import find_hardware
@@ -88,7 +88,7 @@ class SavedModel:
         if taken := {"prediction", "confidence"} & set(rows.shown):
             raise UserError(f"The input already has a column {some(sorted(taken))}. Rename it first.")
         usable, answers, faults = np.flatnonzero(rows.usable), [], dict[int, str]()
-        with progress_bar(len(usable) * (len(usable) > BLOCK), "Predicting", "row") as bar:
+        with progress_bar(len(usable) if len(usable) > BLOCK else 0, "Predicting", "row") as bar:
             for start in range(0, len(usable), BLOCK):
                 inputs, corrupt = rows.read(block := usable[start : start + BLOCK])
                 faults |= corrupt

@@ -38,24 +38,24 @@ class Recipe:
     lora: int | None = None  # train low-rank adapters of this rank, in place of the encoder's weights
 
     def __post_init__(self) -> None:
-        optional = [
-            name for name in ("max_length", "image_size", "patience", "lora") if getattr(self, name) is not None
-        ]
-        rates = {"clip": self.clip, "embedding_lr": self.embedding_lr, "sam": self.sam}
-        checked = {
-            **{
-                name: whole_number(name, getattr(self, name))
-                for name in ["epochs", "batch_size", "accumulation", *optional]
-            },
-            **{name: flag(name, getattr(self, name)) for name in ("freeze", "reset_optimizer", "bucket")},
+        checked: dict[str, Any] = {
             "lr": real_number("lr", self.lr, zero=False),
             "momentum": real_number("momentum", self.momentum, below=1),
             "weight_decay": real_number("weight_decay", self.weight_decay),
-            **{name: real_number(name, value, zero=False) for name, value in rates.items() if value is not None},
             "optimizer": choose("optimizer", self.optimizer, ["adam", "adamw", "sgd"]),
             "schedule": choose("schedule", self.schedule, ["constant", "linear"]),
             "precision": choose("precision", self.precision, PRECISIONS),
         }
+        for name in ("epochs", "batch_size", "accumulation"):
+            checked[name] = whole_number(name, getattr(self, name))
+        for name in ("freeze", "reset_optimizer", "bucket"):
+            checked[name] = flag(name, getattr(self, name))
+        for name in ("max_length", "image_size", "patience", "lora"):
+            if (value := getattr(self, name)) is not None:
+                checked[name] = whole_number(name, value)
+        for name in ("clip", "embedding_lr", "sam"):
+            if (value := getattr(self, name)) is not None:
+                checked[name] = real_number(name, value, zero=False)
         for name, value in checked.items():
             object.__setattr__(self, name, value)  # so that 1, 1.0 and NumPy's 1 give the same key
         if self.momentum and self.optimizer != "sgd":

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from ..methods.base import Context
-from ..models.blueprint import same_draws_after
+from ..models.seeding import same_draws_after
 
 # %% ../../nbs/training/sam.ipynb #91e43cb6
 def sharpness_aware(context: Context, rho: float, first: Callable[[], Tensor], second: Callable[[], Tensor]) -> Tensor:

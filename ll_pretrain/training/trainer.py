@@ -23,9 +23,10 @@ from ..digests import derive_seed
 from ..errors import UserError
 from ..methods.base import Context, Method
 from ..metrics.scores import task_scores
-from ..models.blueprint import Blueprint, seed_globally, seeded
+from ..models.blueprint import Blueprint
 from ..models.classifier import Classifier, Encoder, Rows
 from ..models.lora import add_adapters
+from ..models.seeding import seed_globally, seeded
 from .evaluation import evaluate
 from .learner import Learner, Tensors
 from .loop import Diverged, Watcher, fit

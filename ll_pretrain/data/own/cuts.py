@@ -80,10 +80,8 @@ def _order(groups: Classes) -> list[int]:
 
 
 def _by_column(examples: Examples, groups: Classes) -> list[Cut]:
-    rows, every_class = (
-        pd.Series(groups.numbers).groupby(groups.numbers).indices,
-        np.arange(len(examples.classes.names)),
-    )
+    rows = pd.Series(groups.numbers).groupby(groups.numbers).indices
+    every_class = np.arange(len(examples.classes.names))
     cuts = [Cut(groups.names[k], rows[k], np.unique(examples.classes.numbers[rows[k]])) for k in _order(groups)]
     same_labels = all(len(cut.classes) > len(every_class) / 2 for cut in cuts)
     return [cut._replace(classes=every_class) for cut in cuts] if same_labels else cuts

@@ -56,17 +56,12 @@ def find_separator(start: list[str], expected: frozenset[str]) -> str:
         return declared[1]
 
     def fit(separator: str) -> tuple[bool, float]:
-        rows = []
+        best = False, 0.0
         for quoting in (csv.QUOTE_MINIMAL, csv.QUOTE_NONE):
             with suppress(csv.Error):
-                rows.append(
-                    [
-                        row
-                        for row in csv.reader(start, delimiter=separator, quoting=quoting, skipinitialspace=True)
-                        if row
-                    ]
-                )
-        return max((_evidence(reading, expected) for reading in rows), default=(False, 0))
+                rows = csv.reader(start, delimiter=separator, quoting=quoting, skipinitialspace=True)
+                best = max(best, _evidence([row for row in rows if row], expected))
+        return best
 
     return max(SEPARATORS, key=fit)
 
@@ -92,10 +87,8 @@ def _swallows_rows(rows: pa.Table, separator: str) -> bool:
     first, last = ({cell for cell in rows[k][:5000].to_pylist() if cell} for k in (0, -1))
     for column in rows.columns:
         for cell in column.filter(pc.match_substring(column, "\n")).to_pylist():
-            ending, opening = (
-                cell.partition("\n")[0].rpartition(separator),
-                cell.rpartition("\n")[2].partition(separator),
-            )
+            ending = cell.partition("\n")[0].rpartition(separator)
+            opening = cell.rpartition("\n")[2].partition(separator)
             if separator in cell and (
                 separator == "\t" or (ending[1] and ending[2] in last) or (opening[1] and opening[0] in first)
             ):
@@ -120,10 +113,8 @@ def read_delimited(path: Path, encoding: str, expected: frozenset[str]) -> Table
         if not _swallows_rows(table.rows, separator):
             return table
         if _is_even(path, encoding, separator):
-            table, note = (
-                read(quoting=csv.QUOTE_NONE),
-                "The file has stray quotes, so quotes are read as ordinary characters.",
-            )
+            table = read(quoting=csv.QUOTE_NONE)
+            note = "The file has stray quotes, so quotes are read as ordinary characters."
         else:
             note = "A quoted cell of several lines seems to hold other rows. Check the file for stray quotes."
         return table._replace(notes=(*table.notes, note))

@@ -141,10 +141,9 @@ def folder_examples(name: str, folder: Path, files: Sequence[Path], options: Opt
         raise UserError(f"{folder} holds images, which have no column {options.cut_by!r}. Cut it by class instead.")
     paths, splits, labels = zip(*sorted(classed_images(files), key=lambda found: SPLITS.index(found[1])), strict=True)
     classes = find_classes(pa.chunked_array([labels]), f"{folder}", MOST_CLASSES, options.exact_labels)
-    strays = sorted(set(files) - set(paths))
-    notes = [f"{len(strays):,} files are not images in a class's folder, and are left out: {some(strays, 3)}."] * bool(
-        strays
-    )
+    notes = []
+    if strays := sorted(set(files) - set(paths)):
+        notes.append(f"{len(strays):,} files are not images in a class's folder, and are left out: {some(strays, 3)}.")
     describe = [path.as_posix() for path in paths].__getitem__
     read = image_reader(lambda row: folder / paths[row], describe, options.image_size)
     positions = np.array([SPLITS.index(split) for split in splits])

@@ -53,10 +53,11 @@ def inspection_text(found: dict[str, Any]) -> str:
         ("Rows", f"{found['rows']:,}"),
         ("Input", " and ".join(found["inputs"])),
         ("Label", found["label"]),
-        ("Classes", ", ".join(labels[:30]) + f" and {len(labels) - 30:,} more" * (len(labels) > 30)),
+        ("Classes", ", ".join(labels[:30]) + (f" and {len(labels) - 30:,} more" if len(labels) > 30 else "")),
         ("First", str(found["first"])[:200]),
         *(("Task", size) for size in sizes),
         *(("Note", note) for note in found["notes"]),
-        *[("Problem", found["problem"])] * bool(found["problem"]),
     ]
+    if found["problem"]:
+        lines.append(("Problem", found["problem"]))
     return "\n".join(f"{name:<8} {''.join(c if c.isprintable() else ' ' for c in text)}" for name, text in lines)

@@ -58,9 +58,10 @@ def find_classes(cells: pa.ChunkedArray, what: str, most: int, exact: bool = Fal
     commonest = {k: max(sorted(counts, reverse=True), key=counts.__getitem__) for k, counts in spellings.items()}
     names = sorted(commonest.values(), key=lambda name: (natural_key(name), name))
     number = {key(name): k for k, name in enumerate(names)}
-    merged = [" = ".join(counts) for counts in spellings.values() if len(counts) > 1]
-    note = f"Spellings of one value are merged: {some(merged, 5)}. --exact-labels keeps them apart."
     numbers = np.array([number.get(key(label), -1) for label in written], dtype=np.int64)[codes]
-    blanks = [name for name in names if re.fullmatch(r"n/?a|nan|null|#[a-z/0]+[!?]|#n/a", name, re.IGNORECASE)]
-    caution = f"{some(blanks)} counts as a value like any other. If it marks a missing one, empty those cells."
-    return Classes(tuple(names), numbers, (note,) * bool(merged) + (caution,) * bool(blanks))
+    notes = []
+    if merged := [" = ".join(counts) for counts in spellings.values() if len(counts) > 1]:
+        notes.append(f"Spellings of one value are merged: {some(merged, 5)}. --exact-labels keeps them apart.")
+    if blanks := [name for name in names if re.fullmatch(r"n/?a|nan|null|#[a-z/0]+[!?]|#n/a", name, re.IGNORECASE)]:
+        notes.append(f"{some(blanks)} counts as a value like any other. If it marks a missing one, empty those cells.")
+    return Classes(tuple(names), numbers, tuple(notes))

@@ -50,9 +50,8 @@ def _tasks_of(name: str, source: Any, options: Options, prefix: str) -> list[Tas
         cut = cut if cut.name == name else cut._replace(name=prefix + cut.name)
         rows = sample_rows(examples, cut.rows, options)
         read, notes = read_rows(examples, rows)
-        notes += [f"A stratified sample of {len(rows):,} of the {len(cut.rows):,} rows is used."] * (
-            len(rows) < len(cut.rows)
-        )
+        if len(rows) < len(cut.rows):
+            notes.append(f"A stratified sample of {len(rows):,} of the {len(cut.rows):,} rows is used.")
         task = make_task(examples, cut, read, options)
         tasks.append(replace(task, notes=(*general, *(f"{task.name}: {note}" for note in (*notes, *task.notes)))))
     return tasks

@@ -30,7 +30,7 @@ def read_rows(examples: Examples, rows: np.ndarray) -> tuple[Split, list[str]]:
     note = f"Images left out because they cannot be read: {some(faults.values(), 20)}."
     if not len(rows):
         raise UserError(f"{examples.name}: {note}")
-    return Split(inputs, examples.classes.numbers[rows], rows), [note] * bool(faults)
+    return Split(inputs, examples.classes.numbers[rows], rows), [note] if faults else []
 
 # %% ../../../nbs/data/own/splitting.ipynb #43a52f38
 def _complete(train: Split, validation: Split, test: Split, options: Options) -> tuple[list[Split], list[str]]:
@@ -68,10 +68,8 @@ def make_task(examples: Examples, cut: Cut, read: Split, options: Options) -> Ta
         raise UserError(
             f"{cut.name}: a task needs two classes, but every row is {examples.classes.names[read.targets[0]]!r}."
         )
-    whole, positions = (
-        Split(read.inputs, np.searchsorted(cut.classes, read.targets), read.rows),
-        examples.splits[read.rows],
-    )
+    whole = Split(read.inputs, np.searchsorted(cut.classes, read.targets), read.rows)
+    positions = examples.splits[read.rows]
     train, validation, test = (whole if (positions == k).all() else whole[positions == k] for k in range(len(SPLITS)))
     (train, validation, test), notes = _complete(train, validation, test, options)
     if not test:

@@ -167,8 +167,9 @@ def _read(path: Path, options: Options) -> dict[str | None, Table]:
         if suffix in _JSON_SUFFIXES
         else read_delimited(path, encoding, expected_names(options))
     )
-    guessed = ["The file is not UTF-8, and is read as Windows-1252."] * (encoding == "cp1252" and not options.encoding)
-    return {None: table._replace(notes=(*guessed, *table.notes))}
+    if encoding == "cp1252" and not options.encoding:
+        table = table._replace(notes=("The file is not UTF-8, and is read as Windows-1252.", *table.notes))
+    return {None: table}
 
 
 def read_tables(path: Path, options: Options) -> dict[str | None, Table]:

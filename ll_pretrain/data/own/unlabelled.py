@@ -22,7 +22,7 @@ import pyarrow as pa
 from .columns import column_text, find_inputs, holds_images
 from .decoding import find_encoding, open_text
 from .examples import Reader
-from .grids import Table
+from .grids import STARTS_LATE, Table
 from .images import IMAGE_SUFFIXES, image_reader, visible_files
 from .names import expected_names, simplified
 from .options import Options
@@ -66,7 +66,7 @@ def _one_column(path: Path, options: Options) -> Table | None:
             texts = [",".join(cells).rstrip(",") for cells in csv.reader(file, strict=True)] if number else None
         except (csv.Error, UnicodeError):
             return None  # the general reader mends it, or says what is wrong
-    notes = (f"The table starts on line {number}; what stands above it is left out.",) * (number > 1)
+    notes = (STARTS_LATE.format(number),) if number > 1 else ()
     return None if texts is None else Table(str(path), pa.table({header: pa.array(texts, pa.large_string())}), notes)
 
 
@@ -124,7 +124,7 @@ def new_rows(source: Any, kind: str, options: Options, trained_on: Sequence[str]
     shown = source if isinstance(source, pd.DataFrame) else _shown(table)
     found = "image" if holds_images(table.rows, inputs[0][0]) else "pair" if len(inputs) == 2 else "text"
     if found != kind:
-        advice = " Name its input with --text, twice for a pair." * (kind != "image")
+        advice = "" if kind == "image" else " Name its input with --text, twice for a pair."
         raise UserError(f"This task reads {kind}s, but {table.where} seems to hold {found}s.{advice}")
     if kind == "image":
         return NewRows(shown, *image_column_reader(parts, inputs[0][0], options.image_size, fixed=True))

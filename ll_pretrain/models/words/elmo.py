@@ -100,11 +100,8 @@ class BiLM(LayeredModel):
         self.directions = nn.ModuleList(
             nn.ModuleList(ClippedLSTM(lstm) for _ in range(lstm["n_layers"])) for _ in range(2)
         )
-        self.width, self.depth, self.skips = (
-            2 * lstm["projection_dim"],
-            lstm["n_layers"] + 1,
-            lstm["use_skip_connections"],
-        )
+        self.width, self.depth = 2 * lstm["projection_dim"], lstm["n_layers"] + 1
+        self.skips = lstm["use_skip_connections"]
 
     def _token_vectors(self, texts: Sequence[np.ndarray], device: torch.device) -> Tensor:
         start, end = character_ids(["<S>", "</S>"])[:, None]

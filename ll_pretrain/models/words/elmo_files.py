@@ -20,7 +20,7 @@ import torch
 from ...digests import digest, file_digest
 from ...environment import cache_folder
 from ...errors import UserError, choose, first_line
-from ..blueprint import seeded
+from ..seeding import seeded
 from .elmo import BiLM, character_ids
 from .embedding import Embedder, Embedding, words_of
 from .mix import ScalarMix, in_groups

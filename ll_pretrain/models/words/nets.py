@@ -15,6 +15,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from ...calls import as_call
 from ...data.task import Task
 from ...errors import UserError, choose, flag, real_number, whole_number
 from ..blueprint import INITS, Blueprint
@@ -97,8 +98,8 @@ class WordNet(Blueprint):
 
     @property
     def name(self) -> str:  # type: ignore[override]
-        settings = ", ".join(f"{name}={_brief(value)}" for name, value in self._changes.items())
-        return type(self).__name__.removeprefix("Word").lower() + (f"({settings})" if settings else "")
+        settings = {name: _brief(value) for name, value in self._changes.items()}
+        return as_call(type(self).__name__.removeprefix("Word"), settings)
 
     @property
     def has_embedder(self) -> bool:  # type: ignore[override]
