@@ -16,8 +16,9 @@ OPENING = """# Scorecard
 
 Each claim of Mehta et al. and of Arora et al. that a published report judges. An effect is positive where the claim
 holds, and its interval is a paired 95% one over seeds ([verdicts](../docs/methods.md#verdicts)). A source that starts
-with "after" is the paper's claim on a stand-in for its model or data, which leaves the paper's own claim untested. The
-reports have our controls and extensions too.
+with "after" is the paper's claim on a stand-in for its model or data, which leaves the paper's own claim untested. One
+with "asked by" or "cited by" is a question to which the paper gives no answer of its own. Arora et al.'s claims are
+judged by their F_Seq, and again by raw forgetting ("our measure"). The reports have our controls and extensions too.
 
 `make scorecard` writes this page. `llp.load_results("outputs/NAME").explore()` opens any of the reports in Jupyter.
 """
@@ -35,10 +36,10 @@ def section(folder: Path) -> str:
 def scorecard() -> str:
     published = [OUTPUTS / name for name in experiments() if (OUTPUTS / name / "claims.csv").exists()]
     others = [f"`{name}`" for name in experiments() if OUTPUTS / name not in published and name != "compare"]
-    missing = [f"## Without a published report\n\nThe claims of these are untested: {', '.join(others)}.\n"] * bool(
-        others
-    )
-    return "\n".join([OPENING, *map(section, published), *missing])
+    sections = [OPENING, *map(section, published)]
+    if others:
+        sections.append(f"## Without a published report\n\nThe claims of these are untested: {', '.join(others)}.\n")
+    return "\n".join(sections)
 
 
 if __name__ == "__main__":

@@ -16,6 +16,7 @@ from ..data.task import Task
 from ..data.toy import toy_texts
 from .report import Report
 from .sequence_forgetting import F_SEQ_CAPTION, f_seq_table, plot_f_seq
+from .stopping import STOPPING_CAPTION, stopping_table
 from ..studies.plan import Study
 from ..studies.results import Results
 
@@ -48,6 +49,14 @@ _DEPARTURES = [
 ]
 
 # %% ../../nbs/reports/arora.ipynb #3f52fda4
+_MEASURES = (
+    "$F_{Seq}$ sums, over the tasks, the share of each one's lead over the majority class that is lost by the end. "
+    "A run is *unstable* if one of those leads is within chance, so that $F_{Seq}$ divides by nearly nothing. "
+    "*Raw forgetting* is the mean number of points by which the tasks before the last end below their best. "
+    "CoLA's points are those of Matthews correlation, in the mean accuracies too."
+)
+
+
 class Arora:
     """The tasks and the recipe at the report's scale."""
 
@@ -74,6 +83,7 @@ class Arora:
     def state_scale(self, *more: str) -> None:
         shorter = ["A task trains for at most 8 epochs with a patience of 2, where the authors have 1,000 and 10."]
         departures = {"smoke": ["The data is a toy."], "laptop": shorter + _DEPARTURES, "paper": _DEPARTURES}
+        self.report.say(_MEASURES)
         self.report.state_scale([*departures[str(self.report.scale)], *more])
         orders = self.report.results.runs["order"].unique()
         if len(orders) < 24:
@@ -82,7 +92,10 @@ class Arora:
 
     def show(self, results: Results) -> None:
         self.report.table(f_seq_table(results), F_SEQ_CAPTION)
-        self.report.figure(plot_f_seq(results), "A dot is a seed's mean over the orders, and the bar is their mean.")
+        self.report.figure(plot_f_seq(results), "A dot is a seed, over the orders shown; the bar is their mean.")
+
+    def show_stopping(self) -> None:
+        self.report.table(stopping_table(self.report.results), STOPPING_CAPTION)
 
     def single_task_table(self, results: Results) -> pd.DataFrame:
         """Each model's score on a task that it learned first, beside the slides' CNN."""
