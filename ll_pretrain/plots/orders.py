@@ -32,8 +32,9 @@ def plot_task_curves(scores: pd.DataFrame, axes: Sequence[str]) -> Figure:
 
 def _limit_outliers(ax: Axes) -> None:
     """An unstable run's value may be ten times the others'."""
-    low, high = ax.get_xlim()
     ax.set_xscale("symlog", linthresh=2, linscale=2)
+    ax.autoscale(axis="x")
+    low, high = ax.get_xlim()
     ticks = [tick for tick in (-100, -10, -2, -1, 0, 1, 2, 10, 100) if low <= tick <= high]
     ax.set_xticks(ticks, list(map(str, ticks)))
 
