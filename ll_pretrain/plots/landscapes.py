@@ -13,6 +13,7 @@ from ..errors import UserError
 from .contours import plot_contours
 from .flatness import plot_curvature, plot_sharpness, plot_tracking
 from .paths import plot_interpolation
+from .style import ways_measured
 
 # %% ../../nbs/plots/landscapes.ipynb #c068bbf9
 _PICTURES = [
@@ -29,7 +30,7 @@ def plot_landscape(table: pd.DataFrame) -> Figure:
     columns = list(table.columns) if isinstance(table, pd.DataFrame) and len(table) else []
     if not (plot := next((plot for needed, plot in _PICTURES if needed <= set(columns)), None)):
         raise UserError("plot_landscape takes a table of contours, interpolation, sharpness or curvature.")
-    ways = [name for name in ("split", "statistics") if name in columns and table[name].nunique(dropna=False) > 1]
+    ways = ways_measured(table)
     if "run" not in columns:  # it is of a user's own model
         defaults = {"method": "the model", "seed": 0, "order": "", "stage": 1, "eval_task": ""}
         return plot(table.assign(**{name: v for name, v in defaults.items() if name not in columns}), ["method", *ways])

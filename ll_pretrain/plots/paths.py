@@ -15,7 +15,7 @@ from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 
 from ..metrics.intervals import mean_of_all
-from .style import PALETTE, add_legend, axis_scale, cells, named, panels
+from .style import PALETTE, add_legend, axis_scale, cells, named, panels, ways_measured
 
 # %% ../../nbs/plots/paths.ipynb #1375e21a
 def plot_interpolation(table: pd.DataFrame, axes: Sequence[str]) -> Figure:
@@ -42,10 +42,11 @@ def plot_interpolation(table: pd.DataFrame, axes: Sequence[str]) -> Figure:
 def plot_connection(table: pd.DataFrame) -> Figure:
     """A colour a task, along the way from its own checkpoint to another run's last."""
     figure, (ax,) = panels(1, 1, width=6, height=4)
-    for (stage, rows), colour in zip(table.groupby("stage"), cycle(PALETTE)):
+    lines = table.groupby(["stage", *ways_measured(table)], dropna=False)
+    for ((stage, *way), rows), colour in zip(lines, cycle(PALETTE)):
         seeds = rows.pivot_table(index="alpha", columns="seed", values="loss")
         ax.plot(seeds, color=colour, alpha=0.25, linewidth=0.7)
-        ax.plot(seeds.mean(axis=1), color=colour, linewidth=2, **named(f"task {stage}"))
+        ax.plot(seeds.mean(axis=1), color=colour, linewidth=2, **named(", ".join([f"task {stage}", *map(str, way)])))
     ax.set(
         xlabel="Share of the way to the other run's last checkpoint", ylabel="Loss", yscale=axis_scale(table["loss"])
     )

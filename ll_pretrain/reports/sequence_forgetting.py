@@ -74,10 +74,11 @@ def f_task_table(results: Results) -> pd.DataFrame:
 
 def f_order_table(results: Results) -> pd.DataFrame:
     """The orders of one cell, from the lowest F_Seq to the highest."""
-    means = f_seq_by_seed(results, by=["order"]).groupby("order")[["F_seq", "forgetting", "unstable"]].agg(mean_of_all)
-    means = means.sort_values("F_seq")
+    orders = f_seq_by_seed(results, by=["order"]).groupby("order")
+    means = orders[["F_seq", "forgetting", "unstable"]].agg(mean_of_all).sort_values("F_seq")
     columns = {
         "F_Seq": means["F_seq"].map("{:.2f}".format),
+        "its median": orders["F_seq"].median()[means.index].map("{:.2f}".format),
         "raw forgetting": (100 * means["forgetting"]).map("{:.1f}".format),
         "rank by raw forgetting": means["forgetting"].rank(method="min").astype("Int64"),
         "unstable runs": means["unstable"].map("{:.0%}".format),

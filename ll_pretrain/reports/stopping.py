@@ -14,8 +14,8 @@ from ..training.loop import steps_per_epoch
 
 # %% ../../nbs/reports/stopping.ipynb #35bdf58b
 STOPPING_CAPTION = (
-    "Each task's test score straight after training on it, in percent; and the share of the stages that ran to the "
-    "limit on epochs, and that were stopped early and kept their first epoch."
+    "Each task's test score straight after training on it, in percent, wherever it stood in the order; and the share "
+    "of each task's stages that ran to the limit on epochs, or that stopped early and kept their first epoch."
 )
 
 
@@ -29,11 +29,17 @@ def _endings(results: Results) -> pd.DataFrame:
     return stages.assign(**{"at the limit": capped, "first epoch kept": ~capped & (epochs - 1 == stages["patience"])})
 
 
+def _by_task(endings: pd.DataFrame) -> pd.Series:
+    """Task by task, since a share of all the stages would hide one task that always fails."""
+    shares = endings.groupby("trained_task", sort=False).mean()
+    return shares.apply(lambda ending: ", ".join(f"{task} {share:.0%}" for task, share in ending.items() if share))
+
+
 def stopping_table(results: Results) -> pd.DataFrame:
     """One row a cell, for results on one benchmark."""
     axes, first = differing_axes(results), results.scores.query("stage == eval_position")
     scores = {task: first["score"].where(first["eval_task"] == task) for task in first["eval_task"].unique()}
     learned = first[axes].assign(**scores).groupby(axes, sort=False, dropna=False).mean()
-    endings = _endings(results).groupby(axes, sort=False, dropna=False)[["at the limit", "first epoch kept"]].mean()
-    shown = (100 * learned).map("{:.1f}".format).reset_index()
-    return shown.merge(endings.map("{:.0%}".format).reset_index(), on=axes)
+    cells = _endings(results).groupby(axes, sort=False, dropna=False)
+    endings = cells[["trained_task", "at the limit", "first epoch kept"]].apply(_by_task)
+    return (100 * learned).map("{:.1f}".format).reset_index().merge(endings.reset_index(), on=axes)

@@ -65,13 +65,15 @@ def claims_table(claims: Sequence[Claim]) -> pd.DataFrame:
 def settings_table(results: Results) -> pd.DataFrame:
     """The values that each setting took. The rarer settings are left out while they are off."""
     usual, default = {"epochs", "lr", "batch_size", "optimizer", "precision"}, Recipe()
-    values = {name: list(results.runs[name].dropna().unique()) for name in [*NAMES, "seed", "heads", *SETTINGS]}
-    shown = {n: found for n, found in values.items() if found and (n in usual or found != [getattr(default, n, None)])}
+    values = {name: list(results.runs[name].unique()) for name in [*NAMES, "seed", "heads", *SETTINGS]}
+    values = {name: [None if pd.isna(value) else value for value in found] for name, found in values.items()}
+    shown = {name: found for name, found in values.items() if name in usual or found != [getattr(default, name, None)]}
     shown["hardware"] = list(results.stages["hardware"].unique())
-    words = [
-        "; ".join(f"{value:g}" if isinstance(value, float) else str(value) for value in found)
-        for found in shown.values()
-    ]
+
+    def word(value: object) -> str:
+        return "off" if value is None else f"{value:g}" if isinstance(value, float) else str(value)
+
+    words = ["; ".join(map(word, found)) for found in shown.values()]
     return pd.DataFrame({"setting": list(shown), "value": words})
 
 

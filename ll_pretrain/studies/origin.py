@@ -41,7 +41,7 @@ class Origin:
     def remember(self, tool: str, table: pd.DataFrame) -> None:
         """Keep a landscape table, in place of the tool's earlier rows for the same thing."""
         if (earlier := self.landscapes.get(tool)) is not None:
-            keys = [name for name in _SUBJECT if name in table and name in earlier]
-            again = earlier.set_index(keys).index.isin(table.set_index(keys).index)
+            keys = [name for name in _SUBJECT if name in table]
+            again = earlier.reindex(columns=keys).set_index(keys).index.isin(table.set_index(keys).index)
             table = pd.concat([earlier[~again], table], ignore_index=True)
         self.landscapes[tool] = table
