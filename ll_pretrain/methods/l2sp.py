@@ -18,7 +18,7 @@ from .base import Context, Method
 class L2SP(Method):
     """`strength` is lambda."""
 
-    strength: float = 0.01
+    strength: float = 0.001
     copies = 1
 
     def __post_init__(self) -> None:
