@@ -12,6 +12,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from ..metrics.intervals import mean_of_all
 from .scores import draw_curve
 from .style import PALETTE, add_legend, cells, named, panels, plain
 
@@ -41,14 +42,14 @@ def _limit_outliers(ax: Axes) -> None:
 
 def plot_orders(seeds: pd.DataFrame, titles: Mapping[str, str], marks: Mapping[str, float]) -> Figure:
     """Orders ranked by the first of `titles`, with a dot a seed. `marks` are published values of that first one."""
-    ranked = seeds.groupby("order")[next(iter(titles))].mean().sort_values().index
+    ranked = seeds.groupby("order")[next(iter(titles))].agg(mean_of_all).sort_values().index
     rows, unstable, blue = ranked.get_indexer(seeds["order"]), seeds["unstable"].to_numpy() > 0, PALETTE[0]
     figure, grid = panels(len(titles), len(titles), 10 / len(titles), 1.2 + 0.24 * len(ranked), sharey=True)
     for ax, (metric, title) in zip(grid, titles.items(), strict=True):
         values = seeds[metric] * (100 if title.endswith("(points)") else 1)
         for chosen, label, fill in [(~unstable, "a seed", "full"), (unstable, "an unstable run", "none")]:
             ax.plot(values[chosen], rows[chosen], "o", color=blue, alpha=0.5, ms=4, fillstyle=fill, **named(label))
-        means = values.groupby(seeds["order"]).mean()[ranked]
+        means = values.groupby(seeds["order"]).agg(mean_of_all)[ranked]
         ax.plot(means, range(len(ranked)), "|", color=blue, ms=11, markeredgewidth=2.5, **named("our mean"))
         ax.set_xlabel(title)
         ax.grid(axis="x", alpha=0.3)

@@ -44,9 +44,10 @@ def plot_connection(table: pd.DataFrame) -> Figure:
     figure, (ax,) = panels(1, 1, width=6, height=4)
     lines = table.groupby(["stage", *ways_measured(table)], dropna=False)
     for ((stage, *way), rows), colour in zip(lines, cycle(PALETTE)):
-        seeds = rows.pivot_table(index="alpha", columns="seed", values="loss")
+        seeds = rows.groupby(["alpha", "seed"])["loss"].agg(mean_of_all).unstack()
+        name = ", ".join([f"task {stage}", *map(str, way)])
         ax.plot(seeds, color=colour, alpha=0.25, linewidth=0.7)
-        ax.plot(seeds.mean(axis=1), color=colour, linewidth=2, **named(", ".join([f"task {stage}", *map(str, way)])))
+        ax.plot(seeds.mean(axis=1, skipna=False), color=colour, linewidth=2, **named(name))
     ax.set(
         xlabel="Share of the way to the other run's last checkpoint", ylabel="Loss", yscale=axis_scale(table["loss"])
     )
