@@ -141,7 +141,8 @@ def test_mistakes_get_a_clear_error_and_lose_nothing(saved, bert, tmp_path):
         with pytest.raises(llp.UserError, match=message):
             call()
     manifest = json.loads((saved / "ll_pretrain.json").read_text())
-    for change, message in [({"format": 2}, "newer"), ({"heads": 3}, "damaged"), ({"heads_digest": ""}, "damaged")]:
+    damage = [{"heads": 3}, {"heads_digest": ""}, {"size": 0}, {"size": "8"}]
+    for change, message in [({"format": 2}, "newer"), *((change, "damaged") for change in damage)]:
         (saved / "ll_pretrain.json").write_text(json.dumps(manifest | change))
         with pytest.raises(llp.UserError, match=message):
             llp.load_model(saved)

@@ -17,7 +17,7 @@ from torch import Tensor
 
 from ..data.task import KINDS, Task
 from ..digests import file_digest
-from ..errors import UserError, check_format, choose, first_line, whole_number
+from ..errors import UserError, check_format, first_line
 
 # %% ../../nbs/models/manifest.ipynb #b5001f97
 MODEL_FORMAT = 1
@@ -74,9 +74,9 @@ def read_manifest(folder: Path) -> Manifest | None:
             raise ValueError(f"{HEADS} is not the file that was saved")
         tensors = load_file(folder / HEADS)
         heads = [_head(about, tensors[f"{k}.weight"], tensors[f"{k}.bias"]) for k, about in enumerate(content["heads"])]
-        return Manifest(
-            heads, whole_number(f"The size in {folder / MANIFEST}", content["size"]), str(content["precision"])
-        )
+        if type(size := content["size"]) is not int or size < 1:
+            raise ValueError(f"its size is {size!r}")
+        return Manifest(heads, size, str(content["precision"]))
     except UserError:
         raise
     except (OSError, ValueError, KeyError, TypeError, SafetensorError) as error:
@@ -86,6 +86,7 @@ def read_manifest(folder: Path) -> Manifest | None:
 def _head(about: dict, weight: Tensor, bias: Tensor) -> Head:
     if len(about["labels"]) != len(weight):
         raise ValueError(f"a head of {len(weight)} classes has {len(about['labels'])} labels")
-    kind = choose("kind of task in a saved model", about["kind"], KINDS.values())
+    if (kind := about["kind"]) not in KINDS.values():
+        raise ValueError(f"a head is for tasks of the unknown kind {kind!r}")
     tasks, labels, columns = (tuple(about[name]) for name in ("tasks", "labels", "columns"))
     return Head(tasks, labels, kind, columns, about["side"], about["shared"], weight, bias)
