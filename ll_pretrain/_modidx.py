@@ -1459,6 +1459,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                                         'll_pretrain/reports/table_one.py'),
                                                'll_pretrain.reports.table_one.TableOne.show_tuning': ( 'reports/table_one.html#tableone.show_tuning',
                                                                                                        'll_pretrain/reports/table_one.py'),
+                                               'll_pretrain.reports.table_one._ewc': ( 'reports/table_one.html#_ewc',
+                                                                                       'll_pretrain/reports/table_one.py'),
                                                'll_pretrain.reports.table_one.beside_the_paper': ( 'reports/table_one.html#beside_the_paper',
                                                                                                    'll_pretrain/reports/table_one.py'),
                                                'll_pretrain.reports.table_one.choose_strength': ( 'reports/table_one.html#choose_strength',

@@ -43,7 +43,7 @@ class Mehta:
         validation: bool = False,
         **parameters: Any,
     ) -> None:
-        """The `laptop_` arguments replace that scale's own. `validation` holds out rows where the paper has none."""
+        """`laptop_rows` caps that scale's sizes. `validation` holds out rows where the paper has none."""
         self.report, self.seeds, laptop = report, seeds, report.scale == "laptop"
         self._rows = laptop_rows if laptop and laptop_rows else {}
         self._epochs = {"epochs": laptop_epochs} if laptop and laptop_epochs else {}
@@ -78,7 +78,8 @@ class Mehta:
         else:
             setting = (PAPER if self.report.scale == "paper" else LAPTOP)[name]
             held = {"validation_size": 250, "exact": False} if self._validation and name in IMAGES else {}
-            source = _benchmark(setting.benchmark, **setting.sizes | self._rows | held)
+            fewer = {size: min(rows, setting.sizes[size]) for size, rows in self._rows.items()}
+            source = _benchmark(setting.benchmark, **setting.sizes | fewer | held)
             usual = setting.arguments | self._epochs
         foreign = "max_length" if name in IMAGES else "image_size"
         given = {key: value for key, value in self.given.items() if key != foreign}
