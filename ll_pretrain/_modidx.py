@@ -127,6 +127,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                     'll_pretrain/data/own/grids.py'),
                                             'll_pretrain.data.own.grids._filled': ( 'data/own/grids.html#_filled',
                                                                                     'll_pretrain/data/own/grids.py'),
+                                            'll_pretrain.data.own.grids._further_headers': ( 'data/own/grids.html#_further_headers',
+                                                                                             'll_pretrain/data/own/grids.py'),
                                             'll_pretrain.data.own.grids._reach': ( 'data/own/grids.html#_reach',
                                                                                    'll_pretrain/data/own/grids.py'),
                                             'll_pretrain.data.own.grids._recurring': ( 'data/own/grids.html#_recurring',

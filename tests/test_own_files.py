@@ -68,6 +68,12 @@ SPELLINGS = {
     "qualtrics": written(
         [("What happened?", "Mood?"), ('{"ImportId":"Q1"}', '{"ImportId":"Q2"}'), *ROWS], ("Q1", "Q2")
     ),
+    "surveymonkey": written(
+        [("", "", "Open-Ended Response", "Response"), *((k, 7, *row) for k, row in enumerate(ROWS))],
+        ("Respondent ID", "Collector ID", "Comment", "Rating"),
+    ),
+    "numbered columns": pd.DataFrame(ROWS).to_csv(index=False),
+    "numbered columns and an index": pd.DataFrame(ROWS).to_csv(),
     "header case and spaces": written(header=(" TEXT ", "Label ")),
     "no header": written(header=None),
     "repeated header": written(ROWS[:9]) + written(ROWS[9:]),

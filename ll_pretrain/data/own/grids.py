@@ -57,6 +57,8 @@ def _recurring(rows: Sequence[list[str]]) -> set[tuple[int, str]]:
 def find_header(lines: Sequence[Line], expected: frozenset[str]) -> tuple[int, bool]:
     """Where the table starts among its first `lines`, none of them blank, and whether it starts with a header."""
     rows = [cells for _, cells in lines]
+    if rows[0] in (numbers := list(map(str, range(len(rows[0])))), ["", *numbers[:-1]]):
+        return 0, True  # pandas numbers the columns that have no names
     filled, reach, labels = median_high(map(_filled, rows)), median_high(map(_reach, rows)), _recurring(rows)
     wide = [k for k, row in enumerate(rows) if _filled(row) >= min(filled, max(2, filled - 1)) and _reach(row) >= reach]
     data = next((k for k in wide if labels & set(enumerate(map(str.strip, rows[k])))), len(rows))
@@ -99,6 +101,14 @@ def _blocks(lines: Iterator[Line], header: list[str], where: str, repeats: list[
         yield [pa.array([row[k] for row in rows], pa.large_string()) for k in range(width)]
 
 
+def _further_headers(header: list[str], below: Sequence[Line]) -> int:
+    """How many of the rows `below` a survey's header still describe its questions."""
+    firsts = [cells[0] for _, cells in below[:2]]
+    if firsts[1:] and firsts[1].startswith('{"ImportId"'):
+        return 2  # Qualtrics: the questions, and their ids
+    return int(header[:2] == ["Respondent ID", "Collector ID"] and firsts[:1] == [""])  # SurveyMonkey: kinds of answer
+
+
 STARTS_LATE = "The table starts on line {}; what stands above it is left out."
 
 
@@ -109,8 +119,7 @@ def grid_table(lines: Iterable[Line], where: str, expected: frozenset[str]) -> T
         raise UserError(f"{where} is empty.")
     at, has_header = find_header(start, expected)
     header = start[at][1] if has_header else [""] * max(len(cells) for _, cells in start[at:])
-    if at + 2 < len(start) and start[at + 2][1][0].startswith('{"ImportId"'):
-        del start[at + 1 : at + 3]  # Qualtrics follows its header with the questions and their ids
+    del start[at + 1 : at + 1 + _further_headers(header, start[at + 1 :])]
     repeats: list[int] = []
     blocks = list(_blocks(chain(start[at + has_header :], lines), header, where, repeats))
     columns = [pa.chunked_array([block[k] for block in blocks], pa.large_string()) for k in range(len(header))]
