@@ -6,7 +6,9 @@ from helpers import TEXTS, text_study
 from scipy import stats
 
 import ll_pretrain as llp
+from ll_pretrain.reports.claims import forgets_more
 from ll_pretrain.reports.sequence_forgetting import effects_differ, forgets_less_by_both
+from ll_pretrain.reports.table_one import accuracy_claim, head_start
 
 
 @pytest.fixture
@@ -35,6 +37,22 @@ def test_forgetting_less_by_learning_less_is_pointed_out(arm, verdict):
     arms = [arm([0.69, 0.7, 0.71], [0, 0.01, 0.02]), arm(0.9, [0.2, 0.2, 0.2])]
     for claim in forgets_less_by_both("A", "", *(arms if verdict == "supported" else arms[::-1])):
         assert claim.outcome == f"{verdict} (the arm that forgets less also learns 10.0 points less)"
+
+
+def test_a_claim_of_more_forgetting_says_so(arm):
+    claim = forgets_more("A", "", arm(0.9, [0.19, 0.2, 0.21]), arm(0.7, [0, 0, 0]))
+    assert (claim.measure, claim.effect) == ("more forgetting", pytest.approx(0.2))
+    assert claim.outcome == "supported (the arm that forgets less also learns 10.0 points less)"
+
+
+def test_a_start_that_loses_as_much_from_higher_up_ends_higher(arm):
+    def as_init(init, results):
+        tables = {name: t.assign(run=t["run"] + init) if "run" in t else t for name, t in results._tables.items()}
+        return llp.Results(tables | {"runs": tables["runs"].assign(init=init)})
+
+    both = as_init("pretrained", arm([0.89, 0.9, 0.91], [0.1] * 3)) + as_init("random", arm(0.7, [0.1] * 3))
+    assert (accuracy_claim(both).verdict, accuracy_claim(both).effect) == ("supported", pytest.approx(0.1))
+    assert "by +10.0 points (95% interval +8.8 to +11.2), so it has more to lose" in head_start(both)
 
 
 def test_only_f_seq_is_marked_for_unstable_runs(arm):

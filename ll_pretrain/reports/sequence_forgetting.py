@@ -8,7 +8,6 @@ __all__ = ['F_SEQ_CAPTION', 'TITLES', 'forgetting_by_task', 'f_seq_by_seed', 'f_
 
 # %% ../../nbs/reports/sequence_forgetting.ipynb #a14b3885
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -17,7 +16,7 @@ from matplotlib.figure import Figure
 from ..metrics.intervals import mean_interval, mean_of_all, paired_interval
 from ..metrics.normalised import STATE_OF_THE_ART, normalised_score, task_forgetting
 from ..plots.scores import plot_metrics
-from .claims import Claim, forgets_less, judge
+from .claims import Claim, forgets_less, judge, with_learning_caution
 from .tables import differing_axes, mean_and_deviation, summary_table
 from ..studies.results import Results
 
@@ -94,21 +93,9 @@ def _by_seed(arm: Results) -> pd.DataFrame:
     return f_seq_by_seed(arm).set_index("seed").sort_index()
 
 
-def _with_caution(claim: Claim, cautions: Sequence[str]) -> Claim:
-    return claim if claim.verdict == "untested" else replace(claim, reason="; ".join(cautions))
-
-
-def _instability(*arms: Results) -> list[str]:
+def _with_instability(claim: Claim, *arms: Results) -> Claim:
     share = np.mean([_by_seed(arm)["unstable"].mean() for arm in arms])
-    return [f"{share:.0%} of the runs are unstable"] if share else []
-
-
-def _learned_less(claim: Claim, less: Results, more: Results) -> list[str]:
-    if claim.verdict not in ("supported", "contradicted"):
-        return []
-    winner, loser = (less, more) if claim.verdict == "supported" else (more, less)
-    gap = loser.difference(winner, "learning_accuracy")
-    return [f"the arm that forgets less also learns {100 * gap.mean:.1f} points less"] if gap.low > 0 else []
+    return claim.cautioned(f"{share:.0%} of the runs are unstable") if share else claim
 
 
 def _in_our_measure(source: str) -> str:
@@ -120,10 +107,7 @@ def forgets_less_by_both(claim: str, source: str, less: Results, more: Results) 
     raw = forgets_less(f"{claim}, by raw forgetting", _in_our_measure(source), less, more)
     interval = paired_interval(_by_seed(more)["F_seq"], _by_seed(less)["F_seq"])
     theirs = judge(f"{claim}, by F_Seq", source, "lower F_Seq", interval, less, more, unit="")
-    return (
-        _with_caution(theirs, _instability(less, more) + _learned_less(theirs, less, more)),
-        _with_caution(raw, _learned_less(raw, less, more)),
-    )
+    return with_learning_caution(_with_instability(theirs, less, more), less, more), raw
 
 
 def effects_differ(claim: str, source: str, first: Sequence[Results], second: Sequence[Results]) -> tuple[Claim, Claim]:
@@ -134,4 +118,4 @@ def effects_differ(claim: str, source: str, first: Sequence[Results], second: Se
     f_seq, raw = (mean_interval(gap[name] * np.sign(gap[name].mean())) for name in gap)
     theirs = judge(f"{claim}, by F_Seq", source, "gap between the effects", f_seq, *arms, unit="")
     ours = judge(f"{claim}, by raw forgetting", _in_our_measure(source), "gap between the effects", raw, *arms)
-    return _with_caution(theirs, _instability(*arms)), ours
+    return _with_instability(theirs, *arms), ours

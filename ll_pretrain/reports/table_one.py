@@ -4,23 +4,23 @@
 
 # %% auto #0
 __all__ = ['STARTS', 'STRENGTHS', 'TRIAL_TASKS', 'FISHER_ROWS', 'LITTLE', 'Part', 'choose_strength', 'grid', 'beside_the_paper',
-           'method_claims', 'diversity_claims', 'TableOne']
+           'method_claims', 'accuracy_claim', 'head_start', 'diversity_claims', 'TableOne']
 
 # %% ../../nbs/reports/table_one.ipynb #e9813424
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
 
 from ..methods.ewc import EWC
-from .claims import Claim, forgets_less, judge
+from .claims import Claim, ends_higher, forgets_less, forgets_more, judge
 from .markdown import escape
 from .mehta import Mehta
 from .mehta_scales import IMAGES
 from .pretraining import PretrainingClaims, movement_table, pretraining_claims
-from .published import METRICS, table_1
-from .tables import benchmark_of, summary_table
+from .published import METRICS, THEIRS, table_1
+from .tables import CURVES_CAPTION, benchmark_of, summary_table
 from ..studies.plan import Study
 from ..studies.results import Results
 
@@ -66,7 +66,7 @@ def beside_the_paper(results: Results, name: str, epochs: int) -> pd.DataFrame:
     theirs = table_1().query("benchmark == @name and epochs == @epochs").dropna()
     means = {(row["init"], row["method"]): " / ".join(f"{row[m]:.1f}" for m in METRICS) for _, row in theirs.iterrows()}
     cells = zip(ours["init"], ours["method"].str.partition("(")[0], strict=True)
-    return ours.assign(**{"the paper's three": [means.get(cell, "") for cell in cells]})
+    return ours.assign(**{THEIRS: [means.get(cell, "") for cell in cells]})
 
 
 def method_claims(results: Results) -> list[Claim]:
@@ -91,6 +91,19 @@ def method_claims(results: Results) -> list[Claim]:
     ]
 
 
+def accuracy_claim(finetuned: Results) -> Claim:
+    claim = f"On {benchmark_of(finetuned)}, a pre-trained start ends more accurate than a random one"
+    return ends_higher(claim, "after Mehta et al., Table 1", *(finetuned.select(init=init) for init in STARTS))
+
+
+def head_start(finetuned: Results) -> str:
+    """How much more each task was learned after pre-training. Forgetting is lost from there."""
+    pretrained, random = (finetuned.select(init=init) for init in STARTS)
+    gap = Claim("", "", *pretrained.difference(random, "learning_accuracy"))
+    meaning = ", so it has more to lose" if gap.ci_low > 0 else ", so it has less to lose" if gap.ci_high < 0 else ""
+    return f"The pre-trained start's learning accuracy differs from the random one's by {gap.evidence}{meaning}."
+
+
 LITTLE = 0.02  # the most forgetting that replay may save, or cost, and still be said to add little
 
 
@@ -102,7 +115,7 @@ def diversity_claims(alike: Results, diverse: Results) -> tuple[Claim, Claim]:
     a, b, source = benchmark_of(alike), benchmark_of(diverse), "after Mehta et al. 4.2"
     little = f"On {a}, replay changes a pre-trained model's forgetting by under {100 * LITTLE:g} points"
     return (
-        forgets_less(f"A pre-trained model forgets more on {b} than on {a}", source, tuned, other),
+        forgets_more(f"A pre-trained model forgets more on {b} than on {a}", source, other, tuned),
         judge(little, source, "less forgetting", tuned.difference(replay), tuned, replay, margin=LITTLE),
     )
 
@@ -129,14 +142,13 @@ class TableOne:
                 f"Percent: mean ± standard deviation over seeds. The paper's are for its {epochs}-epoch {name}"
                 + (", with forgetting rescaled to its Eq. 1." if name in IMAGES else "."),
             )
-            self.report.figure(
-                results.plot(), "Scores as training goes on (Figure 1). A band is one standard deviation."
-            )
+            self.report.figure(results.plot(), CURVES_CAPTION)
             self.report.figure(results.plot("metrics"), "A dot is a seed, and the bar is their mean.")
             control = PretrainingClaims(*self.report.judge(*pretraining_claims(finetuned, f"On {title}")))
             self.report.say(f"Under fine-tuning: {control.explanation()}")
+            self.report.say(head_start(finetuned))
             self.report.table(movement_table(finetuned), "The encoder's norm, and how far a task moves it.")
-            *each, best = self.report.answer(*method_claims(results))
+            *each, best, _ = self.report.answer(*method_claims(results), accuracy_claim(finetuned))
             self._evidence["less"] += [control.total, *each]
             self._evidence["best"].append(best)
 
@@ -160,19 +172,25 @@ class TableOne:
                 short, long = sorted(found, key=lambda results: results.runs["epochs"].iloc[0])
                 self.report.table(summary_table(short + long), "Under fine-tuning, in percent.")
                 claim = f"On {name}, longer training forgets more from a {{}} start"
-                arms = {init: (short.select(init=init), long.select(init=init)) for init in STARTS}
+                arms = {init: (long.select(init=init), short.select(init=init)) for init in STARTS}
                 self.report.answer(
-                    *(forgets_less(claim.format(init), "after Mehta et al., Table 1", *arms[init]) for init in STARTS)
+                    *(forgets_more(claim.format(init), "after Mehta et al., Table 1", *arms[init]) for init in STARTS)
                 )
 
     def show_tuning(self) -> None:
-        trials: Mapping[str, pd.Series] = {name: s for name, (_, s) in self.strengths.items() if s is not None}
+        titles = {name: benchmark_of(results) for (name, _), results in reversed(self.parts.items())}
+        trials = {titles[name]: scores for name, (_, scores) in self.strengths.items() if scores is not None}
         if not trials:
             self.report.say("It is the paper's.")
             return
         table = (100 * pd.DataFrame(trials)).round(1).rename_axis("strength").reset_index()
         caption = f"Validation accuracy after up to {TRIAL_TASKS} tasks, with seed 0, over both inits."
         self.report.table(table, f"{caption} The highest was taken.")
+        edges = [title for title, scores in trials.items() if scores.fillna(-1).idxmax() in scores.index[[0, -1]]]
+        if edges:
+            self.report.say(
+                f"On {escape(' and '.join(edges))}, the best lies at an end, so EWC might do better beyond it."
+            )
 
     def judge_the_paper(self, model: str) -> None:
         for key, claim, section in [

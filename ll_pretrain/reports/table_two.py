@@ -14,10 +14,10 @@ from typing import Any
 import pandas as pd
 
 from ..models.tiny import tiny_transformer
-from .claims import Claim, forgets_less
+from .claims import Claim, forgets_less, forgets_more
 from .mehta import Mehta
 from .mehta_scales import BERT_TINY
-from .published import TABLE_2
+from .published import TABLE_2, THEIRS
 from .tables import benchmark_of, summary_table
 from .tuning import chosen_rates, rate_trials
 from ..studies.results import Results
@@ -51,7 +51,7 @@ def beside_table_2(results: Results, name: str) -> pd.DataFrame:
     models = results.summary()["model"]
     theirs = [" / ".join(f"{value:.1f}" for value in TABLE_2[name].get(model, ())) for model in models]
     ours = summary_table(results).iloc[:, -3:]
-    return pd.concat([models, ours], axis=1).assign(**{"the paper's three": theirs})
+    return pd.concat([models, ours], axis=1).assign(**{THEIRS: theirs})
 
 # %% ../../nbs/reports/table_two.ipynb #976b304c
 SOURCE = "after Mehta et al. 4.3"
@@ -75,11 +75,11 @@ def corpus_claims(results: Results) -> list[Claim]:
 def length_claims(short: Results, long: Results) -> Sequence[Claim]:
     few, many = (results.runs["length"].iloc[0] for results in (short, long))
     return [
-        forgets_less(
+        forgets_more(
             f"{model} forgets more over {many} tasks than over {few}",
             SOURCE,
-            short.select(model=model),
             long.select(model=model),
+            short.select(model=model),
         )
         for model in short.runs["model"].unique()
     ]
