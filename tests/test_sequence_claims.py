@@ -6,7 +6,7 @@ from helpers import TEXTS, text_study
 from scipy import stats
 
 import ll_pretrain as llp
-from ll_pretrain.reports.claims import forgets_more
+from ll_pretrain.reports.claims import forgets_more, obstacle
 from ll_pretrain.reports.sequence_forgetting import effects_differ, forgets_less_by_both
 from ll_pretrain.reports.table_one import accuracy_claim, head_start
 
@@ -53,6 +53,17 @@ def test_a_start_that_loses_as_much_from_higher_up_ends_higher(arm):
     both = as_init("pretrained", arm([0.89, 0.9, 0.91], [0.1] * 3)) + as_init("random", arm(0.7, [0.1] * 3))
     assert (accuracy_claim(both).verdict, accuracy_claim(both).effect) == ("supported", pytest.approx(0.1))
     assert "by +10.0 points (95% interval +8.8 to +11.2), so it has more to lose" in head_start(both)
+
+
+def test_one_easy_task_does_not_earn_a_verdict():
+    tables = text_study("cnn(width=2)", TEXTS[:3], seeds=2, epochs=1)._tables
+
+    def reason(*learned):
+        scores = tables["scores"].assign(majority=0.5, guessing_error=0.01)
+        scores["score"] = scores["eval_position"].isin(learned) * 0.5 + 0.5
+        return obstacle(llp.Results(tables | {"scores": scores}))
+
+    assert (reason(1), reason(1, 3)) == ("an arm did not learn most of its tasks", "")
 
 
 def test_only_f_seq_is_marked_for_unstable_runs(arm):

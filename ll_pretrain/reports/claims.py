@@ -74,11 +74,15 @@ def _first_scores(results: Results) -> pd.DataFrame:
     return results.scores.query("stage == eval_position").eval("lead = score - majority")
 
 
-def unlearned_tasks(results: Results) -> pd.DataFrame:
-    """One row for each cell and task that was not learned, with its mean score and its majority score."""
+def _task_means(results: Results) -> pd.DataFrame:
     tasks = _first_scores(results).groupby([*results.axes, "eval_task"], sort=False, dropna=False)
     means = tasks[["score", "majority", "lead", "guessing_error"]].mean()
-    return means[means["lead"] <= 2 * means["guessing_error"]].reset_index()
+    return means.eval("unlearned = lead <= 2 * guessing_error").reset_index()
+
+
+def unlearned_tasks(results: Results) -> pd.DataFrame:
+    """One row for each cell and task that was not learned, with its mean score and its majority score."""
+    return _task_means(results).query("unlearned")
 
 
 def obstacle(*arms: Results) -> str:
@@ -90,6 +94,8 @@ def obstacle(*arms: Results) -> str:
             error = np.sqrt((rows["guessing_error"] ** 2).mean() / arm.runs["length"].mean())
             if rows["lead"].mean() <= 2 * error:
                 return "an arm did not beat the majority class"
+        if _task_means(arm).groupby(arm.axes, dropna=False)["unlearned"].mean().max() > 0.5:
+            return "an arm did not learn most of its tasks"
     return ""
 
 
