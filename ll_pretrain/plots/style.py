@@ -62,9 +62,13 @@ def named(label: str) -> dict[str, Any]:
 
 
 def add_legend(figure: Figure, columns: int = 3) -> None:
-    """One legend under all the panels."""
+    """One legend under all the panels, in as many of `columns` as fit."""
     entries = {line.get_label(): line for ax in figure.axes for line in ax.get_lines() if line.get_gid() == "named"}
-    figure.legend(entries.values(), list(map(str, entries)), loc="outside lower center", ncols=columns, frameon=False)
+    names = list(map(str, entries))
+    legend = figure.legend(entries.values(), names, loc="outside lower center", ncols=columns, frameon=False)
+    if columns > 1 and legend.get_window_extent().width > figure.bbox.width:
+        legend.remove()
+        add_legend(figure, columns - 1)
 
 # %% ../../nbs/plots/style.ipynb #63dbdbef
 def cell_name(cell: Mapping[str, Any], show: Callable[[str], str] = str) -> str:
