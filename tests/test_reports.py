@@ -157,7 +157,9 @@ def test_no_verdict_on_one_seed_or_on_a_model_that_did_not_learn():
         ("supported supported inconclusive", "scale of its weights explains the gap"),
         ("supported inconclusive supported", "Its knowledge matters"),
         ("supported supported supported", "Both scale and knowledge"),
-        ("inconclusive supported supported", "no benefit to explain"),
+        ("inconclusive supported supported", "No benefit is shown"),
+        ("supported untested untested", "forgets less than the random one"),
+        ("supported untested untested", "The shuffled control is untested"),
     ],
 )
 def test_the_explanation_follows_the_verdicts(verdicts, words):

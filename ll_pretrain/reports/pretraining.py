@@ -22,16 +22,19 @@ class PretrainingClaims(NamedTuple):
     def explanation(self) -> str:
         """The three verdicts as a paragraph of Markdown."""
         total, scale, knowledge = self
-        if untested := [claim for claim in self if claim.verdict == "untested"]:
-            return f"**Untested:** {untested[0].reason}."
+        if total.verdict == "untested":
+            return f"**Untested:** {total.reason}."
         opening = {
             "supported": "**The pre-trained start forgets less than the random one**",
             "contradicted": "**The pre-trained start forgets more than the random one**",
             "inconclusive": "**These seeds cannot tell the pre-trained start from the random one**",
         }[total.verdict]
+        opening = f"{opening}: the benefit is {total.evidence}."
         if total.verdict != "supported":
-            cause = "So there is no benefit to explain."
-        elif knowledge.verdict == "supported":
+            return f"{opening} No benefit is shown, so none is explained."
+        if untested := [claim for claim in (scale, knowledge) if claim.verdict == "untested"]:
+            return f"{opening} **The shuffled control is untested:** {untested[0].reason}."
+        if knowledge.verdict == "supported":
             both = f"**Both scale and knowledge play a part:** scale gives {scale.effect / total.effect:.0%} of it."
             cause = both if scale.verdict == "supported" else "**Its knowledge matters.**"
         elif scale.verdict == "supported":
@@ -41,8 +44,8 @@ class PretrainingClaims(NamedTuple):
         else:
             cause = "**These seeds cannot say whether that is its knowledge or the scale of its weights.**"
         return (
-            f"{opening}: the benefit is {total.evidence}. {cause} Shuffled weights, which keep the scale and lose the "
-            f"knowledge, give a benefit of {scale.evidence}. That leaves {knowledge.evidence} for knowledge."
+            f"{opening} {cause} Shuffled weights, which keep the scale and lose the knowledge, give a benefit of "
+            f"{scale.evidence}. That leaves {knowledge.evidence} for knowledge."
         )
 
 

@@ -130,10 +130,11 @@ class Report(Writer):
     def warn(self) -> None:
         """Show what a reader must know before trusting the numbers."""
         results = self.results
-        axes = differing_axes(results)
+        axes, tasks = differing_axes(results), results.tasks.query("metric != 'accuracy'")
+        by = dict(zip(tasks["task"], " by " + tasks["metric"].str.upper(), strict=True))
         unlearned = [
-            f"{row['eval_task']} ({cell_name(row[axes].to_dict())}) scored {row['score']:.1%}, against "
-            f"{row['majority']:.1%} for the majority class."
+            f"{row['eval_task']} ({cell_name(row[axes].to_dict())}) scored {row['score']:.1%}"
+            f"{by.get(row['eval_task'], '')}, against {row['majority']:.1%} for the majority class."
             for _, row in unlearned_tasks(results).iterrows()
         ]
         more = [f"And {len(unlearned) - 12} more."] if len(unlearned) > 12 else []

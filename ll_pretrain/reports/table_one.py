@@ -19,8 +19,9 @@ from .markdown import escape
 from .mehta import Mehta
 from .mehta_scales import IMAGES
 from .pretraining import PretrainingClaims, movement_table, pretraining_claims
-from .published import METRICS, THEIRS, table_1
+from .published import METRICS, THEIRS, as_printed, table_1
 from .tables import CURVES_CAPTION, benchmark_of, summary_table
+from .tuning import best_at_an_end
 from ..studies.plan import Study
 from ..studies.results import Results
 
@@ -64,9 +65,18 @@ def beside_the_paper(results: Results, name: str, epochs: int) -> pd.DataFrame:
     """Our summary of one benchmark, with the paper's three means for the one that it calls `name`."""
     ours = summary_table(results).drop(columns="seeds")
     theirs = table_1().query("benchmark == @name and epochs == @epochs").dropna()
-    means = {(row["init"], row["method"]): " / ".join(f"{row[m]:.1f}" for m in METRICS) for _, row in theirs.iterrows()}
+    means = {(row["init"], row["method"]): as_printed(row[METRICS]) for _, row in theirs.iterrows()}
     cells = zip(ours["init"], ours["method"].str.partition("(")[0], strict=True)
     return ours.assign(**{THEIRS: [means.get(cell, "") for cell in cells]})
+
+
+def _caption(name: str, epochs: int) -> str:
+    caption = f"Percent: mean ± standard deviation over seeds. The paper's are for its {epochs}-epoch {name}."
+    if name in IMAGES:
+        caption += " Its forgetting is multiplied by T / (T - 1) for T tasks, to agree with its Eq. 1 and with ours."
+    if (name, epochs) == ("5-dataset", 5):
+        caption += " Its entry for EWC from a random start is a copy of the 1-epoch one, and is left out."
+    return caption
 
 
 def method_claims(results: Results) -> list[Claim]:
@@ -96,12 +106,17 @@ def accuracy_claim(finetuned: Results) -> Claim:
     return ends_higher(claim, "after Mehta et al., Table 1", *(finetuned.select(init=init) for init in STARTS))
 
 
-def head_start(finetuned: Results) -> str:
-    """How much more each task was learned after pre-training. Forgetting is lost from there."""
+def head_start(finetuned: Results, name: str, epochs: int) -> str:
+    """How much better tasks were learned after pre-training, here and on the paper's benchmark `name`."""
+    theirs = table_1().query("benchmark == @name and epochs == @epochs and method == 'finetune'")
+    published = theirs.set_index("init")["learning_accuracy"]
     pretrained, random = (finetuned.select(init=init) for init in STARTS)
     gap = Claim("", "", *pretrained.difference(random, "learning_accuracy"))
     meaning = ", so it has more to lose" if gap.ci_low > 0 else ", so it has less to lose" if gap.ci_high < 0 else ""
-    return f"The pre-trained start's learning accuracy differs from the random one's by {gap.evidence}{meaning}."
+    return (
+        f"The pre-trained start's learning accuracy differs from the random one's by {gap.evidence}{meaning}. "
+        f"In the paper it differs by {published['pretrained'] - published['random']:+.1f}."
+    )
 
 
 LITTLE = 0.02  # the most forgetting that replay may save, or cost, and still be said to add little
@@ -132,21 +147,26 @@ class TableOne:
         self.parts = {part: results.select(benchmark=pair[0].runs[0].source.name) for part, pair in studies.items()}
         self._evidence: dict[str, list[Claim]] = defaultdict(list)
 
+    @property
+    def departures(self) -> list[str]:
+        """Those that the two experiments share at the laptop's scale."""
+        epochs = self.report.results.runs["epochs"].max()
+        return [
+            f"A task is trained for {epochs} epochs, unless a title says otherwise.",
+            "EWC's strength is chosen on validation rows, and is not the paper's.",
+        ] * (self.report.scale == "laptop")
+
     def show_benchmarks(self) -> None:
         for (name, _), results in self.parts.items():
             title, finetuned = benchmark_of(results), results.select(method="finetune")
             epochs = 5 if name in IMAGES and results.runs["epochs"].iloc[0] > 1 else 1
             self.report.say(f"### {escape(title)}")
-            self.report.table(
-                beside_the_paper(results, name, epochs),
-                f"Percent: mean ± standard deviation over seeds. The paper's are for its {epochs}-epoch {name}"
-                + (", with forgetting rescaled to its Eq. 1." if name in IMAGES else "."),
-            )
+            self.report.table(beside_the_paper(results, name, epochs), _caption(name, epochs))
             self.report.figure(results.plot(), CURVES_CAPTION)
             self.report.figure(results.plot("metrics"), "A dot is a seed, and the bar is their mean.")
             control = PretrainingClaims(*self.report.judge(*pretraining_claims(finetuned, f"On {title}")))
             self.report.say(f"Under fine-tuning: {control.explanation()}")
-            self.report.say(head_start(finetuned))
+            self.report.say(head_start(finetuned, name, epochs))
             self.report.table(movement_table(finetuned), "The encoder's norm, and how far a task moves it.")
             *each, best, _ = self.report.answer(*method_claims(results), accuracy_claim(finetuned))
             self._evidence["less"] += [control.total, *each]
@@ -170,7 +190,11 @@ class TableOne:
             found = [results.select(method="finetune") for (other, _), results in self.parts.items() if other == name]
             if len(found) == 2:
                 short, long = sorted(found, key=lambda results: results.runs["epochs"].iloc[0])
-                self.report.table(summary_table(short + long), "Under fine-tuning, in percent.")
+                both = pd.concat(
+                    summary_table(part).assign(epochs=part.runs["epochs"].iloc[0]).set_index("epochs")
+                    for part in (short, long)
+                )
+                self.report.table(both.reset_index(), f"Fine-tuning on {name}, in percent.")
                 claim = f"On {name}, longer training forgets more from a {{}} start"
                 arms = {init: (long.select(init=init), short.select(init=init)) for init in STARTS}
                 self.report.answer(
@@ -186,11 +210,11 @@ class TableOne:
         table = (100 * pd.DataFrame(trials)).round(1).rename_axis("strength").reset_index()
         caption = f"Validation accuracy after up to {TRIAL_TASKS} tasks, with seed 0, over both inits."
         self.report.table(table, f"{caption} The highest was taken.")
-        edges = [title for title, scores in trials.items() if scores.fillna(-1).idxmax() in scores.index[[0, -1]]]
-        if edges:
-            self.report.say(
-                f"On {escape(' and '.join(edges))}, the best lies at an end, so EWC might do better beyond it."
-            )
+        edges = [title for title, scores in trials.items() if best_at_an_end(scores)]
+        ends = (
+            f" On {escape(' and '.join(edges))}, no strength beats the one at an end of those tried." if edges else ""
+        )
+        self.report.say(f"One seed's differences may be luck.{ends}")
 
     def judge_the_paper(self, model: str) -> None:
         for key, claim, section in [

@@ -4,23 +4,27 @@
 
 # %% auto #0
 __all__ = ['DISTILBERT', 'BERT_BASE', 'ROBERTA', 'BERT_LARGE', 'MINILM', 'LAPTOP_MODELS', 'RATES', 'EPOCHS', 'SOURCE',
-           'usual_models', 'choose_training', 'beside_table_2', 'size_claims', 'corpus_claims', 'length_claims']
+           'usual_models', 'choose_training', 'millions_of_weights', 'beside_table_2', 'caption', 'size_claims',
+           'corpus_claims', 'harder_claims', 'length_claims']
 
 # %% ../../nbs/reports/table_two.ipynb #4efdd5b4
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Any
 
 import pandas as pd
 
+from ..metrics.intervals import paired_interval
 from ..models.tiny import tiny_transformer
-from .claims import Claim, forgets_less, forgets_more
+from .claims import Claim, ends_higher, forgets_less, forgets_more, judge
 from .mehta import Mehta
 from .mehta_scales import BERT_TINY
-from .published import TABLE_2, THEIRS
+from .published import TABLE_2, THEIRS, as_printed
 from .tables import benchmark_of, summary_table
 from .tuning import chosen_rates, rate_trials
+from ..studies.plan import Study
 from ..studies.results import Results
+from ..training.trainer import initial_encoder
 
 # %% ../../nbs/reports/table_two.ipynb #d8a1e47e
 DISTILBERT, BERT_BASE, ROBERTA, BERT_LARGE = TABLE_2["5-dataset-nlp"]
@@ -49,11 +53,22 @@ def choose_training(mehta: Mehta, model: Any) -> tuple[dict[str, Any], pd.DataFr
     return arguments | {"lr": rate}, trials
 
 
-def beside_table_2(results: Results, name: str) -> pd.DataFrame:
-    """A row for each of our models, and for each of the paper's."""
+def millions_of_weights(study: Study) -> float:
+    return sum(w.numel() for w in initial_encoder(study.runs[0].arm, study.runs[0].last.seed).parameters()) / 1e6
+
+
+def beside_table_2(results: Results, name: str, millions: Sequence[float]) -> pd.DataFrame:
+    """A row for each of our models, which have so many `millions` of weights, and for each of the paper's."""
     ours = summary_table(results).iloc[:, -3:].set_index(results.summary()["model"])
-    theirs = {model: " / ".join(f"{value:.1f}" for value in values) for model, values in TABLE_2[name].items()}
-    return pd.concat([ours, pd.Series(theirs, name=THEIRS)], axis=1).fillna("").rename_axis("model").reset_index()
+    ours.insert(0, "weights", [f"{count:.3g}M" for count in millions])
+    theirs = pd.Series({model: as_printed(means) for model, means in TABLE_2[name].items()}, name=THEIRS)
+    return pd.concat([ours, theirs], axis=1).fillna("").rename_axis("model").reset_index()
+
+
+def caption(results: Results, name: str) -> str:
+    others = results.tasks.query("metric != 'accuracy'")
+    scored = [f"{row.task} counts with its {str(row.metric).upper()} for an accuracy." for row in others.itertuples()]
+    return " ".join([f"Percent: mean ± standard deviation over seeds. The paper's are for all of {name}.", *scored])
 
 # %% ../../nbs/reports/table_two.ipynb #976b304c
 SOURCE = "after Mehta et al. 4.3"
@@ -61,7 +76,9 @@ SOURCE = "after Mehta et al. 4.3"
 
 def _against(results: Results, less: str, more: str, why: str) -> Claim:
     claim = f"On {benchmark_of(results)}, {less} forgets less than {more} ({why})"
-    return forgets_less(claim, SOURCE, results.select(model=less), results.select(model=more))
+    arms = results.select(model=less), results.select(model=more)
+    judged, alike = forgets_less(claim, SOURCE, *arms), (arms[0] + arms[1]).runs["epochs"].nunique() == 1
+    return judged if alike else judged.cautioned("they train for different numbers of epochs")
 
 
 def size_claims(results: Results) -> list[Claim]:
@@ -74,14 +91,17 @@ def corpus_claims(results: Results) -> list[Claim]:
     return [_against(results, ROBERTA, BERT_BASE, "corpus")] if both else []
 
 
-def length_claims(short: Results, long: Results) -> Sequence[Claim]:
-    few, many = (results.runs["length"].iloc[0] for results in (short, long))
-    return [
-        forgets_more(
-            f"{model} forgets more over {many} tasks than over {few}",
-            SOURCE,
-            long.select(model=model),
-            short.select(model=model),
-        )
-        for model in short.runs["model"].unique()
-    ]
+def harder_claims(short: Results, long: Results) -> Iterator[Claim]:
+    a, b = benchmark_of(short), benchmark_of(long)
+    for model in short.runs["model"].unique():
+        few, many = short.select(model=model), long.select(model=model)
+        yield forgets_more(f"{model} forgets more on {b} than on {a}", SOURCE, many, few)
+        yield ends_higher(f"{model} ends more accurate on {a} than on {b}", SOURCE, few, many)
+
+
+def length_claims(long: Results, few: int) -> Iterator[Claim]:
+    for model in long.runs["model"].unique():
+        arm = long.select(model=model)
+        interval = paired_interval(arm.per_seed()["forgetting"], arm.per_seed(stage=few)["forgetting"])
+        claim = f"On {benchmark_of(arm)}, {model} has forgotten more at the end than after {few} tasks"
+        yield judge(claim, SOURCE, "more forgetting", interval, arm)
