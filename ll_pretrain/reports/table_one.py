@@ -150,9 +150,10 @@ class TableOne:
     @property
     def departures(self) -> list[str]:
         """Those that the two experiments share at the laptop's scale."""
-        epochs = self.report.results.runs["epochs"].max()
+        epochs = self.report.results.runs["epochs"]
+        but = ", unless a title says otherwise" * (epochs.nunique() > 1)
         return [
-            f"A task is trained for {epochs} epochs, unless a title says otherwise.",
+            f"A task is trained for {epochs.max()} epochs{but}.",
             "EWC's strength is chosen on validation rows, and is not the paper's.",
         ] * (self.report.scale == "laptop")
 
