@@ -45,7 +45,7 @@ def choose_training(mehta: Mehta, model: Any) -> tuple[dict[str, Any], pd.DataFr
     """The paper's arguments at its scale. Otherwise the rate that learns best on validation rows, and the trials."""
     if mehta.report.scale == "paper":
         return {"model": model}, None
-    arguments = {"model": model} | ({"epochs": EPOCHS[model]} if model in EPOCHS else {})
+    arguments: dict[str, Any] = {"model": model} | ({"epochs": EPOCHS[model]} if model in EPOCHS else {})
     rates = RATES.get(model, [3e-5, 1e-4, 3e-4])
     study = mehta.study("5-dataset-nlp", lr=rates, seeds=[0], orders=[0, 1, 2], **arguments)
     trials = rate_trials(mehta.report.tune(study))
