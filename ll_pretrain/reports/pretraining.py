@@ -43,9 +43,10 @@ class PretrainingClaims(NamedTuple):
             )
         else:
             cause = "**These seeds cannot say whether that is its knowledge or the scale of its weights.**"
+        beware = f" Beware that of the shuffled and the random start, {scale.reason}." if scale.reason else ""
         return (
             f"{opening} {cause} Shuffled weights, which keep the scale and lose the knowledge, give a benefit of "
-            f"{scale.evidence}. That leaves {knowledge.evidence} for knowledge."
+            f"{scale.evidence}. That leaves {knowledge.evidence} for knowledge.{beware}"
         )
 
 
