@@ -37,6 +37,8 @@ class PretrainingClaims(NamedTuple):
         if knowledge.verdict == "supported":
             both = f"**Both scale and knowledge play a part:** scale gives {scale.effect / total.effect:.0%} of it."
             cause = both if scale.verdict == "supported" else "**Its knowledge matters.**"
+        elif scale.verdict == "supported" and scale.reason:
+            cause = "**Shuffled weights forget less too, but they learn less, so scale and knowledge stay entangled.**"
         elif scale.verdict == "supported":
             cause = (
                 "**The scale of its weights explains the gap; there is no evidence that its knowledge adds anything.**"

@@ -101,9 +101,10 @@ def method_claims(results: Results) -> list[Claim]:
     ]
 
 
-def accuracy_claim(finetuned: Results) -> Claim:
-    claim = f"On {benchmark_of(finetuned)}, a pre-trained start ends more accurate than a random one"
-    return ends_higher(claim, "after Mehta et al., Table 1", *(finetuned.select(init=init) for init in STARTS))
+def accuracy_claim(finetuned: Results, other: str = "random") -> Claim:
+    claim = f"On {benchmark_of(finetuned)}, a pre-trained start ends more accurate than a {other} one"
+    source = "after Mehta et al., Table 1" if other == "random" else "our control"
+    return ends_higher(claim, source, finetuned.select(init="pretrained"), finetuned.select(init=other))
 
 
 def head_start(finetuned: Results, name: str, epochs: int) -> str:
@@ -169,19 +170,21 @@ class TableOne:
             self.report.say(f"Under fine-tuning: {control.explanation()}")
             self.report.say(head_start(finetuned, name, epochs))
             self.report.table(movement_table(finetuned), "The encoder's norm, and how far a task moves it.")
-            *each, best, _ = self.report.answer(*method_claims(results), accuracy_claim(finetuned))
+            accuracies = (accuracy_claim(finetuned, other) for other in ("random", "shuffled"))
+            *each, best, _, _ = self.report.answer(*method_claims(results), *accuracies)
             self._evidence["less"] += [control.total, *each]
             self._evidence["best"].append(best)
 
-    def show_diversity(self, alike: str, diverse: str) -> None:
-        """Compare the two benchmarks at each length of training that both have."""
+    def show_diversity(self, alike: str, diverse: str, cited: bool = True) -> None:
+        """Compare the two at each length of training that both have. Only a `cited` pair decides the paper's claim."""
         lengths = [epochs for name, epochs in self.parts if name == alike and (diverse, epochs) in self.parts]
         if not lengths:
             self.report.say(f"This needs both {alike} and {diverse}.")
         for pair in ([self.parts[name, epochs] for name in (alike, diverse)] for epochs in lengths):
             more, little = self.report.answer(*diversity_claims(*pair))
-            self._evidence["diverse"].append(more)
-            self._evidence["replay"].append(little)
+            if cited:
+                self._evidence["diverse"].append(more)
+                self._evidence["replay"].append(little)
             shown = (pair[0] + pair[1]).select(init="pretrained", method=["finetune", "er"])
             self.report.table(summary_table(shown), "From the pre-trained start, in percent.")
 
@@ -209,7 +212,7 @@ class TableOne:
             self.report.say("It is the paper's.")
             return
         table = (100 * pd.DataFrame(trials)).round(1).rename_axis("strength").reset_index()
-        caption = f"Validation accuracy after up to {TRIAL_TASKS} tasks, with seed 0, over both inits."
+        caption = f"Final validation accuracy after up to {TRIAL_TASKS} tasks, with seed 0, over both inits."
         self.report.table(table, f"{caption} The highest was taken.")
         edges = [title for title, scores in trials.items() if best_at_an_end(scores)]
         ends = (
