@@ -41,7 +41,7 @@ def choose_strength(mehta: Mehta, name: str) -> tuple[float, pd.Series | None]:
     if mehta.report.scale == "paper":
         return 1 if name in IMAGES else 5000, None
     methods = {strength: _ewc(mehta, name, strength) for strength in STRENGTHS[str(mehta.report.scale)]}
-    tasks = list(range(min(TRIAL_TASKS, len(mehta.study(name).runs[0].last.tasks))))
+    tasks = list(range(min(TRIAL_TASKS, len(mehta.study(name, seeds=[0]).runs[0].last.tasks))))
     trials = mehta.report.tune(mehta.study(name, init=STARTS, method=list(methods.values()), seeds=[0], orders=tasks))
     scores = {
         s: trials.select(method=m).summary(split="validation")["accuracy"].mean(skipna=False)
@@ -151,12 +151,14 @@ class TableOne:
     @property
     def departures(self) -> list[str]:
         """Those that the two experiments share at the laptop's scale."""
+        if self.report.scale != "laptop":
+            return []
         epochs = self.report.results.runs["epochs"]
-        but = ", unless a title says otherwise" * (epochs.nunique() > 1)
+        but = ", unless a title says otherwise" if epochs.nunique() > 1 else ""
         return [
             f"A task is trained for {epochs.max()} epochs{but}.",
             "EWC's strength is chosen on validation rows, and is not the paper's.",
-        ] * (self.report.scale == "laptop")
+        ]
 
     def show_benchmarks(self) -> None:
         for (name, _), results in self.parts.items():
@@ -206,8 +208,11 @@ class TableOne:
                 )
 
     def show_tuning(self) -> None:
-        titles = {name: benchmark_of(results) for (name, _), results in reversed(self.parts.items())}
-        trials = {titles[name]: scores for name, (_, scores) in self.strengths.items() if scores is not None}
+        trials = {
+            benchmark_of(self.parts[name, None]): scores
+            for name, (_, scores) in self.strengths.items()
+            if scores is not None
+        }
         if not trials:
             self.report.say("It is the paper's.")
             return

@@ -76,9 +76,9 @@ SOURCE = "after Mehta et al. 4.3"
 
 def _against(results: Results, less: str, more: str, why: str) -> Claim:
     claim = f"On {benchmark_of(results)}, {less} forgets less than {more} ({why})"
-    arms = results.select(model=less), results.select(model=more)
-    judged, alike = forgets_less(claim, SOURCE, *arms), (arms[0] + arms[1]).runs["epochs"].nunique() == 1
-    return judged if alike else judged.cautioned("they train for different numbers of epochs")
+    judged = forgets_less(claim, SOURCE, results.select(model=less), results.select(model=more))
+    epochs = results.runs.loc[results.runs["model"].isin([less, more]), "epochs"]
+    return judged.cautioned("they train for different numbers of epochs") if epochs.nunique() > 1 else judged
 
 
 def size_claims(results: Results) -> list[Claim]:
