@@ -214,10 +214,11 @@ def test_paths_without_any_barrier_are_connected():
 
 
 def test_frozen_and_lora_candidates_get_a_higher_chosen_rate_but_never_another_given_one():
-    grids = by_rate({"lr": 1}, {"freeze": [False, True], "lora": [None, 8]})
+    grids = by_rate({"lr": 1e-4}, {"freeze": [False, True], "lora": [None, 8]})
     assert [(grid["freeze"], grid["lora"], grid["lr"]) for grid in grids] == [
-        (False, None, 1),
-        (False, 8, 10),
-        (True, None, 10),
+        (False, None, 1e-4),
+        (False, 8, 1e-3),
+        (True, None, 1e-3),
     ]
+    assert by_rate({"lr": 1e-3}, {"lora": 8})[0]["lr"] == 3e-3
     assert by_rate({}, {"freeze": True, "lr": 1})[0]["lr"] == 1

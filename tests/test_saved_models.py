@@ -19,6 +19,7 @@ from ll_pretrain.cli.main import main
 from ll_pretrain.data.toy import toy_texts
 from ll_pretrain.models.tiny import tiny_transformer
 from ll_pretrain.studies.spreadsheets import csv_text
+from ll_pretrain.studies.suggestions import suggest_settings
 
 RANDOM = {"init": "random", "image_size": 16, "lr": 0.01}
 STUDIES = {
@@ -188,3 +189,12 @@ def test_a_later_study_keeps_the_input_size_and_a_head_whose_name_it_takes(bert,
     before = llp.load_model(folder).predict(TEXTS[0].test)
     text_study(folder, [replace(TEXTS[1], name="keywords 0", labels=("x", "y"))], freeze=True).save_model(folder)
     pd.testing.assert_frame_equal(llp.load_model(folder).predict(TEXTS[0].test, "keywords 0 (earlier)"), before)
+
+
+@pytest.mark.parametrize("model", ["resnet18", "torchvision/resnet18"])
+def test_a_saved_model_is_suggested_the_rate_of_the_net_that_it_came_from(model, tmp_path):
+    image_study(IMAGES[:1], model, **RANDOM).save_model(tmp_path / "saved")
+    first, later = (
+        suggest_settings(IMAGES, torch.device("cpu"), {"model": name})["lr"] for name in (model, tmp_path / "saved")
+    )
+    assert later == first
