@@ -22,6 +22,7 @@ from ll_pretrain.reports.claims import Claim, forgets_less
 from ll_pretrain.reports.guards import remove_earlier
 from ll_pretrain.reports.markdown import markdown_table, to_html
 from ll_pretrain.reports.pretraining import PretrainingClaims
+from ll_pretrain.reports.render import USER_ERRORS
 
 HOSTILE = ["<script>alert(1)</script>", "=1+1", "$x_$"]
 
@@ -190,3 +191,8 @@ def test_compare_explains_on_request_and_leaves_no_stale_landscape(tmp_path):
     assert list(ends) == pytest.approx(list(stored), rel=1e-4)
     remove_earlier(tmp_path)
     assert not list(tmp_path.glob("landscape-*"))
+
+
+def test_every_kind_of_user_error_is_known_across_the_kernel():
+    source = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "ll_pretrain").rglob("*.py"))
+    assert {"UserError", *re.findall(rf"class (\w+)\((?:{'|'.join(USER_ERRORS)})\)", source)} == USER_ERRORS
