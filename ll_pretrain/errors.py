@@ -4,15 +4,18 @@
 
 # %% auto #0
 __all__ = ['UserError', 'notify', 'first_line', 'some', 'suggestion', 'choose', 'whole_number', 'real_number', 'axis',
-           'without_arguments', 'check_format', 'flag']
+           'without_arguments', 'existing_path', 'repeated', 'check_format', 'flag']
 
 # %% ../nbs/errors.ipynb #1daa0fd0
 import difflib
 import inspect
 import logging
 import math
+import os
+from collections import Counter
 from collections.abc import Callable, Iterable
 from numbers import Integral, Real
+from pathlib import Path
 from typing import Any
 
 # %% ../nbs/errors.ipynb #533d8408
@@ -92,6 +95,18 @@ def without_arguments(maker: Callable[[], Any]) -> Callable[[], Any]:
         name = getattr(maker, "__name__", "It")
         raise UserError(f"{name} is called without arguments, but is {error}.") from error
     return maker
+
+
+def existing_path(source: str | os.PathLike[str]) -> Path:
+    path = Path(source).expanduser()
+    if not os.fspath(source) or not path.exists():
+        nearby = [file.name for file in path.parent.iterdir()] if path.parent.is_dir() else []
+        raise UserError(f"There is no file or folder {os.fspath(source)!r}.{suggestion(path.name, nearby)}")
+    return path
+
+
+def repeated(names: Iterable[object]) -> list[object]:
+    return [name for name, count in Counter(names).items() if count > 1]
 
 
 def check_format(what: str, found: int, newest: int) -> None:

@@ -15,8 +15,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import ll_pretrain as llp
+from ll_pretrain.data.arrow import take_rows
 from ll_pretrain.data.own import images, origins
-from ll_pretrain.data.sources import take_rows
 from ll_pretrain.data.toy import toy_texts
 from ll_pretrain.studies.suggestions import suggest_settings
 

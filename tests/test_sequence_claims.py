@@ -6,7 +6,8 @@ from helpers import TEXTS, text_study
 from scipy import stats
 
 import ll_pretrain as llp
-from ll_pretrain.reports.claims import forgets_more, obstacle
+from ll_pretrain.reports.claims import forgets_more
+from ll_pretrain.reports.learning import obstacle
 from ll_pretrain.reports.sequence_forgetting import effects_differ, forgets_less_by_both
 from ll_pretrain.reports.table_one import accuracy_claim, head_start
 

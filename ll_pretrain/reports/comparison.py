@@ -13,6 +13,7 @@ import pandas as pd
 from ..metrics.intervals import mean_interval
 from ..plots.style import cell_name
 from .claims import Claim, forgets_less, helps, judge
+from .learning import at_the_end, when_learned
 from .tables import differing_axes
 from ..studies.results import Results
 
@@ -54,11 +55,14 @@ def start_claims(results: Results) -> Iterator[Claim]:
 # %% ../../nbs/reports/comparison.ipynb #c45648f4
 def task_table(results: Results) -> pd.DataFrame:
     """Each task's mean score when it was learned and at the end, in percent, for each cell."""
-    axes, scores = differing_axes(results), results.scores.merge(results.runs[["run", "length", "failure"]], on="run")
-    whole = scores[scores.groupby(axes, dropna=False)["failure"].transform("max") == ""]
+    axes, runs = differing_axes(results), results.runs
+    whole = runs["run"][runs.groupby(axes, dropna=False)["failure"].transform("max") == ""]
     learned, final = (
-        100 * whole.query(moment).groupby([*axes, "eval_task"], sort=False, dropna=False)[["majority", "score"]].mean()
-        for moment in ("stage == eval_position", "stage == length")
+        100
+        * rows[rows["run"].isin(whole)]
+        .groupby([*axes, "eval_task"], sort=False, dropna=False)[["majority", "score"]]
+        .mean()
+        for rows in (when_learned(results), at_the_end(results))
     )
     table = learned.rename(columns={"score": "when learned"}).assign(
         **{"at the end": final["score"], "change": final["score"] - learned["score"]}

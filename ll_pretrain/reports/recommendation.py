@@ -17,7 +17,8 @@ import pandas as pd
 from ..errors import UserError, whole_number
 from ..metrics.intervals import paired_interval
 from ..plots.style import cell_name
-from .claims import obstacle, verdict
+from .claims import verdict
+from .learning import obstacle
 from .markdown import escape
 from .tables import differing_axes, mean_and_deviation
 from ..studies.results import Results

@@ -18,8 +18,9 @@ import pandas as pd
 from ..errors import UserError, choose
 from ..plots.style import cell_name
 from .catalogue import DRY_RUN, SCALES, DryRun, default_folder, experiments
-from .claims import Claim, unlearned_tasks
+from .claims import Claim
 from .guards import check_folder, injected_parameters, remove_earlier
+from .learning import unlearned_tasks
 from .provenance import write_provenance
 from .tables import claims_table, differing_axes, settings_table, tasks_table
 from .writer import Writer

@@ -17,21 +17,21 @@ from ..metrics.intervals import mean_interval, mean_of_all, paired_interval
 from ..metrics.normalised import STATE_OF_THE_ART, normalised_score, task_forgetting
 from ..plots.scores import plot_metrics
 from .claims import Claim, forgets_less, judge, with_learning_caution
+from .learning import at_the_end, when_learned, within_chance
 from .tables import differing_axes, mean_and_deviation, summary_table
 from ..studies.results import Results
 
 # %% ../../nbs/reports/sequence_forgetting.ipynb #bf26d772
 def forgetting_by_task(results: Results) -> pd.DataFrame:
     """One row a run and task. A task with no published state of the art is measured against a perfect score."""
-    scores = results.scores.merge(results.runs[["run", "length"]], on="run")
-    final = scores.query("stage == length")[["run", "eval_position", "score"]].rename(columns={"score": "final"})
-    rows = scores.query("stage == eval_position").merge(final, how="left", on=["run", "eval_position"])
+    final = at_the_end(results)[["run", "eval_position", "score"]].rename(columns={"score": "final"})
+    rows = when_learned(results).merge(results.runs[["run", "length"]], on="run")
+    rows = rows.merge(final, how="left", on=["run", "eval_position"])
     best = rows["eval_task"].map(STATE_OF_THE_ART).fillna(1)
     return rows.assign(
         P=normalised_score(rows["score"], rows["majority"], best),
         F=task_forgetting(rows["score"], rows["final"], rows["majority"], best),
-        barely_learned=(rows["score"] - rows["majority"] <= 2 * rows["guessing_error"])
-        & (rows["stage"] < rows["length"]),
+        barely_learned=within_chance(rows) & (rows["stage"] < rows["length"]),
     )
 
 

@@ -8,6 +8,7 @@ __all__ = ['STOPPING_CAPTION', 'stopping_table']
 # %% ../../nbs/reports/stopping.ipynb #30788e5c
 import pandas as pd
 
+from .learning import when_learned
 from .tables import differing_axes
 from ..studies.results import Results
 from ..training.loop import steps_per_epoch
@@ -37,7 +38,7 @@ def _by_task(endings: pd.DataFrame) -> pd.Series:
 
 def stopping_table(results: Results) -> pd.DataFrame:
     """One row a cell, for results on one benchmark."""
-    axes, first = differing_axes(results), results.scores.query("stage == eval_position")
+    axes, first = differing_axes(results), when_learned(results)
     scores = {task: first["score"].where(first["eval_task"] == task) for task in first["eval_task"].unique()}
     learned = first[axes].assign(**scores).groupby(axes, sort=False, dropna=False).mean()
     cells = _endings(results).groupby(axes, sort=False, dropna=False)

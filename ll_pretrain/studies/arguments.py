@@ -8,7 +8,6 @@ __all__ = ['MOST_ORDERS', 'RENAME', 'Tasks', 'Orders', 'check_distinct', 'read_b
 
 # %% ../../nbs/studies/arguments.ipynb #87790098
 import math
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import permutations
 from typing import Any
@@ -18,7 +17,7 @@ import numpy as np
 from ..data.benchmarks import Benchmark, benchmark
 from ..data.task import Task
 from ..digests import digest
-from ..errors import UserError, axis, choose, some, whole_number
+from ..errors import UserError, axis, choose, repeated, some, whole_number
 from ..models.lora import check_lora
 from ..models.names import find_blueprint
 from ..models.words.nets import WordNet
@@ -32,8 +31,8 @@ Orders = str | Sequence[Any] | None
 
 
 def check_distinct(what: str, names: Iterable[object], advice: str = "") -> None:
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        problem = f"The {what} {some(repeated)} appears more than once; results could not tell them apart."
+    if twice := repeated(names):
+        problem = f"The {what} {some(twice)} appears more than once; results could not tell them apart."
         raise UserError(f"{problem} {advice}".strip())
 
 

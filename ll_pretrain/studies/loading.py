@@ -13,8 +13,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from ..data.own.origins import existing_path
-from ..errors import UserError, check_format, first_line
+from ..errors import UserError, check_format, existing_path, first_line
 from .origin import Origin
 from .results import LIFELONG, NAMES, Results
 from .spreadsheets import read_csv

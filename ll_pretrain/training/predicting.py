@@ -14,9 +14,8 @@ import pandas as pd
 import torch
 
 from ..data.own.options import Options
-from ..data.own.origins import existing_path
 from ..data.own.unlabelled import new_rows
-from ..errors import UserError, choose, notify, some
+from ..errors import UserError, choose, existing_path, notify, some
 from ..models.classifier import Classifier, Rows
 from ..models.manifest import MANIFEST, read_manifest
 from ..models.names import named_net

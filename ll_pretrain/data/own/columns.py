@@ -16,11 +16,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ..arrow import class_names
 from .grids import Table
 from .images import IMAGE_SUFFIXES
 from .names import LABEL_NAMES, PAIR_NAMES, TEXT_NAMES, simplified
 from .options import Options
-from ..sources import class_names
 from ...errors import UserError, some, suggestion
 
 # %% ../../../nbs/data/own/columns.ipynb #25797169

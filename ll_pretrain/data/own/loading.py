@@ -7,7 +7,6 @@ __all__ = ['read_tasks', 'load_tasks']
 
 # %% ../../../nbs/data/own/loading.ipynb #2a2c21be
 import os
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
 from pathlib import Path
@@ -19,7 +18,7 @@ from .options import Options
 from .origins import default_name, open_examples
 from .splitting import make_task, read_rows, sample_rows
 from ..task import Task
-from ...errors import UserError, choose, notify, some
+from ...errors import UserError, choose, notify, repeated, some
 
 # %% ../../../nbs/data/own/loading.ipynb #5aea4a28
 def _names(sources: Sequence[Any], given: Sequence[str] | None) -> list[str]:
@@ -31,15 +30,15 @@ def _names(sources: Sequence[Any], given: Sequence[str] | None) -> list[str]:
     else:
         names = [default_name(source) or f"task {k}" for k, source in enumerate(sources, start=1)]
         for parts in (1, 2, 3):
-            counts = Counter(names)
+            clashing = repeated(names)
             names = [
                 "/".join(Path(source).parts[-parts:])
-                if counts[name] > 1 and isinstance(source, str | os.PathLike)
+                if name in clashing and isinstance(source, str | os.PathLike)
                 else name
                 for name, source in zip(names, sources, strict=True)
             ]
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise UserError(f"{some(repeated)} is given more than once.")
+    if twice := repeated(names):
+        raise UserError(f"{some(twice)} is given more than once.")
     return names
 
 

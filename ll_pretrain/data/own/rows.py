@@ -15,6 +15,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ..arrow import take_rows
 from .columns import Columns, column_text, find_columns, holds_images, named_column
 from .examples import Examples, Reader
 from .grids import Table, distinct_names
@@ -22,7 +23,6 @@ from .images import image_reader
 from .labels import Classes, find_classes
 from .names import SPLIT_NAMES, simplified
 from .options import MOST_CHARACTERS, MOST_CLASSES, MOST_TASKS, Options
-from ..sources import take_rows
 from ..task import SPLITS
 from ...errors import UserError, some
 

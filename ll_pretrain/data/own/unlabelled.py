@@ -26,11 +26,11 @@ from .grids import STARTS_LATE, Table
 from .images import IMAGE_SUFFIXES, image_reader, visible_files
 from .names import expected_names, simplified
 from .options import Options
-from .origins import existing_path, memory_table
+from .origins import memory_table
 from .rows import image_column_reader, text_reader
 from .tables import read_tables, table_suffix
 from ..task import KINDS, Split
-from ...errors import UserError, notify, some
+from ...errors import UserError, existing_path, notify, some
 
 # %% ../../../nbs/data/own/unlabelled.ipynb #176780cf
 class NewRows(NamedTuple):
