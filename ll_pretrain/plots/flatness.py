@@ -41,7 +41,7 @@ def plot_sharpness(table: pd.DataFrame, axes: Sequence[str]) -> Figure:
             _dots(ax, cell, np.arange(len(epsilons)) + offset, seeds)
         space = "The full space" if dimensions == "full" else f"{dimensions} random dimensions ({matrix})"
         ax.set_xticks(range(len(epsilons)), [f"ε = {epsilon:g}" for epsilon in epsilons])
-        ax.set(ylabel="Sharpness (lower is flatter)", yscale="log" if rows["sharpness"].min() > 0 else "linear")
+        ax.set(ylabel="Sharpness (lower is flatter)", yscale=axis_scale(rows["sharpness"]))
         ax.set_xlim(-0.5, len(epsilons) - 0.5)
         ax.set_title(f"{space}, {optimiser}", fontsize=10)
     add_legend(figure)
