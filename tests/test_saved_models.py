@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -156,6 +157,8 @@ def test_three_files_go_through_compare_a_saved_model_and_predict(bert, tmp_path
     assert done.returncode == 0, done.stderr
     assert pd.read_csv(tmp_path / "report/runs.csv")["order"].nunique() == 2
     assert "What should you do?" in (tmp_path / "report/README.md").read_text(encoding="utf-8")
+    assert re.search(r"recommendation:|cannot tell it from", done.stderr)
+    assert re.search(r"Saved in model, for ll-pretrain predict: lwf, \w+ > \w+ > \w+, the best", done.stderr)
     done = command("predict", "model", files[1], "--task", "reviews", "--out", "labelled.csv", cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     table, (task,) = pd.read_csv(tmp_path / "labelled.csv", dtype=str), llp.load_tasks(files[1])
