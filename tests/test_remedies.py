@@ -209,7 +209,8 @@ def test_a_connection_ends_at_both_runs_stored_losses():
 def test_paths_without_any_barrier_are_connected():
     arms = {name: image_study(method=name, seeds=3, epochs=6) for name in ("finetune", "joint")}
     paths = pd.DataFrame({"seed": seed, "stage": 1, "loss": loss} for seed in (1, 2, 3) for loss in (0.3, 0.1, 0.2))
-    assert connected_claim(arms, paths).verdict == "supported"
+    assert connected_claim(arms, paths).outcome == "supported"
+    assert "ends 0.60 higher than it began" in connected_claim(arms, paths.replace(0.2, 0.9)).reason
     assert connected_claim(arms, paths.replace(0.1, 0.9)).verdict == "contradicted"
 
 

@@ -37,7 +37,8 @@ def test_a_clean_comparison_has_no_caution(arm):
 def test_forgetting_less_by_learning_less_is_pointed_out(arm, verdict):
     arms = [arm([0.69, 0.7, 0.71], [0, 0.01, 0.02]), arm(0.9, [0.2, 0.2, 0.2])]
     for claim in forgets_less_by_both("A", "", *(arms if verdict == "supported" else arms[::-1])):
-        assert claim.outcome == f"{verdict} (the arm that forgets less also learns 10.0 points less)"
+        really = {"supported": "", "contradicted": "in fact "}[verdict]
+        assert claim.outcome == f"{verdict} (the arm that {really}forgets less also learns 10.0 points less)"
 
 
 def test_a_claim_of_more_forgetting_says_so(arm):

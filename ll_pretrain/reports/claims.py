@@ -97,7 +97,8 @@ def with_learning_caution(claim: Claim, less: Results, more: Results) -> Claim:
         return claim
     winner, loser = (less, more) if claim.verdict == "supported" else (more, less)
     gap = loser.difference(winner, "learning_accuracy")
-    caution = f"the arm that forgets less also learns {100 * gap.mean:.1f} points less"
+    really = "in fact " * (claim.verdict == "contradicted")
+    caution = f"the arm that {really}forgets less also learns {100 * gap.mean:.1f} points less"
     return claim.cautioned(caution) if gap.low > 0 else claim
 
 
