@@ -1228,6 +1228,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                                       'll_pretrain/reports/comparison.py'),
                                                 'll_pretrain.reports.comparison.method_claims': ( 'reports/comparison.html#method_claims',
                                                                                                   'll_pretrain/reports/comparison.py'),
+                                                'll_pretrain.reports.comparison.methods_in_words': ( 'reports/comparison.html#methods_in_words',
+                                                                                                     'll_pretrain/reports/comparison.py'),
                                                 'll_pretrain.reports.comparison.start_claims': ( 'reports/comparison.html#start_claims',
                                                                                                  'll_pretrain/reports/comparison.py'),
                                                 'll_pretrain.reports.comparison.task_table': ( 'reports/comparison.html#task_table',

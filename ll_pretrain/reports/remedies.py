@@ -152,8 +152,10 @@ class Remedies:
     def __init__(self, mehta: Mehta, benchmark: str, names: Sequence[str]) -> None:
         report, smoke = mehta.report, mehta.report.scale == "smoke"
         self.trials = {name: try_rates(mehta, benchmark, REMEDIES[name]) for name in names if name in TUNED}
-        rates = {name: {"lr": rate} for name, found in self.trials.items() for rate in chosen_rates(found).values()}
-        studies = {name: mehta.study(benchmark, **REMEDIES[name] | rates.get(name, {})) for name in names}
+        tuned: dict[str, dict[str, Any]] = {
+            name: {"lr": rate} for name, found in self.trials.items() for rate in chosen_rates(found).values()
+        }
+        studies = {name: mehta.study(benchmark, **REMEDIES[name] | tuned.get(name, {})) for name in names}
         results = report.run(*(studies[name] for name in sorted(names, key=("finetune", "sam", "joint").__contains__)))
         self.arms = {
             name: results.select(run=[run.description["run"] for run in study.runs]) for name, study in studies.items()
