@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 from helpers import image_study
 
-from ll_pretrain.reports import flatness
+from ll_pretrain.reports import flatness, second_order, widths
 
 
 @pytest.fixture
@@ -27,7 +27,7 @@ def verdicts(*claims):
 
 def test_moving_as_far_losing_less_and_width(results):
     measures, held = table(distance=(1, 2, 2), rise=(1, 3, 0.5)), table(equal_rise=(2, 1, 3))
-    found = verdicts(*flatness.movement_claims(results, measures), *flatness.width_claims(results, held))
+    found = verdicts(*widths.movement_claims(results, measures), *widths.width_claims(results, held))
     assert found == "contradicted supported contradicted contradicted supported"
 
 
@@ -39,9 +39,9 @@ def test_sharpness_is_judged_as_a_ratio(results, random, tenfold):
 
 
 def test_one_step_that_breaks_the_bound_counts_against_it(results):
-    def judged(bound, second_order):
-        terms = table(distance=(1, 1, 1), rise_from_weights=(1, 1, 1), bound=bound, second_order=second_order)
-        return verdicts(*flatness.equation_claims(results, terms))
+    def judged(bound, term):
+        terms = table(distance=(1, 1, 1), rise_from_weights=(1, 1, 1), bound=bound, second_order=term)
+        return verdicts(*second_order.equation_claims(results, terms))
 
     assert judged((90, 90, 90), (1.5, 0.7, 1)) == "supported supported"
     assert judged((90, 90, 0.5), (3, 0.2, -1)) == "contradicted contradicted"

@@ -11,9 +11,9 @@ import pandas as pd
 from ..landscape.slices import Collinear
 from ..plots.landscapes import plot_landscape
 from ..plots.style import cell_name
-from .flatness import equation_table, residual_note
 from .markdown import escape
 from .report import Report
+from .second_order import equation_table, residual_note
 from .tables import differing_axes
 from ..studies.results import Results
 
