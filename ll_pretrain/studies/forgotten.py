@@ -19,19 +19,27 @@ from .origin import Origin
 COLUMNS = ["run", "eval_task", "example", "label", "prediction", "input"]
 
 
-def _predictions(origin: Origin, key: str) -> dict[str, np.ndarray]:
-    for store in origin.stores:
-        if found := store.predictions(key):
+def _predictions(origin: Origin, key: str, losses: pd.Series) -> dict[str, np.ndarray]:
+    """Of the stage whose test `losses` these are."""
+    records = [(store, record) for store in origin.stores if (record := store.record(key))]
+    for store, record in records:
+        stored = [splits["test"]["loss"] for splits in record.scores]
+        same = len(stored) == len(losses) and np.allclose(stored, losses, rtol=1e-9, atol=0, equal_nan=True)
+        if same and (found := store.predictions(key)):
             return {name: tensor.numpy() for name, tensor in found.items()}
-    raise UserError("The store does not have these runs' predictions. Give load_results the store that trained them.")
+    problem = "has another training of these runs, with other scores" if records else "does not have these runs"
+    raise UserError(f"The store {problem}. Give load_results the store that trained them.")
 
 
-def _of_run(run: str, stages: pd.DataFrame, tasks: pd.DataFrame, origin: Origin) -> Iterator[pd.DataFrame]:
-    last = _predictions(origin, stages["key"].iloc[-1])
-    for position, (key, name) in enumerate(zip(stages["key"][:-1], stages["trained_task"], strict=False)):
+def _of_run(
+    run: str, stages: pd.DataFrame, scores: pd.DataFrame, tasks: pd.DataFrame, origin: Origin
+) -> Iterator[pd.DataFrame]:
+    losses = scores[(scores["run"] == run) & (scores["split"] == "test")].groupby("stage")["loss"]
+    *earlier, last = (_predictions(origin, key, loss) for key, (_, loss) in zip(stages["key"], losses, strict=True))
+    for position, (learned, name) in enumerate(zip(earlier, stages["trained_task"], strict=False)):
         split, labels = f"{position}/test", np.array(json.loads(tasks["labels"][tasks["task"] == name].iloc[0]))
         right, final = last[f"{split}/targets"], last[split]
-        lost = np.flatnonzero((_predictions(origin, key)[split] == right) & (final != right))
+        lost = np.flatnonzero((learned[split] == right) & (final != right))
         known = run in origin.trained
         inputs = list(origin.run(run).run.last.tasks[position].test.inputs[lost]) if known else [None] * len(lost)
         values = [run, name, lost, labels[right[lost]], labels[final[lost]], pd.Series(inputs, dtype=object)]
@@ -44,6 +52,8 @@ def forgotten_rows(tables: Mapping[str, pd.DataFrame], origin: Origin) -> pd.Dat
     found = [
         rows
         for run, benchmark in zip(runs["run"], runs["benchmark"], strict=True)
-        for rows in _of_run(run, stages[stages["run"] == run], tasks[tasks["benchmark"] == benchmark], origin)
+        for rows in _of_run(
+            run, stages[stages["run"] == run], tables["scores"], tasks[tasks["benchmark"] == benchmark], origin
+        )
     ]
     return pd.concat(found) if found else pd.DataFrame(columns=COLUMNS)
