@@ -32,18 +32,20 @@ _PAGES = r"report\.html|README\.md|figure-\d+\.png|landscape-[a-z]+\.csv"
 _TABLES = r"(scores|validation_scores|summary|claims|runs|stages|tasks)\.csv"
 
 
-def check_folder(out: Path) -> None:
-    """Refuse a folder in which a report would overwrite something that is not an earlier report."""
+def check_folder(out: Path, *also: str) -> None:
+    """Refuse a folder in which a report, or the files named `also`, would overwrite what is not an earlier report."""
     if out.exists() and not out.is_dir():
         raise UserError(f"The report needs a folder, but {out} is a file.")
     if out.exists() and not (out / "provenance.json").exists():
-        at_risk = [path.name for path in out.iterdir() if re.fullmatch(f"{_PAGES}|{_TABLES}", path.name, re.IGNORECASE)]
-        if at_risk:
+        ours = "|".join([_PAGES, _TABLES, *map(re.escape, also)])
+        if at_risk := [path.name for path in out.iterdir() if re.fullmatch(ours, path.name, re.IGNORECASE)]:
             raise UserError(f"{out} holds {min(at_risk)} but no earlier report, so it is left alone. Choose another.")
 
 
 def remove_earlier(out: Path) -> None:
     """An earlier report's pages and landscapes must not stay beside new tables."""
+    if (out / "report.html").exists():  # without it, a notebook of this name is one that papermill is writing
+        (out / "report.ipynb").unlink(missing_ok=True)
     for path in out.glob("*"):
         if re.fullmatch(_PAGES, path.name):
             path.unlink()

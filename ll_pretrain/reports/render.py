@@ -99,7 +99,7 @@ def render(experiment: Experiment, parameters: dict[str, Any], out: Path) -> Pat
     """Run `experiment` into the folder `out`, and return the path of its web page."""
     experiment.check(parameters)
     out = out.expanduser()
-    check_folder(out)
+    check_folder(out, "report.ipynb")
     try:
         out.mkdir(parents=True, exist_ok=True)
         workspace = tempfile.TemporaryDirectory(prefix=".unfinished-", dir=out)
