@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import secrets
 import shutil
 import subprocess
@@ -14,6 +15,7 @@ import nbformat
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from helpers import IMAGES, ROOT, TEXTS, image_study, text_study
 
 import ll_pretrain as llp
@@ -41,6 +43,16 @@ def test_saved_results_come_back_whole(results, tmp_path):
         loaded.landscapes()
     with pytest.raises(llp.UserError, match="store that trained them"):
         llp.load_results(tmp_path / "saved", store=tmp_path / "another").forgotten()
+
+
+def test_another_training_of_the_same_stages_is_not_passed_off_as_the_reports(tmp_path, monkeypatch):
+    (theirs := image_study(store=tmp_path / "theirs")).save(tmp_path / "saved")
+    monkeypatch.setattr(torch.optim.SGD, "step", lambda self: None)  # another machine, whose steps differ
+    mine = image_study(store=tmp_path / "mine")
+    assert list(mine.stages["key"]) == list(theirs.stages["key"])
+    with pytest.raises(llp.UserError, match="another training"):
+        llp.load_results(tmp_path / "saved", store=tmp_path / "mine").forgotten()
+    assert len(llp.load_results(tmp_path / "saved", store=tmp_path / "theirs").forgotten()) == len(theirs.forgotten())
 
 
 def test_a_failed_run_and_tasks_without_validation_rows_come_back(tmp_path):
@@ -88,6 +100,17 @@ def test_controls_narrow_each_other_and_change_the_picture(results):
     assert "<script" not in explorer.text.value
 
 
+def test_a_landscape_says_which_runs_it_was_measured_for(results):
+    results.select(method="er", sam=0.05, seed=1).landscapes().interpolation(to=2, points=2)
+    explorer = results.explore()
+    explorer.view.value = "Interpolation"
+    assert "er, sam=0.05, seed=1" in explorer.text.value
+    explorer.controls["seed"].value = "2"
+    assert re.search("not measured for these runs, but for .*er, sam=0.05, seed=1", explorer.text.value)
+    with pytest.raises(llp.UserError, match=r"there are '0\.05' and None"):
+        results.select(sam="off")
+
+
 @pytest.mark.parametrize("folder", sorted(p.parent for p in ROOT.glob("outputs/*/runs.csv")), ids=lambda p: p.name)
 def test_every_view_of_a_published_report_opens(folder):
     results = llp.load_results(folder)
@@ -97,7 +120,8 @@ def test_every_view_of_a_published_report_opens(folder):
     explorer = results.explore()
     for view in explorer.view.options[:-1]:
         explorer.view.value = view
-        assert explorer.picture.value or "Choose fewer" in explorer.text.value
+        assert explorer.picture.value
+        assert "<td>nan</td>" not in explorer.text.value.lower()
 
 
 @pytest.fixture

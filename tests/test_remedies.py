@@ -1,6 +1,7 @@
 """The remedies inside the real loop. Each one's equation is checked by hand in its own notebook."""
 
 import copy
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -192,6 +193,13 @@ def test_no_recommendation_of_a_failure_or_of_guessing():
     assert "did not beat the majority" in recommendation(candidates(image_study(lr=1e-9, seeds=2)))
     assert "**lr=0.1** is the only" in recommendation(candidates(image_study(lr=[1e30, 0.1], epochs=6)))
     assert "One seed cannot tell" in recommendation(candidates(image_study(sam=[None, 0.05], epochs=6)))
+
+
+def test_the_recommendation_names_a_task_that_was_not_learned():
+    blank = replace(IMAGES[2].test, inputs=np.zeros_like(IMAGES[2].test.inputs))
+    tasks = [*IMAGES[:2], replace(IMAGES[2], test=blank)]
+    assert "Beware: it did not learn patterns 2 clearly" in recommendation(candidates(image_study(tasks, epochs=6)))
+    assert "Beware" not in recommendation(candidates(image_study(epochs=6)))
 
 
 def test_a_connection_ends_at_both_runs_stored_losses():

@@ -89,20 +89,21 @@ def test_plain_papermill_runs_an_experiment_with_the_same_guards(tmp_path):
         )
 
     (out := tmp_path / "outputs" / "runs" / "quickstart").mkdir(parents=True)
-    for earlier in ("provenance.json", "report.html"):
+    for earlier in ("provenance.json", "report.html", "report.ipynb"):
         (out / earlier).touch()
     assert "Did you mean 'seeds'" in papermill("seedz", "1").stderr
     assert papermill("seeds", "1").returncode == 0
     assert json.loads((out / "provenance.json").read_text())["parameters"] == {"scale": "smoke", "seeds": 1}
-    assert not (out / "report.html").exists()
+    assert not list(out.glob("report.*"))
 
 
-def test_a_folder_of_other_files_is_left_alone(tmp_path, capsys):
-    (tmp_path / "README.md").write_text("mine")
+@pytest.mark.parametrize("name", ["README.md", "report.ipynb"])
+def test_a_folder_of_other_files_is_left_alone(name, tmp_path, capsys):
+    (tmp_path / name).write_text("mine")
     with pytest.raises(SystemExit, match="2"):
         main(["run", "quickstart", "--out", str(tmp_path)])
     assert "left alone" in capsys.readouterr().err
-    assert (tmp_path / "README.md").read_text() == "mine"
+    assert (tmp_path / name).read_text() == "mine"
 
 
 @pytest.mark.parametrize("word", ["--help", "list", "store", "inspect examples/tickets.csv"])
@@ -155,7 +156,7 @@ def test_no_verdict_on_one_seed_or_on_a_model_that_did_not_learn():
 @pytest.mark.parametrize(
     ("verdicts", "words"),
     [
-        ("supported supported inconclusive", "scale of its weights explains the gap"),
+        ("supported supported inconclusive", "no further benefit from knowledge"),
         ("supported inconclusive supported", "Its knowledge matters"),
         ("supported supported supported", "Both scale and knowledge"),
         ("inconclusive supported supported", "No benefit is shown"),

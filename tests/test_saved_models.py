@@ -17,6 +17,8 @@ from transformers import AutoModel, AutoTokenizer
 
 import ll_pretrain as llp
 from ll_pretrain.cli.main import main
+from ll_pretrain.data.own.options import Options
+from ll_pretrain.data.own.unlabelled import new_rows
 from ll_pretrain.data.toy import toy_texts
 from ll_pretrain.models.tiny import tiny_transformer
 from ll_pretrain.studies.spreadsheets import csv_text
@@ -165,6 +167,12 @@ def test_three_files_go_through_compare_a_saved_model_and_predict(bert, tmp_path
     accuracy = (table["prediction"][task.test.rows] == np.array(task.labels)[task.test.targets]).mean()
     scores = pd.read_csv(tmp_path / "report/scores.csv").query("stage == 3 and eval_task == 'reviews'")["score"]
     assert np.isclose(scores, accuracy).any()
+
+
+@pytest.mark.parametrize("text", ["The printer is on fire.", "word " * 500])
+def test_a_bare_text_is_told_to_come_in_a_list(text):
+    with pytest.raises(llp.UserError, match="put it in a list"):
+        new_rows(text, "text", Options())
 
 
 def test_predict_reads_the_column_that_was_trained_on_and_keeps_a_frame_whole(bert, tmp_path, caplog):

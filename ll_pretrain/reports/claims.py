@@ -55,12 +55,17 @@ class Claim:
         return f"{effect} {self.unit}".strip() + ("" if math.isnan(self.ci_low) else f" (95% interval {low} to {high})")
 
 
+def _tied(interval: Interval) -> bool:
+    """Scores move in whole test rows, so a few seeds can tie by luck and leave no width."""
+    return math.isclose(interval.low, interval.high, abs_tol=1e-12) and interval.n < 6
+
+
 def verdict(interval: Interval, margin: float | None = None, counted: bool = True) -> str:
     """The verdict on "the effect is positive" or, given a margin, on "the effect is smaller than that"."""
     if math.isnan(interval.low):
         return "untested"
-    if math.isclose(interval.low, interval.high, abs_tol=1e-12) and interval.n < 6 and counted:
-        return "inconclusive"  # scores move in whole test rows, so a few seeds can tie by luck and leave no width
+    if counted and _tied(interval):
+        return "inconclusive"
     if margin is None:
         return "supported" if interval.low > 0 else "contradicted" if interval.high < 0 else "inconclusive"
     if -margin < interval.low and interval.high < margin:
@@ -82,7 +87,9 @@ def judge(
     judged = Claim(claim, source, *interval, verdict(interval, margin, counted), measure, unit)
     reason = obstacle(*arms) or ("one seed gives no interval" if interval.n < 2 else "")
     reason = reason or ("the effect is undefined" if judged.verdict == "untested" else "")
-    return judged.untested(reason) if reason else judged
+    if reason:
+        return judged.untested(reason)
+    return judged.cautioned("so few seeds can tie exactly by luck") if counted and _tied(interval) else judged
 
 
 def weakest(claims: Sequence[Claim]) -> Claim:

@@ -40,9 +40,8 @@ class PretrainingClaims(NamedTuple):
         elif scale.verdict == "supported" and scale.reason:
             cause = "**Shuffled weights forget less too, but they learn less, so scale and knowledge stay entangled.**"
         elif scale.verdict == "supported":
-            cause = (
-                "**The scale of its weights explains the gap; there is no evidence that its knowledge adds anything.**"
-            )
+            share = scale.effect / total.effect
+            cause = f"**Scale alone gives {share:.0%} of it, and these seeds show no further benefit from knowledge.**"
         else:
             cause = "**These seeds cannot say whether that is its knowledge or the scale of its weights.**"
         beware = f" Beware that of the shuffled and the random start, {scale.reason}." if scale.reason else ""

@@ -18,9 +18,10 @@ from ..errors import UserError, whole_number
 from ..metrics.intervals import paired_interval
 from ..plots.style import cell_name
 from .claims import verdict
-from .learning import obstacle
+from .learning import obstacle, unlearned_tasks
 from .markdown import escape
-from .tables import differing_axes, mean_and_deviation
+from .tables import differing_axes
+from ..studies.overview import mean_and_deviation
 from ..studies.results import Results
 
 # %% ../../nbs/reports/recommendation.ipynb #7cfff0e3
@@ -75,6 +76,8 @@ def recommendation(found: Sequence[Candidate]) -> str:
         return f"**No recommendation:** even for the best, {reason}. Try more epochs, more rows or another model."
     name, scores = escape(best.name), best.accuracies("validation")
     about = f"On the test rows it ends at {best.accuracies('test').mean():.1%}. It {_cost(best)}."
+    if unlearned := ", ".join(map(escape, unlearned_tasks(best.results)["eval_task"])):
+        about += f" **Beware: it did not learn {unlearned} clearly above the majority class.**"
     if not (others := [c for c in others if not math.isnan(c.accuracies("validation").mean())]):
         return f"**{name}** is the only candidate. {about}"
     tied = [c for c in others if verdict(paired_interval(scores, c.accuracies("validation"))) != "supported"]

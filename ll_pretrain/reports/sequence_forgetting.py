@@ -18,7 +18,8 @@ from ..metrics.normalised import STATE_OF_THE_ART, normalised_score, task_forget
 from ..plots.scores import plot_metrics
 from .claims import Claim, forgets_less, judge, with_learning_caution
 from .learning import at_the_end, when_learned, within_chance
-from .tables import differing_axes, mean_and_deviation, summary_table
+from .tables import differing_axes, summary_table
+from ..studies.overview import mean_and_deviation
 from ..studies.results import Results
 
 # %% ../../nbs/reports/sequence_forgetting.ipynb #bf26d772

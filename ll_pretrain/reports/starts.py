@@ -11,7 +11,8 @@ import pandas as pd
 
 from ..metrics.intervals import Interval, mean_interval, mean_of_all
 from .claims import Claim, judge
-from .tables import benchmark_of, mean_and_deviation
+from .tables import benchmark_of
+from ..studies.overview import mean_and_deviation
 from ..studies.results import Results
 
 # %% ../../nbs/reports/starts.ipynb #f12006ea

@@ -10,6 +10,7 @@ __all__ = ['MOST_ORDERS', 'RENAME', 'Tasks', 'Orders', 'check_distinct', 'read_b
 import math
 from collections.abc import Iterable, Sequence
 from itertools import permutations
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -40,6 +41,8 @@ def read_benchmarks(tasks: Tasks) -> list[Benchmark]:
     given: list[Any] = list(tasks) if isinstance(tasks, list | tuple) else [tasks]
     if given and all(isinstance(item, Task) for item in given):
         return [Benchmark("custom", lambda _seed: given, identity=digest(sorted(task.digest for task in given)))]
+    if files := [item for item in given if isinstance(item, str | Path) and Path(item).suffix]:
+        raise UserError(f"Files are read into tasks first: run_study(load_tasks({some(files)}), ...).")
     if given and all(isinstance(item, str | Benchmark) for item in given):
         return [benchmark(item) if isinstance(item, str) else item for item in given]
     raise UserError("The tasks must be a list from load_tasks(...), a benchmark(...), or a list of benchmarks.")

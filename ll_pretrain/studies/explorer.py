@@ -18,9 +18,11 @@ import pandas as pd
 from matplotlib.figure import Figure
 from PIL import Image
 
-from ..errors import UserError
+from ..errors import UserError, some
 from ..plots.landscapes import plot_landscape
 from ..plots.paths import plot_connection
+from ..plots.style import cell_name
+from .overview import CAPTION, at_a_glance, setting_text
 
 if TYPE_CHECKING:
     from ll_pretrain.studies.results import Results
@@ -43,34 +45,44 @@ def _html(table: pd.DataFrame, title: str = "") -> str:
     return f"<b>{html.escape(title)}</b>" + markup.replace("<th>", '<th style="padding-right: 2em">')
 
 
-def _summary(results: "Results") -> str:
-    summary = results.summary()
-    differing = [axis for axis in results.axes if summary[axis].nunique(dropna=False) > 1]
-    metrics = (100 * summary[["accuracy", "forgetting", "learning_accuracy"]]).round(1)
-    return _html(summary[differing].assign(seeds=summary["n"]).join(metrics), "Percent, as means over seeds")
+def _scores(results: "Results", kind: str) -> tuple[Figure, str]:
+    table = _html(at_a_glance(results.summary()), CAPTION)
+    cell = results.runs.groupby(results.axes, sort=False, dropna=False).ngroup()
+    if kind == "matrices" and cell.max() >= MOST_PANELS:
+        results = results.select(run=list(results.runs["run"][cell < MOST_PANELS]))
+        table = f"<p>The matrices are those of the first {MOST_PANELS} rows.</p>{table}"
+    return results.plot(kind), table
+
+
+def _names(table: pd.DataFrame, axes: Sequence[str]) -> list[str]:
+    """The runs that `table` has rows of, in words."""
+    return [cell_name(run) for run in table[[*axes, "seed"]].drop_duplicates().to_dict("records")]
 
 
 def _forgotten(results: "Results") -> str:
     first = results.runs.iloc[0]
     rows = results.select(run=first["run"]).forgotten().dropna(axis=1, how="all")
-    run = f"{first['init']}, {first['method']}, seed {first['seed']}"
+    run = _names(results.runs, results.axes)[0]
     which = f"Of the first run chosen ({run}): " if len(results.runs) > 1 else ""
     if rows.empty:
         return html.escape(f"{which}No test example was forgotten.")
     pairs = rows.value_counts(["eval_task", "label", "prediction"]).reset_index(name="examples")
-    some = rows.sample(min(len(rows), MOST_EXAMPLES), random_state=0).sort_index().loc[:, "eval_task":]
+    shown = rows.sample(min(len(rows), MOST_EXAMPLES), random_state=0).sort_index().loc[:, "eval_task":]
     title = f"{which}{len(rows):,} test examples were right when their task was learned, and are wrong at the end"
-    return _html(pairs.head(MOST_EXAMPLES), title) + _html(some, f"{len(some)} of them")
+    return _html(pairs.head(MOST_EXAMPLES), title) + _html(
+        shown, f"{len(shown)} of them, by their place in the test split"
+    )
 
 
-def _landscape(tool: str, table: pd.DataFrame) -> tuple[Figure, str]:
+def _landscape(tool: str, table: pd.DataFrame, axes: Sequence[str]) -> tuple[Figure, str]:
     if table["benchmark"].nunique() > 1:
         raise UserError("Choose one benchmark.")
     runs = table["run"].unique()
     most = max(1, MOST_PANELS // table["stage"].nunique()) if tool == "contours" else len(runs)
     plot = plot_connection if tool == "connection" else plot_landscape
-    caption = f"The first {most} of {len(runs)} runs." if len(runs) > most else ""
-    return plot(table[table["run"].isin(runs[:most])]), caption
+    drawn = table[table["run"].isin(runs[:most])]
+    caption = f"Drawn for {some(_names(drawn, axes), 6)}. Of the chosen runs, {len(runs)} were measured."
+    return plot(drawn), html.escape(caption)
 
 # %% ../../nbs/studies/explorer.ipynb #e61223a7
 class Explorer(widgets.VBox):
@@ -78,7 +90,7 @@ class Explorer(widgets.VBox):
 
     def __init__(self, results: "Results") -> None:
         self._results, self._busy = results, False
-        self._columns = results.runs[[*results.axes, "seed", "order"]].astype(object).fillna("off").astype(str)
+        self._columns = results.runs[[*results.axes, "seed", "order"]].astype(object).map(setting_text)
         style = {"style": {"description_width": "90px"}, "layout": {"width": "300px"}}
         self.controls = {name: widgets.Dropdown(description=name, **style) for name in self._columns}
         views = [*PLOTS, *(tool.capitalize() for tool in results.measured_landscapes), "Forgotten examples"]
@@ -105,14 +117,13 @@ class Explorer(widgets.VBox):
 
     def _content(self, results: "Results") -> tuple[Figure | None, str]:
         if (view := self.view.value) in PLOTS:
-            if view == "Score matrix" and len(results.summary()) > MOST_PANELS:
-                raise UserError(f"That would be over {MOST_PANELS} matrices. Choose fewer.")
-            return results.plot(PLOTS[view]), _summary(results)
+            return _scores(results, PLOTS[view])
         if view == "Forgotten examples":
             return None, _forgotten(results)
-        if (table := results.measured_landscapes.get(view.lower())) is None:
-            raise UserError("That was not measured for these runs.")
-        return _landscape(view.lower(), table)
+        if (tool := view.lower()) not in results.measured_landscapes:
+            others = _names(self._results.measured_landscapes[tool], self._results.axes)
+            raise UserError(f"That was not measured for these runs, but for {some(others, 6)}.")
+        return _landscape(tool, results.measured_landscapes[tool], results.axes)
 
     def _update(self) -> None:
         if self._busy:  # narrowing one control changes the others, which call this again

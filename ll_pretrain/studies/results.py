@@ -25,6 +25,7 @@ from .arguments import RENAME
 from .forgotten import forgotten_rows
 from .landscapes import Landscapes
 from .origin import Origin
+from .overview import CAPTION, at_a_glance
 from .saving import save_model
 from .spreadsheets import write_csv
 from ..training.recipe import SETTINGS
@@ -69,10 +70,10 @@ class Results:
         return self if other == 0 else NotImplemented  # lets `sum` join a list of results
 
     def __repr__(self) -> str:
-        return self.summary().to_string(index=False, float_format="{:.3f}".format)
+        return f"{at_a_glance(self.summary()).to_string(index=False)}\n{CAPTION}"
 
     def _repr_html_(self) -> str:
-        return self.summary().to_html(index=False, float_format="{:.3f}".format, classes="mathjax_ignore")
+        return at_a_glance(self.summary()).to_html(index=False, classes="mathjax_ignore") + CAPTION
 
     def _described(self, table: pd.DataFrame) -> pd.DataFrame:
         return self._tables["runs"][["run", *self.axes, "seed", "order"]].merge(table, on="run")
@@ -148,7 +149,8 @@ class Results:
             values = [v.label if isinstance(v, Method) else v for v in (value if isinstance(value, list) else [value])]
             runs = runs[column.astype(object).isin(values) | (column.isna() & (None in values))]
             if runs.empty:
-                raise UserError(f"No run has {name}={value!r}; there are {some(column.unique())}.")
+                found = some(column.dropna().unique()) + " and None" * int(column.isna().any())
+                raise UserError(f"No run has {name}={value!r}; there are {found.removeprefix(' and ')}.")
         tables = {
             name: self._tables[name][self._tables[name]["run"].isin(runs["run"])]
             for name in ("runs", "scores", "stages")

@@ -52,7 +52,8 @@ def named_column(table: Table, wanted: object) -> str:
         if name in columns or len(alike) == 1:
             return name if name in columns else alike[0]
     raise UserError(
-        f"{table.where} has no column {str(wanted)!r}.{suggestion(wanted, columns)} It has {some(columns)}."
+        f"{table.where} has no column {str(wanted)!r}.{suggestion(wanted, columns)} It has {some(columns)}. "
+        f"If your files name it differently, write {f'{wanted}|OTHER'!r}."
     )
 
 # %% ../../../nbs/data/own/columns.ipynb #79ed4652

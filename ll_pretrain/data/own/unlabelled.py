@@ -8,6 +8,7 @@ __all__ = ['NewRows', 'new_rows']
 # %% ../../../nbs/data/own/unlabelled.ipynb #cd9e88d7
 import csv
 import os
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -70,6 +71,15 @@ def _one_column(path: Path, options: Options) -> Table | None:
     return None if texts is None else Table(str(path), pa.table({header: pa.array(texts, pa.large_string())}), notes)
 
 
+def _named_file(source: str | os.PathLike[str]) -> Path:
+    try:
+        return existing_path(source)
+    except (UserError, OSError):  # a long text is too long for a name
+        if isinstance(source, str) and " " in source and not re.search(r"\.\w+$", source):
+            raise UserError("A string is taken for the name of a file. To label a text, put it in a list.") from None
+        raise
+
+
 def _table(source: Any, options: Options) -> Table:
     if isinstance(source, list):
         pairs = bool(source) and all(isinstance(row, tuple | list) and len(row) == 2 for row in source)
@@ -78,7 +88,7 @@ def _table(source: Any, options: Options) -> Table:
         source = pd.DataFrame(source, columns=["sentence1", "sentence2"] if pairs else ["text"])
     if not isinstance(source, str | os.PathLike):
         return memory_table(source, "The input")
-    if (path := existing_path(source)).is_dir():
+    if (path := _named_file(source)).is_dir():
         raise UserError(f"This task reads texts, so give one file, not the folder {path}.")
     if table := _one_column(path, options):
         return table
