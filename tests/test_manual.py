@@ -8,6 +8,8 @@ import shutil
 import pytest
 from helpers import ROOT, command
 
+from ll_pretrain.reports.catalogue import experiments
+
 README = (ROOT / "README.md").read_text(encoding="utf-8")
 PAGES = [ROOT / "README.md", ROOT / "outputs/README.md", *sorted(ROOT.glob("docs/*.md"))]
 BERT_TINY = "google/bert_uncased_L-2_H-128_A-2"
@@ -50,6 +52,14 @@ def test_links_lead_somewhere(page):
         assert path.exists(), target
         titles = re.findall(r"^#+ (.*)", path.read_text(encoding="utf-8"), re.MULTILINE) if anchor else []
         assert not anchor or anchor in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
+
+
+def test_the_manual_names_every_parameter_of_the_papers_experiments():
+    page = (ROOT / "docs/experiments.md").read_text(encoding="utf-8")
+    names = {
+        name for experiment in experiments().values() if experiment.name != "compare" for name in experiment.parameters
+    }
+    assert [name for name in names if f"`{name}`" not in page] == []
 
 
 def test_the_scorecard_is_current():
