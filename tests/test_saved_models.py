@@ -186,6 +186,16 @@ def test_predict_reads_the_column_that_was_trained_on_and_keeps_a_frame_whole(be
     assert set(pd.read_csv(io.StringIO(csv_text(table)))["prediction"]) <= {-1, 1}
     model.predict(frame.drop(columns="body"))
     assert "The input is 'text'" in caplog.text
+    model.predict(frame[["label"]])
+    assert "The input is 'label'" in caplog.text
+
+
+def test_piped_predictions_are_utf8_in_any_locale(saved, tmp_path, monkeypatch):
+    (tmp_path / "new.csv").write_text("text\nw1 café 猫\n", encoding="utf-8")
+    monkeypatch.setattr("sys.stdout", io.TextIOWrapper(piped := io.BytesIO(), "ascii"))
+    with pytest.raises(SystemExit, match="0"):
+        main(["predict", str(saved), str(tmp_path / "new.csv"), "--task", "keywords 0"])
+    assert "w1 café 猫," in piped.getvalue().decode("utf-8")
 
 
 def test_a_file_of_one_column_keeps_its_blank_rows_and_its_punctuation(saved, tmp_path):

@@ -25,7 +25,7 @@ from .decoding import find_encoding, open_text
 from .examples import Reader
 from .grids import STARTS_LATE, Table
 from .images import IMAGE_SUFFIXES, image_reader, visible_files
-from .names import expected_names, simplified
+from .names import PAIR_NAMES, TEXT_NAMES, expected_names, simplified
 from .options import Options
 from .origins import memory_table
 from .rows import image_column_reader, text_reader
@@ -34,6 +34,9 @@ from ..task import KINDS, Split
 from ...errors import UserError, existing_path, notify, some
 
 # %% ../../../nbs/data/own/unlabelled.ipynb #176780cf
+_INPUT_NAMES = {"image"}.union(*TEXT_NAMES, *PAIR_NAMES)
+
+
 class NewRows(NamedTuple):
     """The rows as they are to be shown, a way to `read` their inputs, and which of them have any."""
 
@@ -111,8 +114,10 @@ def _inputs(table: Table, options: Options, trained_on: Sequence[str]) -> list[l
         with suppress(UserError):
             return find_inputs(table, replace(options, text=trained_on))
     inputs = find_inputs(table, options)
-    if not options.text_columns and table.rows.num_columns > len(inputs):
-        notify(f"The input is {some(name for names in inputs for name in names)}. Name another with --text.")
+    names = [name for parts in inputs for name in parts]
+    plain = table.rows.num_columns == len(inputs) and all(simplified(name) in _INPUT_NAMES for name in names)
+    if not options.text_columns and not plain:
+        notify(f"The input is {some(names)}. Name another with --text.")
     return inputs
 
 
