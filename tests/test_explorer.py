@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import secrets
 import shutil
 import subprocess
@@ -104,9 +103,9 @@ def test_a_landscape_says_which_runs_it_was_measured_for(results):
     results.select(method="er", sam=0.05, seed=1).landscapes().interpolation(to=2, points=2)
     explorer = results.explore()
     explorer.view.value = "Interpolation"
-    assert "er, sam=0.05, seed=1" in explorer.text.value
+    assert "Drawn for er, sam=0.05 (seed 1)." in explorer.text.value
     explorer.controls["seed"].value = "2"
-    assert re.search("not measured for these runs, but for .*er, sam=0.05, seed=1", explorer.text.value)
+    assert "not measured for these runs, but for er, sam=0.05 (seed 1)" in explorer.text.value
     with pytest.raises(llp.UserError, match=r"there are '0\.05' and None"):
         results.select(sam="off")
 

@@ -18,7 +18,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from PIL import Image
 
-from ..errors import UserError, some
+from ..errors import UserError
 from ..plots.landscapes import plot_landscape
 from ..plots.paths import plot_connection
 from ..plots.style import cell_name
@@ -54,16 +54,20 @@ def _scores(results: "Results", kind: str) -> tuple[Figure, str]:
     return results.plot(kind), table
 
 
-def _names(table: pd.DataFrame, axes: Sequence[str]) -> list[str]:
-    """The runs that `table` has rows of, in words."""
-    return [cell_name(run) for run in table[[*axes, "seed"]].drop_duplicates().to_dict("records")]
+def _in_words(table: pd.DataFrame, among: "Results") -> str:
+    """The runs that `table` has rows of, by what tells them from the others."""
+    axes = [axis for axis in among.axes if axis == "method" or among.runs[axis].nunique(dropna=False) > 1]
+    cells = []
+    for values, seeds in table.groupby(axes, sort=False, dropna=False)["seed"]:
+        numbers = f"seed{'s' * (seeds.nunique() > 1)} {', '.join(map(str, seeds.unique()))}"
+        cells.append(f"{cell_name(dict(zip(axes, values, strict=True)))} ({numbers})")
+    return "; ".join(cells)
 
 
 def _forgotten(results: "Results") -> str:
-    first = results.runs.iloc[0]
-    rows = results.select(run=first["run"]).forgotten().dropna(axis=1, how="all")
-    run = _names(results.runs, results.axes)[0]
-    which = f"Of the first run chosen ({run}): " if len(results.runs) > 1 else ""
+    first = results.runs.head(1)
+    rows = results.select(run=first["run"].item()).forgotten().dropna(axis=1, how="all")
+    which = f"Of the first run chosen, {_in_words(first, results)}: " if len(results.runs) > 1 else ""
     if rows.empty:
         return html.escape(f"{which}No test example was forgotten.")
     pairs = rows.value_counts(["eval_task", "label", "prediction"]).reset_index(name="examples")
@@ -74,14 +78,16 @@ def _forgotten(results: "Results") -> str:
     )
 
 
-def _landscape(tool: str, table: pd.DataFrame, axes: Sequence[str]) -> tuple[Figure, str]:
+def _landscape(results: "Results", tool: str) -> tuple[Figure, str]:
+    table = results.measured_landscapes[tool]
     if table["benchmark"].nunique() > 1:
         raise UserError("Choose one benchmark.")
     runs = table["run"].unique()
     most = max(1, MOST_PANELS // table["stage"].nunique()) if tool == "contours" else len(runs)
     plot = plot_connection if tool == "connection" else plot_landscape
     drawn = table[table["run"].isin(runs[:most])]
-    caption = f"Drawn for {some(_names(drawn, axes), 6)}. Of the chosen runs, {len(runs)} were measured."
+    more = f" Those are the first {most} of {len(runs)} runs." if len(runs) > most else ""
+    caption = f"Drawn for {_in_words(drawn, results)}.{more}"
     return plot(drawn), html.escape(caption)
 
 # %% ../../nbs/studies/explorer.ipynb #e61223a7
@@ -121,9 +127,9 @@ class Explorer(widgets.VBox):
         if view == "Forgotten examples":
             return None, _forgotten(results)
         if (tool := view.lower()) not in results.measured_landscapes:
-            others = _names(self._results.measured_landscapes[tool], self._results.axes)
-            raise UserError(f"That was not measured for these runs, but for {some(others, 6)}.")
-        return _landscape(tool, results.measured_landscapes[tool], results.axes)
+            others = _in_words(self._results.measured_landscapes[tool], self._results)
+            raise UserError(f"That was not measured for these runs, but for {others}.")
+        return _landscape(results, tool)
 
     def _update(self) -> None:
         if self._busy:  # narrowing one control changes the others, which call this again
