@@ -99,7 +99,11 @@ def without_arguments(maker: Callable[[], Any]) -> Callable[[], Any]:
 
 def existing_path(source: str | os.PathLike[str]) -> Path:
     path = Path(source).expanduser()
-    if not os.fspath(source) or not path.exists():
+    try:
+        found = bool(os.fspath(source)) and path.exists()
+    except OSError as error:
+        raise UserError(f"Cannot open {os.fspath(source)[:80]!r}: {error.strerror}.") from error
+    if not found:
         nearby = [file.name for file in path.parent.iterdir()] if path.parent.is_dir() else []
         raise UserError(f"There is no file or folder {os.fspath(source)!r}.{suggestion(path.name, nearby)}")
     return path

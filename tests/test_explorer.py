@@ -110,6 +110,14 @@ def test_a_landscape_says_which_runs_it_was_measured_for(results):
         results.select(sam="off")
 
 
+def test_forgotten_examples_name_their_order_and_pass_over_a_failed_run():
+    explorer = image_study(IMAGES[:2], lr=[1e30, 0.1], orders="all").explore()
+    explorer.view.value = "Forgotten examples"
+    assert "finetune, lr=0.1, patterns 0 &gt; patterns 1 (seed 1)" in explorer.text.value
+    explorer.controls["lr"].value = "1e+30"
+    assert explorer.text.value == "Every chosen run failed."
+
+
 @pytest.mark.parametrize("folder", sorted(p.parent for p in ROOT.glob("outputs/*/runs.csv")), ids=lambda p: p.name)
 def test_every_view_of_a_published_report_opens(folder):
     results = llp.load_results(folder)

@@ -94,7 +94,7 @@ def test_plain_papermill_runs_an_experiment_with_the_same_guards(tmp_path):
     assert "Did you mean 'seeds'" in papermill("seedz", "1").stderr
     assert papermill("seeds", "1").returncode == 0
     assert json.loads((out / "provenance.json").read_text())["parameters"] == {"scale": "smoke", "seeds": 1}
-    assert not list(out.glob("report.*"))
+    assert [path.name for path in out.glob("*report.*")] == ["earlier-report.ipynb"]
 
 
 @pytest.mark.parametrize("name", ["README.md", "report.ipynb"])
@@ -157,6 +157,7 @@ def test_no_verdict_on_one_seed_or_on_a_model_that_did_not_learn():
     ("verdicts", "words"),
     [
         ("supported supported inconclusive", "no further benefit from knowledge"),
+        ("supported supported contradicted", "shuffled weights forget less than pre-trained"),
         ("supported inconclusive supported", "Its knowledge matters"),
         ("supported supported supported", "Both scale and knowledge"),
         ("inconclusive supported supported", "No benefit is shown"),

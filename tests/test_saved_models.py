@@ -169,9 +169,11 @@ def test_three_files_go_through_compare_a_saved_model_and_predict(bert, tmp_path
     assert np.isclose(scores, accuracy).any()
 
 
-@pytest.mark.parametrize("text", ["The printer is on fire.", "word " * 500])
+@pytest.mark.parametrize(
+    "text", ["The printer is on fire.", "word " * 500 + "example.com", "打印机着火了。" * 20], ids=range(3)
+)
 def test_a_bare_text_is_told_to_come_in_a_list(text):
-    with pytest.raises(llp.UserError, match="put it in a list"):
+    with pytest.raises(llp.UserError, match=r"(no file or folder|Cannot open) .* goes in a list"):
         new_rows(text, "text", Options())
 
 

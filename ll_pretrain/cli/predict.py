@@ -6,6 +6,7 @@
 __all__ = ['predict']
 
 # %% ../../nbs/cli/predict.ipynb #8718f748
+import io
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -36,7 +37,7 @@ def predict(
     table = table.round({"confidence": 4})
     if out:
         write_csv(table, out)
-    elif sys.stdout.isatty():
-        print(csv_text(table), end="")
-    else:  # a file or a pipe gets every letter, whatever the locale
-        sys.stdout.buffer.write(csv_text(table).encode("utf-8"))
+        return
+    if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
+        sys.stdout.reconfigure(encoding="utf-8")  # a file or a pipe gets every letter, whatever the locale
+    print(csv_text(table), end="", flush=True)

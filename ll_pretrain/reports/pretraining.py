@@ -39,9 +39,11 @@ class PretrainingClaims(NamedTuple):
             cause = both if scale.verdict == "supported" else "**Its knowledge matters.**"
         elif scale.verdict == "supported" and scale.reason:
             cause = "**Shuffled weights forget less too, but they learn less, so scale and knowledge stay entangled.**"
+        elif scale.verdict == "supported" and knowledge.verdict == "contradicted":
+            cause = "**Scale alone gives more than all of it: shuffled weights forget less than pre-trained ones.**"
         elif scale.verdict == "supported":
-            share = scale.effect / total.effect
-            cause = f"**Scale alone gives {share:.0%} of it, and these seeds show no further benefit from knowledge.**"
+            share = "all" if scale.effect >= total.effect else f"{scale.effect / total.effect:.0%}"
+            cause = f"**Scale alone gives {share} of it, and these seeds show no further benefit from knowledge.**"
         else:
             cause = "**These seeds cannot say whether that is its knowledge or the scale of its weights.**"
         beware = f" Beware that of the shuffled and the random start, {scale.reason}." if scale.reason else ""

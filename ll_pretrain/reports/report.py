@@ -19,7 +19,7 @@ from ..errors import UserError, choose
 from ..plots.style import cell_name
 from .catalogue import DRY_RUN, SCALES, DryRun, default_folder, experiments
 from .claims import Claim
-from .guards import check_folder, injected_parameters, remove_earlier
+from .guards import check_folder, injected_parameters, remove_earlier, set_aside_notebook
 from .learning import unlearned_tasks
 from .provenance import write_provenance
 from .tables import claims_table, differing_axes, settings_table, tasks_table
@@ -158,6 +158,7 @@ class Report(Writer):
             "Rows a task. The majority score, in percent, is that of always giving the commonest training label.",
         )
         self.bullets("Notes", (note for note in results.notes if note not in shown_notes))
+        set_aside_notebook(self.out)
         remove_earlier(self.out)
         results.save(self.out)
         for name, tables in self._landscapes.items():

@@ -47,16 +47,18 @@ def _html(table: pd.DataFrame, title: str = "") -> str:
 
 def _scores(results: "Results", kind: str) -> tuple[Figure, str]:
     table = _html(at_a_glance(results.summary()), CAPTION)
-    cell = results.runs.groupby(results.axes, sort=False, dropna=False).ngroup()
-    if kind == "matrices" and cell.max() >= MOST_PANELS:
-        results = results.select(run=list(results.runs["run"][cell < MOST_PANELS]))
-        table = f"<p>The matrices are those of the first {MOST_PANELS} rows.</p>{table}"
+    cells = results.runs.groupby(results.axes, sort=False, dropna=False)
+    whole = [runs["run"] for _, runs in cells if (runs["failure"] == "").all()]
+    if kind == "matrices" and len(whole) > MOST_PANELS:
+        results = results.select(run=list(pd.concat(whole[:MOST_PANELS])))
+        table = f"<p>Only the first {MOST_PANELS} matrices are drawn.</p>{table}"
     return results.plot(kind), table
 
 
 def _in_words(table: pd.DataFrame, among: "Results") -> str:
     """The runs that `table` has rows of, by what tells them from the others."""
     axes = [axis for axis in among.axes if axis == "method" or among.runs[axis].nunique(dropna=False) > 1]
+    axes += ["order"] if among.runs.duplicated([*among.axes, "seed"]).any() else []
     cells = []
     for values, seeds in table.groupby(axes, sort=False, dropna=False)["seed"]:
         numbers = f"seed{'s' * (seeds.nunique() > 1)} {', '.join(map(str, seeds.unique()))}"
@@ -65,9 +67,10 @@ def _in_words(table: pd.DataFrame, among: "Results") -> str:
 
 
 def _forgotten(results: "Results") -> str:
-    first = results.runs.head(1)
+    if (first := results.runs.query("failure == ''").head(1)).empty:
+        raise UserError("Every chosen run failed.")
     rows = results.select(run=first["run"].item()).forgotten().dropna(axis=1, how="all")
-    which = f"Of the first run chosen, {_in_words(first, results)}: " if len(results.runs) > 1 else ""
+    which = f"Of the first finished run, {_in_words(first, results)}: " if len(results.runs) > 1 else ""
     if rows.empty:
         return html.escape(f"{which}No test example was forgotten.")
     pairs = rows.value_counts(["eval_task", "label", "prediction"]).reset_index(name="examples")

@@ -8,7 +8,6 @@ __all__ = ['NewRows', 'new_rows']
 # %% ../../../nbs/data/own/unlabelled.ipynb #cd9e88d7
 import csv
 import os
-import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -77,10 +76,10 @@ def _one_column(path: Path, options: Options) -> Table | None:
 def _named_file(source: str | os.PathLike[str]) -> Path:
     try:
         return existing_path(source)
-    except (UserError, OSError):  # a long text is too long for a name
-        if isinstance(source, str) and " " in source and not re.search(r"\.\w+$", source):
-            raise UserError("A string is taken for the name of a file. To label a text, put it in a list.") from None
-        raise
+    except UserError as error:
+        if Path(source).suffix and " " not in str(source):  # plainly meant for a file
+            raise
+        raise UserError(f"{error} From Python, a text to label goes in a list.") from None
 
 
 def _table(source: Any, options: Options) -> Table:
