@@ -1887,6 +1887,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                               'll_pretrain/studies/suggestions.py'),
                                                  'll_pretrain.studies.suggestions.suggest_heads': ( 'studies/suggestions.html#suggest_heads',
                                                                                                     'll_pretrain/studies/suggestions.py'),
+                                                 'll_pretrain.studies.suggestions.suggest_methods': ( 'studies/suggestions.html#suggest_methods',
+                                                                                                      'll_pretrain/studies/suggestions.py'),
                                                  'll_pretrain.studies.suggestions.suggest_model': ( 'studies/suggestions.html#suggest_model',
                                                                                                     'll_pretrain/studies/suggestions.py'),
                                                  'll_pretrain.studies.suggestions.suggest_settings': ( 'studies/suggestions.html#suggest_settings',

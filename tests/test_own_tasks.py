@@ -18,7 +18,7 @@ import ll_pretrain as llp
 from ll_pretrain.data.arrow import take_rows
 from ll_pretrain.data.own import images, origins
 from ll_pretrain.data.toy import toy_texts
-from ll_pretrain.studies.suggestions import suggest_settings
+from ll_pretrain.studies.suggestions import MINILM, suggest_settings
 
 
 def frame(rows=100, labels="ab", start=0, **more):
@@ -289,3 +289,11 @@ def test_compare_chooses_a_model_for_image_folders(tmp_path):
     assert done.returncode == 0, done.stderr
     assert "model resnet18" in done.stderr
     assert list(pd.read_csv(tmp_path / "out" / "scores.csv")["eval_task"]) == ["pets", "pets", "more pets"]
+
+
+@pytest.mark.download(MINILM)
+def test_compare_gives_ewc_a_strength_that_suits_its_own_choice_of_model(tmp_path):
+    files = [ROOT / "examples" / f"{name}.csv" for name in ("tickets", "reviews")]
+    done = command("compare", *files, "--seeds", 1, "--epochs", 1, "--method", "ewc", "--out", tmp_path / "out")
+    assert done.returncode == 0, done.stderr
+    assert list(pd.read_csv(tmp_path / "out" / "runs.csv")["method"]) == ["ewc(strength=10000)"]

@@ -62,7 +62,7 @@ def compare(
         list[str] | None,
         Option(
             help="finetune, ewc, er, l2sp, lwf, agem, derpp, joint, or 'ewc(strength=10)'; repeat to compare.  "
-            "[default: the first three]"
+            "[default: finetune, ewc, er and lwf]"
         ),
     ] = None,
     seeds: Annotated[int | None, Option(help="How many seeds.  [default: 3]", metavar="N")] = None,
