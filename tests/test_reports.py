@@ -144,13 +144,13 @@ def test_any_text_survives_a_table(text):
 
 
 def test_no_verdict_on_one_seed_or_on_a_model_that_did_not_learn():
-    def reason(**settings):
+    def outcome(**settings):
         results = image_study(method=["er", "finetune"], **settings)
-        return forgets_less("", "", results.select(method="er"), results.select(method="finetune")).reason
+        return forgets_less("", "", results.select(method="er"), results.select(method="finetune")).outcome
 
-    assert reason(seeds=1, epochs=4) == "one seed gives no interval"
-    assert reason(seeds=3, lr=1e-9) == "an arm did not beat the majority class"
-    assert reason(seeds=3, epochs=4) == ""
+    assert outcome(seeds=1, epochs=4) == "untested (one seed gives no interval)"
+    assert outcome(seeds=3, lr=1e-9) == "untested (an arm did not beat the majority class)"
+    assert not outcome(seeds=3, epochs=4).startswith("untested")
 
 
 @pytest.mark.parametrize(
