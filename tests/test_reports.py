@@ -150,7 +150,8 @@ def test_no_verdict_on_one_seed_or_on_a_model_that_did_not_learn():
 
     assert outcome(seeds=1, epochs=4) == "untested (one seed gives no interval)"
     assert outcome(seeds=3, lr=1e-9) == "untested (an arm did not beat the majority class)"
-    assert not outcome(seeds=3, epochs=4).startswith("untested")
+    judged = ("supported", "contradicted", "inconclusive", "inconclusive (so few seeds can tie exactly by luck)")
+    assert outcome(seeds=3, epochs=4) in judged
 
 
 @pytest.mark.parametrize(

@@ -37,20 +37,17 @@ KEY = """- An *effect* has its paired 95% interval over seeds. It is positive wh
 
 class Published(NamedTuple):
     name: str
+    link: str
     scale: str
     claims: list[Claim]  # the papers'
     ours: int
 
-    @property
-    def link(self) -> str:
-        return f"[{escape(experiments()[self.name].question)}]({self.name}/README.md)"
 
-
-def read(name: str) -> Published:
+def read(name: str, question: str) -> Published:
     rows = read_csv(OUTPUTS / name / "claims.csv", ("claim", "source", "measure", "unit", "reason")).to_dict("records")
     claims = [Claim(**row) for row in rows if "et al." in row["source"]]
     scale = json.loads((OUTPUTS / name / "provenance.json").read_bytes())["scale"]
-    return Published(name, scale, claims, len(rows) - len(claims))
+    return Published(name, f"[{escape(question)}]({name}/README.md)", scale, claims, len(rows) - len(claims))
 
 
 def overview(reports: list[Published]) -> str:
@@ -69,8 +66,9 @@ def section(report: Published) -> str:
 
 
 def scorecard() -> str:
-    names = [name for name in dict.fromkeys([*READING_ORDER, *experiments()]) if name != "compare"]
-    reports = [read(name) for name in names if (OUTPUTS / name / "claims.csv").exists()]
+    known = experiments()
+    names = [name for name in dict.fromkeys([*READING_ORDER, *known]) if name != "compare"]
+    reports = [read(name, known[name].question) for name in names if (OUTPUTS / name / "claims.csv").exists()]
     sections = [OPENING, overview(reports), KEY, *map(section, reports)]
     if others := [f"`{name}`" for name in names if name not in [report.name for report in reports]]:
         sections.append(f"## Without a published report\n\nThe claims of these are untested: {', '.join(others)}.\n")

@@ -81,8 +81,7 @@ def _forgotten(results: "Results") -> str:
     )
 
 
-def _landscape(results: "Results", tool: str) -> tuple[Figure, str]:
-    table = results.measured_landscapes[tool]
+def _landscape(tool: str, table: pd.DataFrame, among: "Results") -> tuple[Figure, str]:
     if table["benchmark"].nunique() > 1:
         raise UserError("Choose one benchmark.")
     runs = table["run"].unique()
@@ -90,7 +89,7 @@ def _landscape(results: "Results", tool: str) -> tuple[Figure, str]:
     plot = plot_connection if tool == "connection" else plot_landscape
     drawn = table[table["run"].isin(runs[:most])]
     more = f" Those are the first {most} of {len(runs)} runs." if len(runs) > most else ""
-    caption = f"Drawn for {_in_words(drawn, results)}.{more}"
+    caption = f"Drawn for {_in_words(drawn, among)}.{more}"
     return plot(drawn), html.escape(caption)
 
 # %% ../../nbs/studies/explorer.ipynb #e61223a7
@@ -129,10 +128,11 @@ class Explorer(widgets.VBox):
             return _scores(results, PLOTS[view])
         if view == "Forgotten examples":
             return None, _forgotten(results)
-        if (tool := view.lower()) not in results.measured_landscapes:
+        tool = view.lower()
+        if (table := results.measured_landscapes.get(tool)) is None:
             others = _in_words(self._results.measured_landscapes[tool], self._results)
             raise UserError(f"That was not measured for these runs, but for {others}.")
-        return _landscape(results, tool)
+        return _landscape(tool, table, results)
 
     def _update(self) -> None:
         if self._busy:  # narrowing one control changes the others, which call this again

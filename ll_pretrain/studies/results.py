@@ -149,8 +149,8 @@ class Results:
             values = [v.label if isinstance(v, Method) else v for v in (value if isinstance(value, list) else [value])]
             runs = runs[column.astype(object).isin(values) | (column.isna() & (None in values))]
             if runs.empty:
-                found = some(column.dropna().unique()) + " and None" * int(column.isna().any())
-                raise UserError(f"No run has {name}={value!r}; there are {found.removeprefix(' and ')}.")
+                found = [some(column.dropna().unique()), "None" if column.isna().any() else ""]
+                raise UserError(f"No run has {name}={value!r}; there are {' and '.join(filter(None, found))}.")
         tables = {
             name: self._tables[name][self._tables[name]["run"].isin(runs["run"])]
             for name in ("runs", "scores", "stages")
