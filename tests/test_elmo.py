@@ -6,16 +6,23 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import h5py
+import nbformat
 import numpy as np
+import pandas as pd
 import pytest
 import torch
+from benchmarks.elmo import write_small_elmo
 from helpers import TEXTS, stored, text_study
 
 import ll_pretrain as llp
+from ll_pretrain.data.toy import toy_texts
 from ll_pretrain.models.seeding import CPU
 from ll_pretrain.models.words import elmo_files
 from ll_pretrain.models.words.elmo import character_ids
 from ll_pretrain.models.words.elmo_files import OFFICIAL, find_elmo, tiny_elmo
+from ll_pretrain.reports import arora
+from ll_pretrain.reports.catalogue import experiments
+from ll_pretrain.studies.store import Store
 
 
 @pytest.fixture
@@ -89,3 +96,34 @@ def test_weights_that_do_not_fit_their_options_are_refused(tmp_path):
     options.write_text(options.read_text().replace('"projection_dim": 8', '"projection_dim": 1'))
     with pytest.raises(llp.UserError, match="has the shape"):
         find_elmo(str(options.parent)).model()
+
+
+@pytest.mark.slow
+def test_elmo_freeze_trains_both_arms_at_the_official_small_models_size(tmp_path, monkeypatch):
+    """The notebook's own cells, with random weights in the official files' layout, and one step a task."""
+    weights = write_small_elmo(tmp_path)
+    model = find_elmo(str(weights.parent)).model()
+    assert round(sum(w.numel() for w in model.parameters()) / 1e6, 1) == 13.6  # as AllenNLP lists it
+    with h5py.File(weights) as file:
+        in_file = {name: file[name][...] for name in model.file_weights()}
+    start = {name: w.detach() for name, w in model.named_parameters()}
+    assert len(in_file) == len(start)
+    assert all(np.array_equal(w.detach(), in_file[name]) for name, w in model.file_weights().items())
+
+    monkeypatch.setattr(arora, "toy_texts", partial(toy_texts, rows=4, held=2, words=2))
+    monkeypatch.setattr(arora, "FEW_ORDERS", [(arora.TREC, arora.SUBJ)])
+    cells = nbformat.read(experiments()["elmo-freeze"].path, as_version=4).cells
+    parameters, *code = (cell.source for cell in cells if cell.cell_type == "code")
+    given = {"scale": "smoke", "seeds": 1, "epochs": 1, "embedding": f"elmo:{weights.parent}", "out": tmp_path / "out"}
+    exec(parameters, names := {})
+    exec("\n".join(code), names := names | given)
+
+    last = names["results"].select(embedding_lr=None).stages.query("stage == 2")
+    assert len(last) == 4  # a CNN and an LSTM, each frozen and fine-tuned
+    for name, key in zip(last["model"], last["key"], strict=True):
+        tensors = Store().weights(key, Store().record(key).weights_digest)
+        held = {torch.equal(tensors[f"model/encoder.embedder.model.{part}"], w) for part, w in start.items()}
+        assert held == {"frozen" in name}, name
+        assert tensors["model/encoder.embedder.s"].any()
+    assert np.isfinite(pd.read_csv(tmp_path / "out" / "scores.csv")["loss"]).all()
+    assert pd.read_csv(tmp_path / "out" / "claims.csv")["claim"].str.contains("frozen ELMo").sum() == 2
