@@ -2,13 +2,13 @@
 
 import numpy as np
 import pytest
-from helpers import TEXTS, text_study
+from helpers import ROOT, TEXTS, text_study
 from scipy import stats
 
 import ll_pretrain as llp
 from ll_pretrain.reports.claims import forgets_more
 from ll_pretrain.reports.learning import obstacle
-from ll_pretrain.reports.sequence_forgetting import effects_differ, forgets_less_by_both
+from ll_pretrain.reports.sequence_forgetting import effects_differ, forgets_less_by_both, forgets_less_when_stable
 from ll_pretrain.reports.table_one import accuracy_claim, head_start
 
 
@@ -39,6 +39,20 @@ def test_forgetting_less_by_learning_less_is_pointed_out(arm, verdict):
     for claim in forgets_less_by_both("A", "", *(arms if verdict == "supported" else arms[::-1])):
         really = {"supported": "", "contradicted": "in fact "}[verdict]
         assert claim.outcome == f"{verdict} (the arm that {really}forgets less also learns 10.0 points less)"
+
+
+def test_an_unstable_run_takes_its_partner_out_of_the_stable_comparison(arm):
+    claim = forgets_less_when_stable("A", arm([0.9, 0.51, 0.9], [0, 0.1, 0.04]), arm(0.9, [0.2, 0.4, 0.2]))
+    assert (claim.n, claim.effect) == (2, pytest.approx(0.18 / 0.4))
+    assert "2 of 3 pairs" in claim.measure
+    assert forgets_less_when_stable("A", arm(0.51, [0] * 3), arm(0.9, [0.2] * 3)).verdict == "untested"
+
+
+def test_the_manual_gives_the_published_runs_stable_comparison():
+    results = llp.load_results(ROOT / "outputs/lstm-vs-cnn")
+    claim = forgets_less_when_stable("A", results.select(model="cnn"), results.select(model="lstm"))
+    manual = (ROOT / "docs/word-models.md").read_text(encoding="utf-8")
+    assert f"{claim.effect:.2f} ({claim.ci_low:.2f} to {claim.ci_high:.2f})" in manual
 
 
 def test_a_claim_of_more_forgetting_says_so(arm):

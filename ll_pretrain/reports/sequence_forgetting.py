@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['F_SEQ_CAPTION', 'TITLES', 'forgetting_by_task', 'f_seq_by_seed', 'f_seq_table', 'f_task_table', 'f_order_table',
-           'plot_f_seq', 'forgets_less_by_both', 'effects_differ']
+           'plot_f_seq', 'forgets_less_by_both', 'forgets_less_when_stable', 'effects_differ']
 
 # %% ../../nbs/reports/sequence_forgetting.ipynb #a14b3885
 from collections.abc import Sequence
@@ -109,6 +109,15 @@ def forgets_less_by_both(claim: str, source: str, less: Results, more: Results) 
     interval = paired_interval(_by_seed(more)["F_seq"], _by_seed(less)["F_seq"])
     theirs = judge(f"{claim}, by F_Seq", source, "lower F_Seq", interval, less, more, unit="")
     return with_learning_caution(_with_instability(theirs, less, more), less, more), raw
+
+
+def forgets_less_when_stable(claim: str, less: Results, more: Results) -> Claim:
+    """The same claim by F_Seq, over only those seeds and orders in which neither arm's run is unstable."""
+    a, b = (f_seq_by_seed(arm, by=["order"]).set_index(["seed", "order"]) for arm in (less, more))
+    stable = (a["unstable"] + b["unstable"]) == 0
+    interval = mean_interval((b["F_seq"] - a["F_seq"])[stable].groupby("seed").agg(mean_of_all))
+    measure = f"lower F_Seq in {stable.sum()} of {len(stable)} pairs of runs"
+    return judge(f"{claim}, by F_Seq in stable runs", "our control", measure, interval, less, more, unit="")
 
 
 def effects_differ(claim: str, source: str, first: Sequence[Results], second: Sequence[Results]) -> tuple[Claim, Claim]:
