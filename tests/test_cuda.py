@@ -1,13 +1,17 @@
 """The CUDA path. These skip without a GPU."""
 
+import shutil
+
 import numpy as np
 import pytest
 import torch
 from helpers import IMAGES, TEXTS, image_study, stored, text_study
 from torch import nn
 
+import ll_pretrain as llp
 from ll_pretrain.methods.base import Context
-from ll_pretrain.methods.names import find_method
+from ll_pretrain.methods.names import METHODS, find_method
+from ll_pretrain.models.devices import computing_on
 from ll_pretrain.models.seeding import seeded
 from ll_pretrain.studies import job
 from ll_pretrain.studies.plan import Study
@@ -37,11 +41,11 @@ def on_both(study, tmp_path, **settings):
     return (study(device=device, store=tmp_path / device, **settings) for device in ("cpu", "cuda"))
 
 
-@pytest.mark.parametrize("method", ["finetune", "ewc", "er"])
-def test_the_loop_agrees_with_the_cpu_s(tmp_path, method):
-    cpu, gpu = on_both(image_study, tmp_path, model=without_dropout, method=method, lr=0.01)
-    assert list(gpu.scores["loss"]) == pytest.approx(list(cpu.scores["loss"]), abs=0.02)
-    assert gpu.stages["hardware"][0] == torch.cuda.get_device_name()
+@pytest.mark.parametrize("setting", [*({"method": name} for name in METHODS), {"sam": 0.05}, {"lora": 2}], ids=str)
+def test_the_loop_agrees_with_the_cpu_s(tmp_path, setting):
+    cpu, gpu = on_both(image_study, tmp_path, model=without_dropout, lr=0.01, **setting)
+    assert list(gpu.scores["loss"]) == pytest.approx(list(cpu.scores["loss"]), abs=1e-3)
+    assert gpu.stages["hardware"][0].startswith(torch.cuda.get_device_name())
 
 
 @pytest.mark.parametrize("precision", ["auto", "fp16"])
@@ -97,3 +101,37 @@ def test_the_landscape_of_an_lstm_agrees_with_the_cpu_s(tmp_path):
     cpu, gpu = (results.landscapes() for results in on_both(text_study, tmp_path, model="lstm(width=8)"))
     for tool, column in [("interpolation", "loss"), ("sharpness", "sharpness"), ("curvature", "eigenvalue")]:
         assert list(getattr(gpu, tool)()[column]) == pytest.approx(list(getattr(cpu, tool)()[column]), rel=0.05)
+
+
+@pytest.mark.parametrize("layer", ["linear", "conv2d"])
+def test_fp32_keeps_all_its_bits(layer, monkeypatch):
+    if torch.cuda.get_device_capability()[0] < 8:
+        pytest.skip("this card has no TF32")
+    monkeypatch.setattr(torch.backends.cuda.matmul, "allow_tf32", True)  # as many scripts do
+    x, w = torch.randn(2, *{"linear": (512, 512), "conv2d": (64, 64, 16, 16)}[layer], device="cuda")
+    w, product = w[..., :3, :3] if layer == "conv2d" else w, getattr(nn.functional, layer)
+
+    def error():
+        exact = product(x.double(), w.double())
+        return float((product(x, w) - exact).norm() / exact.norm())
+
+    with computing_on(x.device):
+        assert error() < 1e-5
+    assert error() > 1e-4
+
+
+def test_a_saved_model_answers_as_on_the_cpu(bert, tmp_path):
+    text_study(bert).save_model(tmp_path / "model")
+    cpu, gpu = (llp.load_model(tmp_path / "model", d).predict(TEXTS[0].test, TEXTS[0].name) for d in ("cpu", "cuda"))
+    assert list(gpu["confidence"]) == pytest.approx(list(cpu["confidence"]), abs=1e-4)
+
+
+def test_a_resnet_s_landscape_agrees_with_the_cpu_s():
+    settings = {"model": "torchvision/resnet18", "init": "random", "lr": 1e-4, "image_size": 32}
+    image_study(device="cuda", **settings)
+    cpu, gpu = (image_study(device=device, **settings).landscapes(16) for device in ("cpu", "cuda"))
+    for tool, column in [("interpolation", "loss"), ("contours", "loss"), ("sharpness", "sharpness")]:
+        options = {"dimensions": 5, "epsilon": 1e-3} if tool == "sharpness" else {"points": 2}
+        found = getattr(gpu, tool)(1, **options)[column]
+        shutil.rmtree(Store().folder / "landscapes")  # or the CPU would be served the GPU's answer
+        assert list(found) == pytest.approx(list(getattr(cpu, tool)(1, **options)[column]), rel=0.02, abs=1e-3)

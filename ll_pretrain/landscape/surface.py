@@ -17,7 +17,8 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from ..errors import UserError, first_line
 from .points import Point, Space
-from ..models.modes import cudnn_can_differentiate
+from ..models.devices import computing_on
+from ..models.modes import differentiating
 from ..models.seeding import seeded
 
 # %% ../../nbs/landscape/surface.ipynb #3f5ebb7b
@@ -75,13 +76,13 @@ class Surface:
             ExitStack() as stack,
             torch.inference_mode(False),
             seeded(0, device),
+            computing_on(device),
+            differentiating(self._model),
             torch.set_grad_enabled(order > 0),
             torch.autocast(device.type, enabled=False),
         ):
             if order == 2:  # fused attention has no second derivative
                 stack.enter_context(sdpa_kernel(SDPBackend.MATH))
-            if device.type == "cuda":
-                stack.enter_context(torch.backends.cudnn.flags(cudnn_can_differentiate(self._model), allow_tf32=False))
             yield
         self._on_pass()
 

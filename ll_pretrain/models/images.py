@@ -22,6 +22,7 @@ from ..errors import UserError, first_line
 from .blueprint import Blueprint
 from .checkpoints import Checkpoint
 from .classifier import Encoder, to_device
+from .devices import image_layout
 from .modes import evaluating
 from .seeding import CPU
 from .small_maps import speed_up_small_maps
@@ -58,7 +59,7 @@ class ImageEncoder(Encoder):
     def forward(self, parts: Sequence[np.ndarray], device: torch.device) -> Tensor:
         resized = [self.pixels(images, device) for images in parts]  # the tasks' images may differ in size
         x = torch.cat(resized) if len(resized) > 1 else resized[0]
-        return self.net(x.contiguous(memory_format=torch.channels_last)).flatten(1)
+        return self.net(x.contiguous(memory_format=image_layout(device))).flatten(1)
 
 # %% ../../nbs/models/images.ipynb #6ce6da7e
 def _save_for_timm(net: Any, side: int, folder: Path) -> None:

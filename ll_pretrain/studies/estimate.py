@@ -19,6 +19,7 @@ import torch
 from ..data.task import Task
 from ..methods.base import Context, Finetune
 from ..models.classifier import Rows
+from ..models.devices import computing_on, moved_to
 from ..models.seeding import seeded
 from .eviction import disk_budget
 from .plan import Run, depth_first
@@ -49,11 +50,11 @@ def _seconds(work: Callable[[], object]) -> float:
 
 def measure_pace(stage: Stage, task: Task, device: torch.device) -> Pace:
     arm, recipe = stage.arm, stage.arm.recipe
-    model = initial_model(replace(stage, tasks=(task,))).to(device).train()
+    model = moved_to(initial_model(replace(stage, tasks=(task,))), device).train()
     sample = task.train[np.random.default_rng(0).permutation(len(task.train))[: 2 * recipe.batch_size]]
     rows = Rows(0, arm.blueprint.for_task(task).prepare(sample.inputs, recipe.input_size), sample.targets)
     learner = Learner(Context(model, [], rows, {}, np.random.default_rng(0)), Finetune(), recipe)
-    with seeded(0, device):
+    with seeded(0, device), computing_on(device):
         step = _seconds(lambda: learner.step(rows[: recipe.batch_size], recipe.lr).item())
     size = sum(tensor.nbytes for tensor in model.state_dict().values())
     return Pace(step, _seconds(lambda: evaluate(model, rows, recipe)) / len(rows), size)

@@ -19,6 +19,7 @@ from ..digests import digest
 from ..errors import UserError
 from ..landscape.points import Point
 from ..landscape.surface import Surface
+from ..models.devices import moved_to
 from .files import read_json, write_json
 from .weights import Trained
 from ..training.hardware import find_device
@@ -55,7 +56,7 @@ class Site:
             raise UserError(f"The task {self.task.name!r} has no {self.split} rows.")
         rows = replace(rows, head=0)[stratified_sample(rows.targets, self.rows, seed=0)]
         model = initial_model(replace(stage, tasks=(self.task,)))
-        model.to(find_device("auto" if place.scheduler else place.device))
+        moved_to(model, find_device("auto" if place.scheduler else place.device))
         size = math.ceil(recipe.batch_size / recipe.accumulation)
         batches = [rows[batch] for batch in model.encoder.evaluation_batches(rows.inputs, size, large=False)]
         return Surface(model, batches, list(map(len, batches)), lambda model, batch: model.losses([batch])[0].mean())

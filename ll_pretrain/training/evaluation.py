@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from ..models.classifier import Classifier, Rows
+from ..models.devices import computing_on
 from ..models.modes import evaluating
 from .hardware import mixed_precision
 from .recipe import Recipe
@@ -27,7 +28,7 @@ class Evaluation(NamedTuple):
 def all_logits(model: Classifier, rows: Rows, batch_size: int, precision: str) -> Tensor:
     """Of `rows` in their own order, computed in eval mode."""
     batches = model.encoder.evaluation_batches(rows.inputs, batch_size)
-    with torch.no_grad(), evaluating(model), mixed_precision(model.device, precision):
+    with torch.no_grad(), evaluating(model), computing_on(model.device), mixed_precision(model.device, precision):
         logits = torch.cat([model([rows[batch]])[0] for batch in batches]).cpu()
     return logits[np.argsort(np.concatenate(batches))].double()
 

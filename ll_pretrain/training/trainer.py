@@ -25,6 +25,7 @@ from ..methods.base import Context, Method
 from ..metrics.scores import task_scores
 from ..models.blueprint import Blueprint
 from ..models.classifier import Classifier, Encoder, Rows
+from ..models.devices import computing_on, moved_to
 from ..models.lora import add_adapters
 from ..models.seeding import seed_globally, seeded
 from .evaluation import evaluate
@@ -132,7 +133,7 @@ def _run_hooks(learner: Learner, stage: Stage, watcher: Watcher) -> int:
 def train_stage(stage: Stage, parent: Tensors | None, device: torch.device, watcher: Watcher) -> Outcome:
     """Train the stage's last task, starting from its `parent`'s tensors. Raises `Diverged` if training fails."""
     *earlier, current = (task_rows(stage, position, "train") for position in range(len(stage.tasks)))
-    model, recipe = initial_model(stage).to(device), stage.arm.recipe
+    model, recipe = moved_to(initial_model(stage), device), stage.arm.recipe
     sgd_lr = recipe.lr if recipe.optimizer == "sgd" else None
     context = Context(model, earlier, current, {}, np.random.default_rng(0), sgd_lr)
     learner = Learner(context, deepcopy(stage.arm.method), recipe)
@@ -140,7 +141,7 @@ def train_stage(stage: Stage, parent: Tensors | None, device: torch.device, watc
         learner.load(parent)
     before = [w.detach().to("cpu", copy=True) for w in model.encoder.parameters()]
 
-    with seeded(stage.random_seed, device):
+    with seeded(stage.random_seed, device), computing_on(device):
         steps = _run_hooks(learner, stage, watcher)
         scores, predictions = _score(stage, model)
 

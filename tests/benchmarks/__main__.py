@@ -3,15 +3,19 @@
 import os
 import sys
 
+from benchmarks.elmo import elmo
 from benchmarks.landscape import landscape
 from benchmarks.loading import loading
 from benchmarks.models import models
+from benchmarks.speedups import speedups
 from benchmarks.steps import ewc, images, memory, text
 from benchmarks.studies import growth, precision, study
+from ll_pretrain.environment import processor_name
 from ll_pretrain.training.hardware import describe_device, find_device
 
 PARTS = {
-    part.__name__: part for part in (text, images, memory, ewc, study, growth, precision, loading, landscape, models)
+    part.__name__: part
+    for part in (text, images, memory, speedups, ewc, study, growth, precision, loading, landscape, models, elmo)
 }
 
 if __name__ == "__main__":
@@ -22,6 +26,6 @@ if __name__ == "__main__":
         "TRANSFORMERS_VERBOSITY": "error",
         "HF_HUB_DISABLE_PROGRESS_BARS": "1",
     }
-    print(describe_device(find_device()))
+    print(f"{describe_device(find_device())}; {processor_name()}")
     for name in sys.argv[1:] or PARTS:
         PARTS[name]()

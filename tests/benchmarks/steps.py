@@ -15,6 +15,7 @@ import ll_pretrain as llp
 from benchmarks.measuring import BERT_TINY, DISTILBERT, in_fresh_process, show
 from ll_pretrain.digests import derive_seed
 from ll_pretrain.methods.names import find_method
+from ll_pretrain.models.devices import computing_on
 from ll_pretrain.studies.plan import Study
 from ll_pretrain.training.hardware import PRECISIONS, find_hardware
 from ll_pretrain.training.learner import Learner
@@ -59,12 +60,13 @@ def learner_for(name, tasks, method="finetune", **settings):
 
 
 def ours(learner):
-    return lambda: fit(learner, learner.context.current[:0], 0, Watcher())
+    return computing_on(DEVICE)(lambda: fit(learner, learner.context.current[:0], 0, Watcher()))
 
 
 def peak_flops(precision):
     """The best rate of a large matrix product, by any route that torch has."""
-    a = torch.randn(2048, 2048, device=DEVICE, dtype=PRECISIONS[precision])
+    side = 2048 if DEVICE.type == "cpu" else 8192
+    a = torch.randn(side, side, device=DEVICE, dtype=PRECISIONS[precision])
     routes = [lambda: a @ a]
     if DEVICE.type == "cpu" and torch.backends.mkldnn.is_available():
         routes.append(lambda: torch.ops.mkldnn._linear_pointwise(a, a, None, "none", [], ""))
@@ -73,7 +75,7 @@ def peak_flops(precision):
         started = now()
         route()
         times.append(now() - started)
-    return 2 * 2048**3 / min(times)
+    return 2 * side**3 / min(times)
 
 
 def _two_steps(contender, name, benchmark, batch_size):
