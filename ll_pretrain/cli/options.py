@@ -57,6 +57,18 @@ _Loader.add_implicit_resolver(
 )
 
 
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_str)
+
+
+class _NameLoader(yaml.SafeLoader):
+    yaml_implicit_resolvers: dict[Any, Any] = {}  # noqa: RUF012
+
+
+_NameLoader.add_implicit_resolver("tag:yaml.org,2002:int", re.compile(r"^(0|[1-9]\d{0,2})$"), list("0123456789"))
+_NameLoader.add_implicit_resolver("tag:yaml.org,2002:null", re.compile(r"^(null|~)$"), list("n~"))
+_NAMING = ("orders", "paths", "text", "label", "cut_by", "sheet", "save_model", "out", "store")
+
+
 def read_parameters(words: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
     """The parameters among `words`, and the other words. Typer has no repeatable option of two values."""
     parameters, others, rest = {}, [], iter(words)
@@ -66,7 +78,8 @@ def read_parameters(words: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
             if name is None or text is None:
                 raise UserError("-p takes a name and a value, as in -p seeds 3.")
             try:
-                parameters[name.replace("-", "_")] = yaml.load(text, _Loader)
+                naming = (name := name.replace("-", "_")) in _NAMING or (name == "cut_classes" and "[" in text)
+                parameters[name] = yaml.load(text, _NameLoader if naming else _Loader)
             except yaml.YAMLError as error:
                 raise UserError(f"The value of {name}, {text!r}, is not valid YAML: {first_line(error)}.") from error
         elif word.startswith("-"):

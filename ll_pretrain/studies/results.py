@@ -6,6 +6,7 @@
 __all__ = ['NAMES', 'LIFELONG', 'Results']
 
 # %% ../../nbs/studies/results.ipynb #6d15fe7a
+import html
 import os
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -16,6 +17,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from ..data.task import NO_TEST_ROWS
 from ..errors import UserError, choose, notify, some, whole_number
 from ..methods.base import Method
 from ..metrics.intervals import Interval, mean_of_all, paired_interval
@@ -69,11 +71,15 @@ class Results:
     def __radd__(self, other: int) -> "Results":
         return self if other == 0 else NotImplemented  # lets `sum` join a list of results
 
+    @property
+    def _caption(self) -> str:
+        return " ".join([CAPTION, *(note for note in self.notes if NO_TEST_ROWS in note)])
+
     def __repr__(self) -> str:
-        return f"{at_a_glance(self.summary()).to_string(index=False)}\n{CAPTION}"
+        return f"{at_a_glance(self.summary()).to_string(index=False)}\n{self._caption}"
 
     def _repr_html_(self) -> str:
-        return at_a_glance(self.summary()).to_html(index=False, classes="mathjax_ignore") + CAPTION
+        return at_a_glance(self.summary()).to_html(index=False, classes="mathjax_ignore") + html.escape(self._caption)
 
     def _described(self, table: pd.DataFrame) -> pd.DataFrame:
         return self._tables["runs"][["run", *self.axes, "seed", "order"]].merge(table, on="run")

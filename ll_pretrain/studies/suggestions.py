@@ -16,8 +16,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from ..data.task import Task
-from ..errors import axis, whole_number
+from ..data.task import Task, common_labels
+from ..errors import axis, some, whole_number
 from ..models.blueprint import Blueprint
 from ..models.names import Model, find_blueprint
 
@@ -50,6 +50,10 @@ def suggest_model(tasks: Sequence[Task], device: torch.device) -> Suggestion:
 
 def suggest_heads(tasks: Sequence[Task]) -> Suggestion:
     if len({task.labels for task in tasks}) > 1:
+        labels = common_labels(tasks) or ()
+        if short := next((task for task in tasks if len(task.labels) < len(labels)), None):
+            lacks = some(label for label in labels if label not in short.labels)
+            return Suggestion("per-task", f"{short.name!r} lacks the label {lacks}; for one head, give --heads shared")
         return Suggestion("per-task", "the tasks have different labels")
     if tasks[0].source and len({task.source for task in tasks}) == 1:
         return Suggestion("shared", "the tasks are cuts of one data set and have the same labels")

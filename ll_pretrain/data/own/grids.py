@@ -15,7 +15,8 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from .names import simplified
+from .decoding import readable
+from .names import is_number, simplified
 from ...errors import UserError
 
 # %% ../../../nbs/data/own/grids.ipynb #a0a67646
@@ -34,7 +35,7 @@ def distinct_names(names: Iterable[object]) -> list[str]:
     """Column names without stray spaces. A blank one is named by its place, and a repeated one is numbered."""
     seen, result = Counter[str](), []
     for place, name in enumerate(names, start=1):
-        name = " ".join(str(name).replace("\ufeff", "").split()) or f"column {place}"
+        name = " ".join(readable(str(name)).replace("\ufeff", "").split()) or f"column {place}"
         seen[name] += 1
         result.append(name if seen[name] == 1 else f"{name} ({seen[name]})")
     return result
@@ -52,6 +53,33 @@ def _recurring(rows: Sequence[list[str]]) -> set[tuple[int, str]]:
     """Each label, with its column. A row that is repeated whole counts once, as it may be the header."""
     cells = Counter((k, cell.strip()) for row in set(map(tuple, rows)) for k, cell in enumerate(row) if cell.strip())
     return {cell for cell, count in cells.items() if count > (1 if len(rows) < 8 else 2)}
+
+
+def _like_data(row: list[str], below: Sequence[list[str]], expected: frozenset[str]) -> bool:
+    """Whether `row` has a number over numbers, a text over texts, and a label spelled as the others are."""
+
+    def style(cell: str) -> tuple[bool, ...]:
+        return cell.islower(), cell.isupper(), cell.endswith(("?", ":")), bool(re.search(r"\d", cell))
+
+    def size(cell: str) -> int:  # in words, or in characters of a script without spaces
+        return len(re.findall(r"[\u0e00-\U0003ffff]{1,3}|\S+", cell))
+
+    signs = []
+    for k, cell in enumerate(map(str.strip, row)):
+        column = [other[k].strip() for other in below if other != row and _filled(other[k : k + 1])]
+        if not cell or not column:
+            continue
+        if cell in column or all(map(is_number, column)):
+            signs.append(2 if cell in column or is_number(cell) else -1)
+        elif size(cell) < 5 and expected & set(map(simplified, cell.split())):
+            signs.append(-1)
+        elif len(set(column)) <= len(column) / 2 or median_high(map(size, column)) == 1:
+            signs.append(0 if style(cell) in map(style, column) else -1)
+        elif cell.endswith(("?", ":")) and not any(other.endswith(cell[-1]) for other in column):
+            signs.append(-1)
+        else:
+            signs.append(1 if size(cell) >= max(2, min(4, *map(size, column))) else 0)
+    return min(signs, default=-1) >= 0 and max(signs) > 0
 
 
 def find_header(lines: Sequence[Line], expected: frozenset[str]) -> tuple[int, bool]:
@@ -79,7 +107,9 @@ def find_header(lines: Sequence[Line], expected: frozenset[str]) -> tuple[int, b
     above = [k for k in wide if k < data]
     if not above:
         return wide[0] if wide else 0, False
-    return next((k for k in above[:10] if k == len(lines) - 1 or not like_title(k)), above[0]), True
+    header = next((k for k in above[:10] if k == len(lines) - 1 or not like_title(k)), above[0])
+    as_data = [k for k in above[:10] if k <= header and _like_data(rows[k], rows[header + 1 :], expected)]
+    return (as_data[0], False) if header in as_data else (header, True)
 
 # %% ../../../nbs/data/own/grids.ipynb #e84aa7f8
 def _blocks(lines: Iterator[Line], header: list[str], where: str, repeats: list[int]) -> Iterator[list[pa.Array]]:
@@ -128,6 +158,8 @@ def grid_table(lines: Iterable[Line], where: str, expected: frozenset[str]) -> T
         notes.append(STARTS_LATE.format(start[at][0]))
     if not has_header:
         notes.append("There is no header, so the columns are called 'column 1', 'column 2' and so on.")
+    elif not expected & set(map(simplified, header)) and len((longest := max(header, key=len)).split()) > 2:
+        notes.append(f"The row with {longest[:60]!r} is taken as the header. If it is data, put a header above it.")
     if repeats:
         notes.append(f"{len(repeats):,} repeats of the header are left out.")
     return Table(where, pa.table(columns, distinct_names(header)), tuple(notes))

@@ -9,11 +9,13 @@ __all__ = ['IMAGE_SUFFIXES', 'image_reader', 'visible_files', 'classed_images', 
 import io
 import os
 import re
+import threading
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -22,13 +24,15 @@ import psutil
 import pyarrow as pa
 from PIL import Image, UnidentifiedImageError
 
+from .decoding import readable
 from .examples import Examples, Reader
 from .labels import find_classes
 from .names import split_in
 from .options import MOST_CLASSES, MOST_PIXELS, Options
-from ..pixels import rgb_pixels
+from ..pixels import is_deep, rgb_pixels, strips, usual_range
+from ..sampling import reorder
 from ..task import SPLITS
-from ...errors import UserError, first_line, some
+from ...errors import UserError, first_line, notify, some
 
 # %% ../../../nbs/data/own/images.ipynb #8639aaec
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF")  # not EPS, which is a program
@@ -51,7 +55,7 @@ def _fault(error: Exception) -> str:
 
 
 def _allocate(count: int, side: int) -> np.ndarray:
-    if (needed := count * side * side * 3) > psutil.virtual_memory().total / 4:  # splitting briefly holds three copies
+    if (needed := count * side * side * 3) > psutil.virtual_memory().total / 4:
         raise UserError(
             f"{count:,} images of {side} pixels would take {needed / 1e9:.1f} GB, over a quarter of this machine's "
             "memory. Lower --image-size or --max-rows."
@@ -59,10 +63,37 @@ def _allocate(count: int, side: int) -> np.ndarray:
     return np.empty((count, side, side, 3), np.uint8)
 
 
+def _extremes(image: Image.Image) -> list[float]:
+    parts = (values[np.isfinite(values)] for values in map(np.asarray, strips(image) if is_deep(image) else ()))
+    return [float(end) for values in parts if values.size for end in (values.min(), values.max())]
+
+
 def image_reader(
-    file_of: Callable[[int], Path | bytes], name_of: Callable[[int], str], largest: int, fixed: bool = False
+    file_of: Callable[[int], Path | bytes],
+    name_of: Callable[[int], str],
+    largest: int,
+    fixed: bool = False,
+    count: int = 0,
 ) -> Reader:
-    """Reads rows as squares of at most `largest` pixels a side; if `fixed`, of exactly so many."""
+    """Reads rows, of `count` in all, as squares of at most `largest` pixels a side; if `fixed`, of exactly so many."""
+    one_at_a_time = threading.Lock()
+
+    @cache
+    def levels() -> tuple[float, float] | None:
+        rows = np.unique(np.linspace(0, count - 1, min(count, 1000)).astype(int)).tolist()
+        if not (ends := [end for row in rows for end in attempt(row, _extremes, {}) or ()]):
+            return None
+        black, white = usual_range(min(ends), max(ends))
+        if (black, white) != (0, 65535):
+            notify(f"The images have over 8 bits. By their values, {black:,} is black and {white:,} is white.")
+        return black, white
+
+    def pixels_of(image: Image.Image, side: int) -> np.ndarray:
+        image.draft("RGB", (side, side))
+        with one_at_a_time if is_deep(image) or image.width * image.height > 2**25 else nullcontext():
+            pixels = rgb_pixels(image, side, levels() if is_deep(image) else None)
+            image.close()  # frees a huge one before the next is decoded
+        return pixels
 
     def attempt(row: int, work: Callable[[Image.Image], Any], faults: dict[int, str]) -> Any:
         try:
@@ -84,10 +115,11 @@ def image_reader(
 
             def decode(places: np.ndarray) -> None:
                 for k in places:
-                    pixels[k] = attempt(int(rows[k]), lambda image: rgb_pixels(image, side), faults)
+                    pixels[k] = attempt(int(rows[k]), lambda image: pixels_of(image, side), faults)
 
             list(threads.map(decode, np.array_split(np.arange(len(rows)), 64)))
-        return pixels[~np.isin(rows, list(faults))] if faults else pixels, dict(sorted(faults.items()))
+        reorder(pixels, np.argsort(np.isin(rows, list(faults)), kind="stable"))  # the corrupt ones go last
+        return pixels[: len(rows) - len(faults)], dict(sorted(faults.items()))
 
     return read
 
@@ -118,15 +150,19 @@ def _unwrapped(paths: list[tuple[str, ...]]) -> list[tuple[str, ...]]:
     return paths
 
 
-def classed_images(files: Sequence[Path]) -> list[tuple[Path, str, str]]:
-    """Each image that lies in a class's folder, with its split and its class."""
-    images = [file for file in files if IMAGE_SUFFIXES.fullmatch(file.suffix) and len(file.parts) > 1]
+def classed_images(files: Sequence[Path], suffixes: re.Pattern[str] = IMAGE_SUFFIXES) -> list[tuple[Path, str, str]]:
+    """Each image, or file of other `suffixes`, that lies in a class's folder, with its split and its class."""
+    images = [file for file in files if suffixes.fullmatch(file.suffix) and len(file.parts) > 1]
     tops: dict[str, dict[Path, tuple[str, ...]]] = defaultdict(dict)
     for file, parts in zip(images, _unwrapped([file.parts for file in images]), strict=True):
         tops[parts[0]][file] = parts[1:]
     splits = {top: split for top in tops if (split := split_in(top))}
-    # One folder called "train", with images directly in it, is a class like "bus".
-    if len(set(splits.values())) < 2 and not any(min(map(len, tops[top].values())) > 1 for top in splits):
+    # One folder called "train" is a class like "bus" if images lie directly in it, or if the other folders too are
+    # divided, and into other things.
+    inner = {top: {parts[0] for parts in inside.values() if len(parts) > 1} for top, inside in tops.items()}
+    of_splits, of_others = ({n for top in tops if (top in splits) == k for n in inner[top]} for k in (True, False))
+    alike = not of_splits & of_others and (len(of_others) > 1 or len(of_splits) == 1 < len(tops))
+    if len(set(splits.values())) < 2 and (alike or not any(min(map(len, tops[top].values())) > 1 for top in splits)):
         return [(file, "train", top) for top, inside in tops.items() for file in inside]
     return [
         (file, split, parts[0])
@@ -140,11 +176,13 @@ def folder_examples(name: str, folder: Path, files: Sequence[Path], options: Opt
     if options.cut_by is not None:
         raise UserError(f"{folder} holds images, which have no column {options.cut_by!r}. Cut it by class instead.")
     paths, splits, labels = zip(*sorted(classed_images(files), key=lambda found: SPLITS.index(found[1])), strict=True)
-    classes = find_classes(pa.chunked_array([labels]), f"{folder}", MOST_CLASSES, options.exact_labels)
+    classes = find_classes(
+        pa.chunked_array([list(map(readable, labels))]), f"{folder}", MOST_CLASSES, options.exact_labels
+    )
     notes = []
     if strays := sorted(set(files) - set(paths)):
         notes.append(f"{len(strays):,} files are not images in a class's folder, and are left out: {some(strays, 3)}.")
-    describe = [path.as_posix() for path in paths].__getitem__
-    read = image_reader(lambda row: folder / paths[row], describe, options.image_size)
+    describe = [readable(path.as_posix()) for path in paths].__getitem__
+    read = image_reader(lambda row: folder / paths[row], describe, options.image_size, count=len(paths))
     positions = np.array([SPLITS.index(split) for split in splits])
     return Examples(name, ["image"], "folder", classes, positions, read, None, (*notes, *classes.notes), describe)

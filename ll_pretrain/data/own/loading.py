@@ -13,11 +13,12 @@ from pathlib import Path
 from typing import Any
 
 from .cuts import cut_examples
+from .decoding import readable
 from .names import SPLIT_NAMES
 from .options import Options
 from .origins import default_name, open_examples
 from .splitting import make_task, read_rows, sample_rows
-from ..task import Task
+from ..task import Task, common_labels
 from ...errors import UserError, choose, notify, repeated, some
 
 # %% ../../../nbs/data/own/loading.ipynb #5aea4a28
@@ -37,7 +38,7 @@ def _names(sources: Sequence[Any], given: Sequence[str] | None) -> list[str]:
                 else name
                 for name, source in zip(names, sources, strict=True)
             ]
-    if twice := repeated(names):
+    if twice := repeated(names := list(map(readable, names))):
         raise UserError(f"{some(twice)} is given more than once.")
     return names
 
@@ -51,7 +52,7 @@ def _tasks_of(name: str, source: Any, options: Options, prefix: str) -> list[Tas
         read, notes = read_rows(examples, rows)
         if len(rows) < len(cut.rows):
             notes.append(f"A stratified sample of {len(rows):,} of the {len(cut.rows):,} rows is used.")
-        task = make_task(examples, cut, read, options)
+        task = make_task(examples, cut, read, options, in_place=True)
         tasks.append(replace(task, notes=(*general, *(f"{task.name}: {note}" for note in (*notes, *task.notes)))))
     return tasks
 
@@ -67,30 +68,37 @@ def read_tasks(sources: Sequence[Any], names: Sequence[str] | None, settings: Ma
     names = _names(sources, names)
     if len(names) > 1 and all(name.lower() in SPLIT_NAMES for name in names):
         raise UserError(f"{some(names)} look like the splits of one task. Give their folder instead.")
-    return [
+    tasks = [
         task
         for name, source in zip(names, sources, strict=True)
         for task in _tasks_of(name, source, options, f"{name}: " if len(sources) > 1 else "")
     ]
+    labels = common_labels(tasks) or ()
+    for k, task in enumerate(tasks):
+        if lacks := some(label for label in labels if label not in task.labels):
+            note = f"It lacks the label {lacks}, so it gets a head of its own unless you ask for --heads shared."
+            tasks[k] = replace(task, notes=(*task.notes, f"{task.name}: {note}"))
+    return tasks
 
 
 def load_tasks(*sources: Any, names: Sequence[str] | None = None, **options: Any) -> list[Task]:
     """One task for each source, in order; or several, if it is cut.
 
     sources: CSV, TSV, JSON Lines, Parquet or xlsx files; folders of train, validation and test files; folders with a
-        subfolder of images a class; hub ids; DataFrames; Datasets; or dicts of those last two by split.
+        subfolder of images or texts a class; hub ids; DataFrames; Datasets; or dicts of the last two by split.
     names: a name for each source, in place of its file's.
     text: the input column, or a list of two for a pair. "a+b" joins two columns, and "a|b" is whichever a source has.
     label: the label column.
     cut_by: make a task of each value of this column.
     cut_classes: make a task of every so many classes, or of each list of labels in this list.
     test_share, validation_share: the shares of the rows to hold out where a source lacks that split (0.2 and 0.1).
+        With test_share=0, scores are of the validation rows, or of the training rows if there are none either.
     max_rows: take a stratified sample of at most this many rows from each split that a source has, for each task.
     image_size: the largest side at which images are kept (224).
     metric: "accuracy", "mcc" or "f1".
     seed: decides the samples and splits (0).
     sheet, encoding: a workbook's sheet, and a text file's encoding, where they cannot be told from the file.
-    exact_labels: keep apart labels that differ only by case or spaces.
+    exact_labels: keep apart labels that differ only by case or spaces, and keep "-" and "?" as labels.
     """
     tasks = read_tasks(sources, names, options)
     for note in dict.fromkeys(note for task in tasks for note in task.notes):

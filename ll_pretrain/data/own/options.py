@@ -38,7 +38,7 @@ class Options:
     exact_labels: bool = False
 
     def __post_init__(self) -> None:
-        real_number("test_share", self.test_share, zero=False, below=1)
+        real_number("test_share", self.test_share, below=1)
         real_number("validation_share", self.validation_share, below=1 - self.test_share)
         whole_number("max_rows", 5 if self.max_rows is None else self.max_rows, least=5)
         whole_number("image_size", self.image_size)

@@ -8,73 +8,22 @@ __all__ = ['memory_table', 'default_name', 'open_examples']
 # %% ../../../nbs/data/own/origins.ipynb #b585cb75
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from .decoding import readable
 from .examples import Examples
 from .grids import Table
 from .images import classed_images, folder_examples, visible_files
-from .names import split_in
+from .layouts import by_split, read_source, tidied
 from .options import Options
 from .rows import Parts, table_examples
-from .tables import TABLE_SUFFIXES, frame_table, read_tables, table_suffix
+from .tables import TABLE_SUFFIXES, frame_table, table_suffix
 from ..sources import hub_tables
-from ...errors import UserError, existing_path, first_line, some
-
-# %% ../../../nbs/data/own/origins.ipynb #98b313c1
-def _by_split(tables: Mapping[str, Table], where: str, unread: Sequence[object] = ()) -> Parts:
-    """Tables under names such as "train" or "dev-2.csv". One table alone is the whole data set, whatever its name."""
-    parts = [
-        (split_in(name) if len(tables) > 1 else None, t)
-        for name, t in tables.items()
-        if split_in(name) or len(tables) == 1
-    ]
-    if len(tables) != 1 and "train" not in dict(parts):
-        raise UserError(f"{where} has no training split; it has {some(tables)}.")
-    if unused := [*unread, *(name for name in tables if not split_in(name) and len(tables) > 1)]:
-        split, table = parts[0]
-        parts[0] = split, table._replace(notes=(*table.notes, f"Left out, as they name no split: {some(unused)}."))
-    return parts
-
-
-def _saved_dataset(folder: Path) -> object:
-    """What `save_to_disk` wrote: Arrow and JSON files."""
-    from datasets import load_from_disk
-
-    try:
-        return load_from_disk(str(folder))
-    except (OSError, ValueError, KeyError) as error:
-        raise UserError(f"{folder} cannot be read: {first_line(error)}") from error
-
-
-def _folder(name: str, folder: Path, options: Options) -> Examples:
-    if (folder / "dataset_dict.json").is_file() or any(folder.glob("data-*.arrow")):
-        return open_examples(name, _saved_dataset(folder), options)
-    files = visible_files(folder)
-    if len({label for _, _, label in classed_images(files)}) > 1:
-        return folder_examples(name, folder, files, options)
-    tables = [file for file in files if table_suffix(file) in TABLE_SUFFIXES]
-    named = [file for file in tables if split_in(str(file))]
-    others = [file for file in tables if file not in named and table_suffix(file) not in (".txt", ".json")]
-    chosen = named or others
-    if not named and len(chosen) > 1:
-        raise UserError(
-            f"{folder} holds {some(chosen, 4)}, but no train file. If each is a task, give the files, not their folder."
-        )
-    if not chosen:
-        raise UserError(f"{folder} holds neither data files nor a folder of images for each of two or more classes.")
-    shards = [(split_in(str(file)), re.sub(r"\d+", "", str(file))) for file in chosen]
-    if len(set(shards)) > len(dict(shards)):
-        raise UserError(
-            f"{folder} has different files for one split, among {some(chosen)}. Keep one data set a folder."
-        )
-    if len(chosen) == 1 and not (named and others):
-        return table_examples(name, list(read_tables(folder / chosen[0], options).items()), options)
-    found = {str(file): table for file in chosen for table in read_tables(folder / file, options).values()}
-    return table_examples(name, _by_split(found, str(folder), others), options)
+from ...errors import UserError, existing_path, first_line
 
 # %% ../../../nbs/data/own/origins.ipynb #f926aaea
 def _hub_id(source: str) -> str | None:
@@ -92,7 +41,7 @@ def _hub_parts(hub_id: str) -> Parts:
         raise UserError(
             f"{hub_id!r} is no file or folder, and could not be loaded from the Hugging Face hub: {first_line(error)}"
         ) from error
-    return _by_split({split: Table(f"{hub_id}, split {split!r}", rows) for split, rows in tables.items()}, hub_id)
+    return by_split({split: Table(f"{hub_id}, split {split!r}", rows) for split, rows in tables.items()}, hub_id)
 
 
 def memory_table(source: Any, where: str) -> Table:
@@ -112,19 +61,31 @@ def default_name(source: object) -> str | None:
     if isinstance(source, str) and (hub_id := _hub_id(source)):
         return hub_id
     path = Path(source).expanduser().absolute()
-    return path.resolve().name if path.is_dir() else Path(path.name.removesuffix(".gz")).stem
+    return readable(path.resolve().name if path.is_dir() else Path(path.name.removesuffix(".gz")).stem)
+
+
+def _saved_dataset(folder: Path) -> object:
+    """What `save_to_disk` wrote: Arrow and JSON files."""
+    from datasets import load_from_disk
+
+    try:
+        return load_from_disk(str(folder))
+    except (OSError, ValueError, KeyError) as error:
+        raise UserError(f"{folder} cannot be read: {first_line(error)}") from error
 
 
 def open_examples(name: str, source: Any, options: Options) -> Examples:
     """The examples in one data set."""
     if isinstance(source, Mapping):  # such as a DatasetDict
-        tables = {str(split): memory_table(rows, f"{name}, split {split!r}") for split, rows in source.items()}
-        return table_examples(name, _by_split(tables, name), options)
-    if not isinstance(source, str | os.PathLike):
-        return table_examples(name, [(None, memory_table(source, name))], options)
-    if isinstance(source, str) and (hub_id := _hub_id(source)):
-        return table_examples(name, _hub_parts(hub_id), options)
-    path = existing_path(source)
-    if path.is_dir():
-        return _folder(name, path, options)
-    return table_examples(name, list(read_tables(path, options).items()), options)
+        parts = by_split({str(k): memory_table(rows, f"{name}, split {k!r}") for k, rows in source.items()}, name)
+    elif not isinstance(source, str | os.PathLike):
+        parts = [(None, memory_table(source, name))]
+    elif isinstance(source, str) and (hub_id := _hub_id(source)):
+        parts = _hub_parts(hub_id)
+    elif ((path := existing_path(source)) / "dataset_dict.json").is_file() or any(path.glob("data-*.arrow")):
+        return open_examples(name, _saved_dataset(path), options)
+    elif (files := visible_files(path)) and len({label for _, _, label in classed_images(files)}) > 1:
+        return folder_examples(name, path, files, options)
+    else:
+        parts = read_source(path, options)
+    return table_examples(name, [(split, tidied(table, options)) for split, table in parts], options)

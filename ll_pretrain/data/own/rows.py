@@ -6,6 +6,7 @@
 __all__ = ['Parts', 'text_reader', 'image_column_reader', 'table_examples']
 
 # %% ../../../nbs/data/own/rows.ipynb #a6c06bb4
+import os
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import compress
@@ -16,11 +17,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..arrow import take_rows
-from .columns import Columns, column_text, find_columns, holds_images, named_column
+from .columns import Columns, column_text, find_columns, holds_images, named_column, stray_columns
+from .decoding import readable
 from .examples import Examples, Reader
 from .grids import Table, distinct_names
 from .images import image_reader
-from .labels import Classes, find_classes
+from .labels import Classes, doubtful_labels, find_classes, no_label_marks
 from .names import SPLIT_NAMES, simplified
 from .options import MOST_CHARACTERS, MOST_CLASSES, MOST_TASKS, Options
 from ..task import SPLITS
@@ -105,15 +107,43 @@ def image_column_reader(parts: Parts, name: str, side: int, fixed: bool = False)
 
     def file_of(row: int) -> Path | bytes:
         cell = cells[row].as_py()
-        return cell["bytes"] or Path(cell["path"])
+        return cell["bytes"] or Path(os.fsdecode(cell["path"]))
 
-    return image_reader(file_of, lambda row: f"row {row + 1:,}", side, fixed), cells.is_valid().to_numpy()
+    def name_of(row: int) -> str:
+        return f"row {row + 1:,}" + (f", {readable(file.name)}" if isinstance(file := file_of(row), Path) else "")
+
+    return image_reader(file_of, name_of, side, fixed, len(cells)), cells.is_valid().to_numpy()
 
 # %% ../../../nbs/data/own/rows.ipynb #76d5407d
 def _left_out(missing: np.ndarray, what: str) -> list[str]:
     if not missing.any():
         return []
     return [f"Rows left out for having no {what}: {missing.sum():,}, the first being row {missing.argmax() + 1:,}."]
+
+
+def _rejected(parts: Parts, columns: Columns, options: Options) -> tuple[np.ndarray, list[str]]:
+    """The rows that Prodigy's `answer` rejects. Another column may describe the case itself, so it gets a note."""
+    rejected, notes = np.zeros(sum(len(table.rows) for _, table in parts), bool), []
+    for name in parts[0][1].rows.column_names:
+        if name == columns.label or simplified(name) == simplified(options.cut_by):
+            continue
+        with suppress(UserError):  # a column of lists, or one that a split lacks
+            cells, against = _joined(parts, name), "reject(ed)?|ignored?|skip(ped)?|discard(ed)?"
+            if pc.all(pc.match_substring_regex(cells, f"(?i)^({against}|accept(ed)?|approved|submitted|ok|)$")).as_py():
+                marked = pc.match_substring_regex(cells, f"(?i)^({against})$").to_numpy()
+                if simplified(name) == "answer":
+                    rejected = marked
+                fate = "left out" if rejected is marked else "used all the same. Remove them if their labels are wrong"
+                if marked.any():
+                    notes.append(f"{marked.sum():,} rows that {name!r} marks as rejected or ignored are {fate}.")
+    return rejected, notes
+
+
+def _spilled(table: Table) -> list[str]:
+    filled = [pc.not_equal(column_text(table, name), "").to_numpy() for name in stray_columns(table)]
+    if not (rows := np.flatnonzero(np.any(filled, axis=0))).size:
+        return []
+    return [f"Rows with cells in unnamed columns, which are not read: {len(rows):,}, from row {rows[0] + 1:,} on."]
 
 
 def _classes(parts: Parts, name: str, usable: np.ndarray, most: int, options: Options) -> Classes:
@@ -127,7 +157,7 @@ def table_examples(name: str, parts: Parts, options: Options) -> Examples:
     first, notes = parts[0][1], [note for _, table in parts for note in table.notes]
     columns = find_columns(first, options)
     parts = [(split, _aligned(table, first, options)) for split, table in parts]
-    notes += _choice_notes(first, columns, options)
+    notes += _choice_notes(first, columns, options) + _spilled(first)
     kept = [k == 0 or split == "train" or _has_labels(table, columns.label) for k, (split, table) in enumerate(parts)]
     notes += [
         f"The {split} split has no labels in {columns.label!r}, and is left out."
@@ -141,6 +171,12 @@ def table_examples(name: str, parts: Parts, options: Options) -> Examples:
     else:
         read, usable = text_reader(parts, columns.inputs)
     notes += _left_out(~usable, "input")
+    rejected, rejections = _rejected(parts, columns, options)
+    labels = _joined(parts, columns.label)
+    marks = [] if options.exact_labels else no_label_marks(labels.unique().to_pylist())
+    unagreed = pc.is_in(labels, pa.array(marks, pa.large_string())).to_numpy()
+    notes += rejections + _left_out(usable & unagreed, f"label but {some(marks)} (--exact-labels makes it a class)")
+    usable = usable & ~rejected & ~unagreed
     for column in [columns.label, *([] if options.cut_by is None else [options.cut_by])]:
         filled = pc.not_equal(_joined(parts, column), "").to_numpy()
         notes += _left_out(usable & ~filled, repr(column))
@@ -149,6 +185,6 @@ def table_examples(name: str, parts: Parts, options: Options) -> Examples:
     classes = _classes(parts, columns.label, usable, MOST_CLASSES, options)
     groups = None if options.cut_by is None else _classes(parts, options.cut_by, usable, MOST_TASKS, options)
     splits, split_notes = _split_positions(parts, columns, options)
-    notes += [*split_notes, *classes.notes, *(groups.notes if groups else ())]
+    notes += [*split_notes, *classes.notes, *doubtful_labels(classes), *(groups.notes if groups else ())]
     inputs = ["+".join(names) for names in columns.inputs]
     return Examples(name, inputs, columns.label, classes, splits, read, groups, tuple(dict.fromkeys(notes)))

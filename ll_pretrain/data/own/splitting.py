@@ -11,8 +11,8 @@ import numpy as np
 from .cuts import Cut
 from .examples import Examples
 from .options import Options
-from ..sampling import hold_out, input_ids, stratified_sample
-from ..task import SPLITS, Split, Task
+from ..sampling import hold_out, input_ids, reorder, stratified_sample
+from ..task import NO_TEST_ROWS, SPLITS, Split, Task
 from ...errors import UserError, some
 
 # %% ../../../nbs/data/own/splitting.ipynb #82dbf1a4
@@ -35,6 +35,11 @@ def read_rows(examples: Examples, rows: np.ndarray) -> tuple[Split, list[str]]:
 # %% ../../../nbs/data/own/splitting.ipynb #43a52f38
 def _complete(train: Split, validation: Split, test: Split, options: Options) -> tuple[list[Split], list[str]]:
     rows, notes = len(train), []
+    if not test and not options.test_share:
+        if not validation:
+            train, validation = hold_out(train, round(options.validation_share * rows), options.seed)
+        scored = "validation rows, which also choose among runs" if validation else "training rows, which flatters them"
+        return [train, validation, validation or train], [f"{NO_TEST_ROWS}, so its scores are those of the {scored}."]
     if not test and validation:
         test, validation = validation, test
         notes.append(
@@ -52,8 +57,7 @@ TINY_CLASS = 5  # training rows
 
 def _cautions(labels: tuple[str, ...], train: Split, test: Split) -> list[str]:
     notes = []
-    ids = input_ids(np.concatenate([train.inputs, test.inputs]))
-    if leaked := np.isin(ids[len(train) :], ids[: len(train)]).sum():
+    if test is not train and (leaked := np.isin(test.inputs, train.inputs).sum()):
         notes.append(f"{leaked:,} of the {len(test):,} test rows are also training rows, which flatters the scores.")
     counts = np.bincount(train.targets, minlength=len(labels))
     if tiny := [label for label, count in zip(labels, counts, strict=True) if count < TINY_CLASS]:
@@ -61,20 +65,34 @@ def _cautions(labels: tuple[str, ...], train: Split, test: Split) -> list[str]:
     return notes
 
 
-def make_task(examples: Examples, cut: Cut, read: Split, options: Options) -> Task:
-    """The task of the rows of `cut` that were `read`."""
+def _filled(splits: list[Split], read: Split, in_place: bool) -> list[Split]:
+    """The `splits`, whose rows are places in `read`, with their inputs."""
+    distinct = list(dict.fromkeys(splits))
+    order = np.concatenate([split.rows for split in distinct])
+    if in_place and (inputs := read.inputs).ndim == 4:
+        inputs.flags.writeable = True
+        reorder(inputs, order)
+    else:
+        inputs = read.inputs[order]
+    pieces = dict(zip(distinct, np.split(inputs, np.cumsum([len(split) for split in distinct[:-1]])), strict=True))
+    return [Split(pieces[split], split.targets, read.rows[split.rows]) for split in splits]
+
+
+def make_task(examples: Examples, cut: Cut, read: Split, options: Options, in_place: bool = False) -> Task:
+    """The task of the rows of `cut` that were `read`. If `in_place`, it takes over their images and reorders them."""
     labels = tuple(examples.classes.names[k] for k in cut.classes)
     if len(np.unique(read.targets)) < 2:
         raise UserError(
             f"{cut.name}: a task needs two classes, but every row is {examples.classes.names[read.targets[0]]!r}."
         )
-    whole = Split(read.inputs, np.searchsorted(cut.classes, read.targets), read.rows)
+    whole = Split(input_ids(read.inputs), np.searchsorted(cut.classes, read.targets), np.arange(len(read)))
     positions = examples.splits[read.rows]
-    train, validation, test = (whole if (positions == k).all() else whole[positions == k] for k in range(len(SPLITS)))
+    train, validation, test = (whole[positions == k] for k in range(len(SPLITS)))
     (train, validation, test), notes = _complete(train, validation, test, options)
     if not test:
         raise UserError(f"{cut.name}: there are too few different rows in each class to hold any out for testing.")
     notes += _cautions(labels, train, test)
+    train, validation, test = _filled([train, validation, test], read, in_place)
     return Task(
         cut.name, labels, train, validation, test, options.metric, examples.name, tuple(notes), tuple(examples.inputs)
     )

@@ -6,29 +6,27 @@
 __all__ = ['NewRows', 'new_rows']
 
 # %% ../../../nbs/data/own/unlabelled.ipynb #cd9e88d7
-import csv
 import os
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from .columns import column_text, find_inputs, holds_images
-from .decoding import find_encoding, open_text
+from .decoding import readable
 from .examples import Reader
-from .grids import STARTS_LATE, Table
+from .grids import Table
 from .images import IMAGE_SUFFIXES, image_reader, visible_files
-from .names import PAIR_NAMES, TEXT_NAMES, expected_names, simplified
+from .layouts import LISTED_IMAGE, read_source, unnested
+from .names import PAIR_NAMES, TEXT_NAMES, simplified
 from .options import Options
 from .origins import memory_table
 from .rows import image_column_reader, text_reader
-from .tables import read_tables, table_suffix
+from .tables import TABLE_SUFFIXES, table_suffix
 from ..task import KINDS, Split
 from ...errors import UserError, existing_path, notify, some
 
@@ -53,24 +51,9 @@ def _images(sources: list[Any], options: Options) -> NewRows:
         raise UserError(f"There are no images in {some(paths, 3)}.")
     if len(images) < len(files):
         notify(f"Left out, as they are not images: {some((file for file in files if file not in set(images)), 3)}.")
-    shown = pd.DataFrame({"file": [file.as_posix() for file in images]})
-    read = image_reader(images.__getitem__, lambda row: images[row].name, options.image_size, fixed=True)
+    shown = pd.DataFrame({"file": [readable(file.as_posix()) for file in images]})
+    read = image_reader(images.__getitem__, lambda row: images[row].name, options.image_size, True, len(images))
     return NewRows(shown, read, np.ones(len(images), bool))
-
-
-def _one_column(path: Path, options: Options) -> Table | None:
-    """A header that is one known name. Then a blank line is an empty row, and no character is a separator."""
-    if table_suffix(path) not in (".csv", ".tsv", ".txt"):
-        return None
-    with open_text(path, find_encoding(path, options.encoding)) as file:
-        lines = enumerate((line.strip().strip('",;') for line in islice(file, 6)), start=1)
-        number, header = next((found for found in lines if simplified(found[1]) in expected_names(options)), (0, ""))
-        try:
-            texts = [",".join(cells).rstrip(",") for cells in csv.reader(file, strict=True)] if number else None
-        except (csv.Error, UnicodeError):
-            return None  # the general reader mends it, or says what is wrong
-    notes = (STARTS_LATE.format(number),) if number > 1 else ()
-    return None if texts is None else Table(str(path), pa.table({header: pa.array(texts, pa.large_string())}), notes)
 
 
 def _named_file(source: str | os.PathLike[str]) -> Path:
@@ -87,16 +70,14 @@ def _table(source: Any, options: Options) -> Table:
         pairs = bool(source) and all(isinstance(row, tuple | list) and len(row) == 2 for row in source)
         if not pairs and not all(isinstance(row, str) for row in source):
             raise UserError("A list to label holds texts, or pairs of texts.")
-        source = pd.DataFrame(source, columns=["sentence1", "sentence2"] if pairs else ["text"])
+        source = pd.DataFrame(source, columns=["sentence1", "sentence2"] if pairs else ["text"], dtype=object)
     if not isinstance(source, str | os.PathLike):
         return memory_table(source, "The input")
     if (path := _named_file(source)).is_dir():
         raise UserError(f"This task reads texts, so give one file, not the folder {path}.")
-    if table := _one_column(path, options):
-        return table
-    first, *others = read_tables(path, options).values()
+    (_, first), *others = read_source(path, options, labelled=False)
     if others:
-        raise UserError(f"{path} has several tables. Choose one with --sheet.")
+        raise UserError(f"{path} has several tables. Choose one with --sheet, or save it as a file of its own.")
     return first
 
 
@@ -104,7 +85,11 @@ def _shown(table: Table) -> pd.DataFrame:
     plain = [
         name for name, kind in zip(table.rows.column_names, table.rows.schema.types, strict=True) if not kind.num_fields
     ]
-    return pd.DataFrame({name: column_text(table, name).to_pandas() for name in plain}, index=range(len(table.rows)))
+    shown = {name: column_text(table, name).to_pandas() for name in plain}
+    for name in table.rows.column_names:
+        if table.rows[name].type == LISTED_IMAGE:
+            shown[name] = [readable(os.fsdecode(cell["path"])) if cell else "" for cell in table.rows[name].to_pylist()]
+    return pd.DataFrame(shown, index=range(len(table.rows)))
 
 
 def _inputs(table: Table, options: Options, trained_on: Sequence[str]) -> list[list[str]]:
@@ -128,10 +113,10 @@ def new_rows(source: Any, kind: str, options: Options, trained_on: Sequence[str]
         return NewRows(
             pd.DataFrame({"row": source.rows}), lambda rows: (source.inputs[rows], {}), np.ones(len(source), bool)
         )
-    is_parquet = isinstance(source, str | os.PathLike) and Path(source).suffix.lower() == ".parquet"
-    if kind == "image" and isinstance(source, str | os.PathLike | list) and not is_parquet:
+    is_table = isinstance(source, str | os.PathLike) and table_suffix(Path(source)) in TABLE_SUFFIXES
+    if kind == "image" and isinstance(source, str | os.PathLike | list) and not is_table:
         return _images(source if isinstance(source, list) else [source], options)
-    table = _table(source, options)
+    table = unnested(_table(source, options))
     for note in table.notes:
         notify(note)
     inputs, parts = _inputs(table, options, trained_on), [(None, table)]
