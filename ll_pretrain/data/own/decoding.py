@@ -8,6 +8,7 @@ __all__ = ['find_encoding', 'readable', 'open_text']
 # %% ../../../nbs/data/own/decoding.ipynb #3f79d77d
 import gzip
 import io
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, cast
 
@@ -23,8 +24,11 @@ def _open_bytes(path: Path) -> IO[bytes]:
 def find_encoding(path: Path, named: str | None = None) -> str:
     """The encoding in which the file is to be read. A byte order mark outranks a `named` one."""
     offered = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
-    with _open_bytes(path) as file:  # not preemptive: a text that mentions "charset=" declares nothing
-        found = charset_normalizer.from_bytes(file.read(), cp_isolation=offered, preemptive_behaviour=False).best()
+    with _open_bytes(path) as file, suppress(UnicodeError):
+        (data := file.read()).decode()
+        offered.remove("cp1252")  # or valid UTF-8 with a few symbols may be judged likelier as that
+    # Not preemptive, since a text that mentions "charset=" declares nothing.
+    found = charset_normalizer.from_bytes(data, cp_isolation=offered, preemptive_behaviour=False).best()
     if named and not (found and found.bom):
         return named
     if found is None:

@@ -11,7 +11,6 @@ import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
@@ -184,29 +183,23 @@ def _fasttext(source: Source) -> Parts | None:
 
 def _other_separator(source: Source) -> Parts | None:
     """`It works.@good`, or `1 It works.`: a label at one end of the line, set off by an unusual mark."""
-    start, word = [line.strip() for line in source.start], r"[\w+-][\w+ -]{0,39}?"
-    for mark in ("|||", "||", "::", "\x01", "\x1f", "@", "~", "^", "#", "§", "¦", "$", "=", "*", ":", " "):
-        if source.fit[0] or (source.fit[1] > 0.9 and mark.strip("|")):
-            continue
-        sep = f"(?:{re.escape(mark)})+"
-        ends = [r"([-+]?\d+) (.*)"] if mark == " " else [rf"(.*?){sep}\s*({word})", rf"({word})\s*{sep}(.*)"]
-        for pattern in map(re.compile, ends):
-            at = 1 if pattern.pattern.startswith("(.*") else 0
-            labels = [found.groups()[at] for line in start if (found := pattern.fullmatch(line))]
-            if (
-                len(labels) > 0.9 * len(start)
-                and len(set(labels)) <= len(labels) / 2
-                and (source.labelled or mark != " ")
-            ):
+    start, expected = [line.strip() for line in source.start], expected_names(source.options)
+    if source.fit > (False, 0.9) or not start or simplified(start[0]) in expected:
+        return None
+    word, in_prose = r"(?P<label>[\w+-][\w+ -]{0,39}?)", "#$=*: " if source.labelled else ""
+    for mark in ("::", *"\x01\x1f@~^§¦", *in_prose):
+        gap = f"(?:{re.escape(mark)})+"
+        ends = [r"(?P<label>[-+]?\d+) (.*)"] if mark == " " else [rf"(.*?){gap}\s*{word}", rf"{word}\s*{gap}(.*)"]
+        for cut in (re.compile(pattern).fullmatch for pattern in ends):
+            labels = [found["label"] for line in start if mark in line and (found := cut(line))]
+            if len(labels) > 0.9 * len(start) and (mark in in_prose) < len(set(labels)) <= len(labels) / 2:
                 even = mark != " " and len({line.count(mark) for line in start}) == 1 < start[0].count(mark)
                 cells = (
-                    line.split(mark) if even else list(found.groups()) if (found := pattern.fullmatch(line)) else [line]
+                    line.split(mark) if even else list(found.groups()) if (found := cut(line)) else [line]
                     for line in map(str.strip, source.lines())
                 )
-                table = grid_table(enumerate(cells, start=1), str(source.path), expected_names(source.options))
-                return [
-                    (None, table._replace(notes=(f"The cells are taken to be separated by {mark!r}.", *table.notes)))
-                ]
+                table = grid_table(enumerate(cells, start=1), str(source.path), expected)
+                return [(None, table._replace(notes=(f"The separator is taken to be {mark!r}.", *table.notes)))]
     return None
 
 
@@ -219,15 +212,16 @@ def _one_column(source: Source) -> Parts | None:
     if titled or (source.fit > (False, 0.5) and (source.labelled or not number)):
         return None
     if not number and table_suffix(source.path) not in (".csv", ".tsv"):
-        return [(None, grid_table(enumerate(([line] for line in lines), start=1), str(source.path), expected))]
-    with suppress(csv.Error):  # the general reader mends it, or says what is wrong
-        texts = [",".join(cells).rstrip(",") for cells in csv.reader(islice(lines, number, None), strict=True)]
-        if number:
-            notes = (STARTS_LATE.format(number),) if number > 1 else ()
-            return [
-                (None, Table(str(source.path), pa.table({top[number - 1]: pa.array(texts, pa.large_string())}), notes))
-            ]
-    return None
+        texts = list(lines)
+    else:
+        try:
+            texts = [",".join(cells).rstrip(",") for cells in csv.reader(islice(lines, number, None), strict=True)]
+        except csv.Error:
+            return None  # the general reader mends it, or says what is wrong
+    if not number:
+        return [(None, grid_table(enumerate(([text] for text in texts), start=1), str(source.path), expected))]
+    rows = pa.table({top[number - 1]: pa.array(texts, pa.large_string())})
+    return [(None, Table(str(source.path), rows, (STARTS_LATE.format(number),) if number > 1 else ()))]
 
 
 def _delimited(source: Source) -> Parts:

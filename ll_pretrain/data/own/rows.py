@@ -125,7 +125,7 @@ def _rejected(parts: Parts, columns: Columns, options: Options) -> tuple[np.ndar
     """The rows that Prodigy's `answer` rejects. Another column may describe the case itself, so it gets a note."""
     rejected, notes = np.zeros(sum(len(table.rows) for _, table in parts), bool), []
     for name in parts[0][1].rows.column_names:
-        if name == columns.label or simplified(name) == simplified(options.cut_by):
+        if name in (columns.label, *columns.inputs[0]) or simplified(name) == simplified(options.cut_by):
             continue
         with suppress(UserError):  # a column of lists, or one that a split lacks
             cells, against = _joined(parts, name), "reject(ed)?|ignored?|skip(ped)?|discard(ed)?"

@@ -1,0 +1,289 @@
+"""Data sets as labelling tools and public releases lay them out."""
+
+import json
+import os
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import text_study
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+import ll_pretrain as llp
+from ll_pretrain.cli.options import read_parameters
+from ll_pretrain.data.own.inspection import inspect_source
+from ll_pretrain.data.own.options import Options
+from ll_pretrain.data.own.origins import open_examples
+from ll_pretrain.data.own.unlabelled import new_rows
+from ll_pretrain.data.pixels import rgb_pixels
+from ll_pretrain.data.sampling import reorder
+from ll_pretrain.studies.suggestions import suggest_heads
+
+LABELS = ["bad", "good", "plain"]
+ROWS = [(f"The item {k} arrived{', they say' * (k % 2)}", LABELS[k % 3]) for k in range(30)]
+
+
+def lines(form, rows=ROWS):
+    return "".join(form.format(*row) + "\n" for row in rows)
+
+
+def jsonl(records):
+    return "\n".join(map(json.dumps, records))
+
+
+def write(root, files):
+    for name, content in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(content, encoding="utf-8")
+    return root / next(iter(files)) if len(files) == 1 else root
+
+
+def read(source, **options):
+    """The (input, label) rows, and the notes."""
+    found = open_examples("data", source, Options(**options))
+    inputs, classes = found.read(found.rows)[0].tolist(), found.classes
+    rows = [(x, classes.names[k]) for x, k in zip(inputs, classes.numbers[found.rows], strict=True)]
+    return rows, " ".join(found.notes)
+
+
+def studio(text, *labels, cancelled=()):
+    made = [
+        {"completed_by": k, "was_cancelled": y in cancelled, "result": [{"from_name": "q", "value": {"choices": [y]}}]}
+        for k, y in enumerate(labels)
+    ]
+    return {"annotations": made, "data": {"text": text}, "updated_by": len(text) % 2}
+
+
+def chat(text, label, role="role", content="content", user="user", assistant="assistant"):
+    return [{role: who, content: said} for who, said in [("system", "Sort it."), (user, text), (assistant, label)]]
+
+
+ONE_HOT = [(f'"{text}"', *(int(label == name) for name in LABELS)) for text, label in ROWS]
+PRODIGY = [{"text": text, "label": label, "answer": "accept"} for text, label in ROWS]
+LAYOUTS = {
+    "label studio": {"a.json": json.dumps([studio(*row) for row in ROWS])},
+    "label studio with disagreement": {
+        "a.json": json.dumps(
+            [studio("not done"), studio("a tie", "bad", "good"), studio("skipped", "bad", cancelled=["bad"])]
+            + [studio(text, "other", label, label) for text, label in ROWS]
+        )
+    },
+    "annotations": {"a.jsonl": jsonl({"text": x, "annotations": [{"label": y, "user": 1}]} for x, y in ROWS)},
+    "prodigy": {"a.jsonl": jsonl([*PRODIGY, *(PRODIGY[0] | {"answer": no} for no in ("reject", "ignore"))])},
+    "prodigy's choices": {"a.jsonl": jsonl({"text": x, "accept": [y], "answer": "accept"} for x, y in ROWS)},
+    "no agreed label": {"a.tsv": lines("{}\t{}", [("text", "label"), ("unsure", "-"), *ROWS])},
+    "chat": {"a.jsonl": jsonl({"messages": chat(*row)} for row in ROWS)},
+    "sharegpt": {"a.json": json.dumps([{"conversations": chat(*r, "from", "value", "human", "gpt")} for r in ROWS])},
+    "fasttext": {"a.train": lines("__label__{1} {0}")},
+    "fasttext, label last": {"a.txt": lines("{0} __label__{1}")},
+    "at": {"a.txt": lines("{}@{}")},
+    "colons under a header": {"a.txt": "label::text\n" + lines("{1}::{0}")},
+    "three bars": {"a.txt": lines("{} ||| {}")},
+    "no suffix": {"collection": lines("{1}\t{0}")},
+    "json without a suffix": {"rows": jsonl(PRODIGY)},
+    "json lines of lists": {"a.jsonl": jsonl(ROWS)},
+    "pandas' split json": {"a.json": pd.DataFrame(ROWS, columns=["text", "label"]).to_json(orient="split")},
+    "pairs by split": {"a.json": json.dumps({"test": ROWS[20:], "oos_test": [["x y", "oos"]], "train": ROWS[:20]})},
+    "one-hot": {"a.csv": "text,is_bad,is_good,is_plain\n" + lines("{},{},{},{}", ONE_HOT)},
+    "stray columns": {"a.csv": "v1,v2,,\n" + lines('{1},"{0}",,').replace(",,", ",more words here,", 2)},
+    "text folders": {"README": "about"} | {f"{y}/{k}.txt": x for k, (x, y) in enumerate(ROWS)},
+    "text folders by split": {"train/unsup/0.txt": "a b"}
+    | {f"{'train' if k < 21 else 'test'}/{y}/{k}": x for k, (x, y) in enumerate(ROWS)},
+    "parallel files": {"texts.txt": lines("{0}"), "labels.txt": lines("{1}")},
+    "parallel files by split": {"train/seq.in": lines("{0}", ROWS[:20]), "train/label": lines("{1}", ROWS[:20])}
+    | {"test/seq.in": lines("{0}", ROWS[20:]), "test/label": lines("{1}", ROWS[20:])},
+    "fasttext by split": {
+        "a.train": lines("__label__{1} {0}", ROWS[:20]),
+        "a.valid": lines("__label__{1} {0}", ROWS[20:]),
+    },
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_every_layout_gives_the_same_rows(tmp_path, layout):
+    source = write(tmp_path, LAYOUTS[layout])
+    assert sorted(read(source)[0]) == sorted(ROWS)
+    if "by split" in layout:
+        assert set(llp.load_tasks(source)[0].test.inputs) >= {text for text, _ in ROWS[21:]}
+
+
+@pytest.mark.parametrize("layout", ["label studio", "chat", "fasttext", "at", "no suffix"])
+def test_predict_reads_the_same_layouts(tmp_path, layout):
+    rows = new_rows(write(tmp_path, LAYOUTS[layout]), "text", Options())
+    assert rows.read(np.arange(len(rows.shown)))[0].tolist() == [text for text, _ in ROWS]
+
+
+def test_predict_keeps_every_line_of_a_bare_list_of_texts(tmp_path):
+    rows = new_rows(write(tmp_path, {"new.txt": lines("{0}")}), "text", Options())
+    assert rows.shown.iloc[:, 0].tolist() == [text for text, _ in ROWS]
+
+
+def test_a_chat_in_parquet(tmp_path):
+    pd.DataFrame({"messages": [chat(*row) for row in ROWS]}).to_parquet(tmp_path / "a.parquet")
+    assert read(tmp_path / "a.parquet")[0] == ROWS
+
+
+@pytest.mark.parametrize(
+    ("files", "note"),
+    [
+        (LAYOUTS["prodigy"], "2 rows that 'answer' marks as rejected or ignored are left out"),
+        (LAYOUTS["no agreed label"], "no label but '-'"),
+        (LAYOUTS["stray columns"], "unnamed columns, which are not read: 2"),
+        ({"a.tsv": lines("{}\t{}", [*ROWS, *[("a b", "bad;good")] * 4])}, "4 rows seem to have several labels"),
+        ({"a.txt": lines("__label__{1} {0}") + "__label__bad __label__good a b"}, "1 rows seem to have several"),
+    ],
+)
+def test_what_is_left_out_or_doubtful_is_said(tmp_path, files, note):
+    assert note in read(write(tmp_path, files))[1]
+
+
+def test_a_minus_beside_a_plus_is_a_class():
+    rows = [(text, "+-0"[k % 3]) for k, (text, _) in enumerate(ROWS)]
+    assert read(pd.DataFrame(rows, columns=["text", "label"]))[0] == rows
+
+
+@pytest.mark.parametrize(
+    "rows", [[("The very first one", "odd"), *ROWS], [(x, str(k % 14 or 99)) for k, (x, _) in enumerate(ROWS)]]
+)
+def test_a_first_row_with_a_rare_label_is_no_header(tmp_path, rows):
+    assert read(write(tmp_path, {"a.csv": lines('"{}",{}', rows)}))[0] == rows
+
+
+@pytest.mark.parametrize(
+    "header", [("How was your stay?", "mood"), ("customer review text", "mood"), ("What they said", "Mood")]
+)
+def test_a_wordy_header_is_still_a_header(tmp_path, header):
+    assert read(write(tmp_path, {"a.csv": lines('"{}",{}', [header, *ROWS])}))[0] == ROWS
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ({"a.csv": "text\n" + lines("{0}")}, "only one column"),
+        ({"a.txt": lines("{0}")}, "only one column"),
+        ({"a.csv": "x,label\n" + lines("{},{}", [(k / 7, k % 2) for k in range(30)])}, "numbers in 'x', and no text"),
+        ({"a.csv": lines("{},{},{}", [(k % 2, k, 3 * k) for k in range(30)])}, "not vectors of numbers"),
+        ({"texts.txt": lines("{0}"), "labels.txt": lines("{1}", ROWS[1:])}, "30 lines, but labels.txt has 29"),
+        ({"a.csv": "text,updated_by\n" + lines('"{0}",{1}')}, "cannot tell which column holds the label"),
+    ],
+)
+def test_what_cannot_be_learned_from_is_refused_with_its_cause(tmp_path, files, message):
+    with pytest.raises(llp.UserError, match=message):
+        read(write(tmp_path, files))
+
+
+@pytest.mark.parametrize("text", ["x€x", "x─★ ab░ x", "<meta charset=windows-1252> café"])
+def test_utf8_is_never_taken_for_another_encoding(tmp_path, text):
+    assert read(write(tmp_path, {"a.csv": f"text,label\n{text},0\nb,1\n"}))[0][0] == (text, "0")
+
+
+def picture(path, values):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(values).save(path)
+
+
+@pytest.mark.parametrize("cell", ["images/{}.png", "images\\{}.png", "{}.png"])
+def test_a_table_of_image_paths(tmp_path, cell):
+    for k in range(12):
+        picture(tmp_path / f"images/{k}.png", np.full((4, 4), k, np.uint8))
+    table = write(tmp_path, {"labels.csv": "file,label\n" + lines(cell + ",{}", [(k, k % 2) for k in range(12)])})
+    for source in (table, tmp_path):
+        assert [(x[0][0][0], y) for x, y in read(source)[0]] == [(k, str(k % 2)) for k in range(12)]
+    rows = new_rows(table, "image", Options(image_size=2))
+    assert rows.shown["file"][3].endswith("3.png") and rows.read(np.array([3]))[0].max() == 3
+
+
+def test_a_class_called_train_may_have_subfolders(tmp_path):
+    for name in ("bus/city", "bus/school", "train/diesel", "train/steam"):
+        picture(tmp_path / name / "0.png", np.zeros((4, 4), np.uint8))
+    assert [label for _, label in read(tmp_path)[0]] == ["bus", "bus", "train", "train"]
+
+
+@pytest.mark.parametrize("kind", [np.float32, np.uint16, np.int32])
+def test_images_of_twelve_bits_share_one_range(tmp_path, kind):
+    for name, level in [("bright", 3276), ("dim", 200)]:
+        picture(tmp_path / name / "0.tif", np.full((4, 4), level, kind))
+    assert [x[0][0][0] for x, _ in read(tmp_path)[0]] == [round(3276 / 4095 * 255), round(200 / 4095 * 255)]
+
+
+def test_a_huge_image_is_converted_in_strips_to_the_same_pixels(monkeypatch):
+    image = Image.fromarray(np.random.default_rng(0).integers(0, 256, (3000, 2000, 4), np.uint8))
+    whole = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image).convert("RGB")
+    sizes, composite = [], Image.alpha_composite
+    monkeypatch.setattr(Image, "alpha_composite", lambda a, b: sizes.append(a.width * a.height) or composite(a, b))
+    assert np.array_equal(rgb_pixels(image, 32), whole.resize((32, 32), Image.Resampling.BILINEAR))
+    assert max(sizes) <= 2**22
+
+
+def test_loading_holds_one_copy_of_the_pixels(tmp_path):
+    for k in range(200):
+        picture(tmp_path / "ab"[k % 2] / f"{k:03}.png", np.full((200, 200), k, np.uint8))
+    (tmp_path / "a" / "000.png").write_text("corrupt")
+    load = llp.load_tasks
+    tracemalloc.start()
+    (task,) = load(tmp_path)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1.5 * 200**3 * 3
+    for split in task.splits.values():
+        assert split.inputs[:, 0, 0, 0].tolist() == [2 * (row % 100) + row // 100 for row in split.rows]
+
+
+@given(st.permutations(range(9)))
+def test_reordering_in_place_equals_indexing(order):
+    values = np.arange(18).reshape(9, 2)
+    expected = values[order]
+    reorder(values, np.array(order))
+    assert np.array_equal(values, expected)
+
+
+def test_names_that_are_not_utf8(tmp_path):
+    name = os.fsdecode(b"caf\xe9")
+    try:
+        for folder in (name, "tea"):
+            picture(tmp_path / "images" / folder / f"{name}.png", np.zeros((4, 4), np.uint8))
+    except (OSError, UnicodeError):
+        pytest.skip("this file system takes only UTF-8 names")
+    with (tmp_path / f"{name}.parquet").open("wb") as file:
+        file.write(pd.DataFrame(ROWS, columns=["text", "label"]).to_parquet())
+    assert llp.load_tasks(tmp_path / f"{name}.parquet")[0].name == r"caf\xe9"
+    assert inspect_source(tmp_path / "images", Options())["labels"] == {r"caf\xe9": 1, "tea": 1}
+    assert new_rows(tmp_path / "images", "image", Options()).shown["file"][0].endswith(r"caf\xe9.png")
+
+
+def test_a_lone_surrogate_becomes_a_question_mark(tmp_path):
+    source = write(tmp_path, {"a.jsonl": jsonl({"text": x + "\ud83d", "label": y, "\ud83d": 1} for x, y in ROWS)})
+    assert read(source)[0] == [(x + "?", y) for x, y in ROWS]
+    assert new_rows(["cut \ud83d"], "text", Options()).read(np.array([0]))[0].tolist() == ["cut ?"]
+
+
+@pytest.mark.parametrize(("share", "trained", "scored"), [(0.1, 27, "validation"), (0, 30, "training")])
+def test_a_final_model_needs_no_test_rows(bert, tmp_path, share, trained, scored):
+    (task,) = llp.load_tasks(pd.DataFrame(ROWS, columns=["text", "label"]), test_share=0, validation_share=share)
+    results = text_study(bert, [task])
+    results.save_model(tmp_path / "saved")
+    assert len(task.train) == trained
+    assert all(f"scores are those of the {scored} rows" in shown for shown in (repr(results), results._repr_html_()))
+    rows = task.validation or task.train
+    predicted = llp.load_model(tmp_path / "saved").predict(rows)["prediction"]
+    assert results.scores["score"].item() == np.mean(predicted == np.array(LABELS)[rows.targets])
+
+
+def test_a_file_that_lacks_a_label_is_announced_and_can_be_renumbered():
+    frame = pd.DataFrame(ROWS, columns=["text", "label"])
+    full, short = llp.load_tasks(frame, frame[frame["label"] != "good"])
+    assert (
+        "lacks the label 'good'" in short.notes[-1] and "lacks the label 'good'" in suggest_heads([full, short]).reason
+    )
+    wide = short.with_labels(full.labels)
+    assert [wide.labels[k] for k in wide.train.targets] == [short.labels[k] for k in short.train.targets]
+
+
+def test_parameters_keep_names_as_they_were_typed():
+    words = ["-p", "orders", "[[2024-02-01, 2024, no, 01, 1.10], [1, 0]]", "-p", "model", "2024-01-01"]
+    found, _ = read_parameters([*words, "-p", "explain", "no", "-p", "label", "null"])
+    orders = [["2024-02-01", "2024", "no", "01", "1.10"], [1, 0]]
+    assert found == {"orders": orders, "model": "2024-01-01", "explain": False, "label": None}
