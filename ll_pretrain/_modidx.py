@@ -1967,6 +1967,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                                 'll_pretrain/studies/suggestions.py'),
                                                  'll_pretrain.studies.suggestions.by_rate': ( 'studies/suggestions.html#by_rate',
                                                                                               'll_pretrain/studies/suggestions.py'),
+                                                 'll_pretrain.studies.suggestions.fitted_to_heads': ( 'studies/suggestions.html#fitted_to_heads',
+                                                                                                      'll_pretrain/studies/suggestions.py'),
                                                  'll_pretrain.studies.suggestions.suggest_heads': ( 'studies/suggestions.html#suggest_heads',
                                                                                                     'll_pretrain/studies/suggestions.py'),
                                                  'll_pretrain.studies.suggestions.suggest_methods': ( 'studies/suggestions.html#suggest_methods',

@@ -20,7 +20,7 @@ from ll_pretrain.data.own.origins import open_examples
 from ll_pretrain.data.own.unlabelled import new_rows
 from ll_pretrain.data.pixels import rgb_pixels
 from ll_pretrain.data.sampling import reorder
-from ll_pretrain.studies.suggestions import suggest_heads
+from ll_pretrain.studies.suggestions import fitted_to_heads, suggest_heads
 
 LABELS = ["bad", "good", "plain"]
 ROWS = [(f"The item {k} arrived{', they say' * (k % 2)}", LABELS[k % 3]) for k in range(30)]
@@ -58,7 +58,7 @@ def studio(text, *labels, cancelled=()):
 
 
 def chat(text, label, role="role", content="content", user="user", assistant="assistant"):
-    return [{role: who, content: said} for who, said in [("system", "Sort it."), (user, text), (assistant, label)]]
+    return [{role: who, content: said} for who, said in [("System", "Sort it."), (user, text), (assistant, label)]]
 
 
 ONE_HOT = [(f'"{text}"', *(int(label == name) for name in LABELS)) for text, label in ROWS]
@@ -88,6 +88,7 @@ LAYOUTS = {
     "pandas' split json": {"a.json": pd.DataFrame(ROWS, columns=["text", "label"]).to_json(orient="split")},
     "pairs by split": {"a.json": json.dumps({"test": ROWS[20:], "oos_test": [["x y", "oos"]], "train": ROWS[:20]})},
     "one-hot": {"a.csv": "text,is_bad,is_good,is_plain\n" + lines("{},{},{},{}", ONE_HOT)},
+    "one-hot as NumPy saves it": {"a.csv": "text,bad,good,plain\n" + lines("{},{:e},{:e},{:e}", ONE_HOT)},
     "stray columns": {"a.csv": "v1,v2,,\n" + lines('{1},"{0}",,').replace(",,", ",more words here,", 2)},
     "text folders": {"README": "about"} | {f"{y}/{k}.txt": x for k, (x, y) in enumerate(ROWS)},
     "text folders by split": {"train/unsup/0.txt": "a b"}
@@ -163,6 +164,7 @@ def test_a_wordy_header_is_still_a_header(tmp_path, header):
     ("files", "message"),
     [
         ({"a.csv": "text\n" + lines("{0}")}, "only one column"),
+        ({"a.csv": "text,a,b,c\n" + lines("{},{},{},{}", [*ONE_HOT, ("Total", 10, 10, 10)])}, "row 31: the one-hot"),
         ({"a.txt": lines("{0}")}, "only one column"),
         ({"a.csv": "x,label\n" + lines("{},{}", [(k / 7, k % 2) for k in range(30)])}, "numbers in 'x', and no text"),
         ({"a.csv": lines("{},{},{}", [(k % 2, k, 3 * k) for k in range(30)])}, "not vectors of numbers"),
@@ -280,6 +282,21 @@ def test_a_file_that_lacks_a_label_is_announced_and_can_be_renumbered():
     )
     wide = short.with_labels(full.labels)
     assert [wide.labels[k] for k in wide.train.targets] == [short.labels[k] for k in short.train.targets]
+
+
+def test_a_saved_shared_head_is_trained_further_by_a_file_that_lacks_a_label(bert, tmp_path):
+    frame = pd.DataFrame(ROWS, columns=["text", "label"])
+    tasks = llp.load_tasks(frame, frame[frame["label"] != "good"])
+    text_study(bert, fitted_to_heads({1: tasks}, [bert], shared=True)[1], heads="shared").save_model(tmp_path / "old")
+    later = fitted_to_heads({1: tasks[1:]}, [tmp_path / "old"], shared=False)[1]
+    text_study(tmp_path / "old", later, heads="shared").save_model(tmp_path / "new")
+    assert llp.load_model(tmp_path / "new").tasks == dict.fromkeys(["task 1", "task 2"], tuple(LABELS))
+
+
+def test_swedish_in_windows_1252(tmp_path):
+    rows = [("Väldigt bra köp för låg kostnad", "bra"), ("Dålig kvalité på lådan", "dålig")] * 5
+    (tmp_path / "a.csv").write_text("text,label\n" + lines("{},{}", rows), encoding="cp1252")
+    assert read(tmp_path / "a.csv")[0] == rows
 
 
 def test_parameters_keep_names_as_they_were_typed():

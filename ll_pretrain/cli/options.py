@@ -57,7 +57,7 @@ _Loader.add_implicit_resolver(
 )
 
 
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_str)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
 
 
 class _NameLoader(yaml.SafeLoader):

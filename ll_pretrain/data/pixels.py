@@ -60,6 +60,6 @@ def rgb_pixels(image: Image.Image, side: int | None = None, levels: tuple[float,
         narrow = [
             _rgb(strip, levels).resize((side, strip.height), Image.Resampling.BILINEAR) for strip in strips(image)
         ]
-        image, levels = Image.fromarray(np.concatenate(narrow)), None
+        image, levels = Image.fromarray(np.concatenate(list(map(np.asarray, narrow)))), None
     image = _rgb(image, levels)
     return np.asarray(image.resize((side, side), Image.Resampling.BILINEAR) if side else image)

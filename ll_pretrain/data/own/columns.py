@@ -14,12 +14,14 @@ from pathlib import Path
 from typing import NamedTuple, NoReturn
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..arrow import class_names
 from .grids import Table
 from .images import IMAGE_SUFFIXES
+from .labels import loose_label
 from .names import LABEL_NAMES, PAIR_NAMES, TEXT_NAMES, is_number, simplified
 from .options import Options
 from ...errors import UserError, some, suggestion
@@ -149,19 +151,33 @@ def path_column(table: Table, options: Options) -> str | None:
     return paths[0] if len(paths) == 1 and not texts else None
 
 
+_FLAGS = dict.fromkeys(["true", "yes", "x"], "1") | dict.fromkeys(["false", "no", ""], "0")
+
+
 def one_hot_columns(table: Table, options: Options) -> dict[str, np.ndarray]:
     """The columns of 0 and 1 that mark one class a row, in a table without a label column."""
     names = table.rows.column_names
     if options.label is not None or not len(table.rows) or _named(names, LABEL_NAMES[:1]):
         return {}
-    one, zero = r"1([.,]0+)?|true|yes|x", r"(0([.,]0+)?|false|no)?"
-    flags = [n for n, cells in _samples(table).items() if all(re.fullmatch(f"(?i){one}|{zero}", c) for c in set(cells))]
-    if _named([name for name in names if name not in flags], LABEL_NAMES):
+
+    def values(cells: Sequence[str]) -> np.ndarray:
+        places, distinct = pd.factorize(pd.Series(cells))
+        words = (_FLAGS.get(word, word) for word in map(loose_label, distinct))
+        return np.array([float(word.replace(",", ".")) if is_number(word) else np.nan for word in words])[places]
+
+    flags = [name for name, cells in _samples(table).items() if np.isin(values(cells), (0, 1)).mean() > 0.9]
+    if len(flags) < 2 or _named([name for name in names if name not in flags], LABEL_NAMES):
         return {}
-    marks = {name: pc.match_substring_regex(column_text(table, name), f"(?i)^({one})$").to_numpy() for name in flags}
+    found = {name: values(column_text(table, name).to_pandas()) for name in flags}
     for group in (flags, flags[1:], flags[:-1]):  # another flag may stand beside them
-        if len(group) > 1 and (count := sum(marks[name] for name in group)).max() == 1 and count.mean() > 0.8:
-            return {name: marks[name] for name in group}
+        marks = np.array([found[name] for name in group])
+        if len(group) > 1 and (count := (marks == 1).sum(axis=0)).max() == 1 and count.mean() > 0.8:
+            for k, row in np.argwhere(~np.isin(marks, (0, 1))).tolist():
+                cell = column_text(table, group[k])[row].as_py()
+                raise UserError(
+                    f"{table.where}, row {row + 1:,}: the one-hot column {group[k]!r} has {cell!r}, not 0 or 1."
+                )
+            return dict(zip(group, marks == 1, strict=True))
     return {}
 
 

@@ -26,9 +26,9 @@ def find_encoding(path: Path, named: str | None = None) -> str:
     offered = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
     with _open_bytes(path) as file, suppress(UnicodeError):
         (data := file.read()).decode()
-        offered.remove("cp1252")  # or valid UTF-8 with a few symbols may be judged likelier as that
-    # Not preemptive, since a text that mentions "charset=" declares nothing.
-    found = charset_normalizer.from_bytes(data, cp_isolation=offered, preemptive_behaviour=False).best()
+        offered = offered[:-1] if b"\0" in data else ["utf_8"]  # or UTF-8 with a few symbols may lose to another
+    # A text that mentions "charset=" declares nothing, and the usual threshold refuses Swedish and some French.
+    found = charset_normalizer.from_bytes(data, cp_isolation=offered, threshold=0.5, preemptive_behaviour=False).best()
     if named and not (found and found.bom):
         return named
     if found is None:

@@ -93,7 +93,9 @@ def _annotated(row: Record, annotations: list[Record]) -> Record:
     for annotation in (annotation for annotation in annotations if not annotation.get("was_cancelled")):
         for result in annotation.get("result") or [{"value": annotation}]:
             value = result.get("value") or {}
-            found = next((value[k] for k in ("choices", "taxonomy", "rating", "label") if value.get(k) is not None), [])
+            found: Any = next(
+                (value[k] for k in ("choices", "taxonomy", "rating", "label") if value.get(k) is not None), []
+            )
             answers = [
                 "/".join(a) if isinstance(a, list) else a for a in (found if isinstance(found, list) else [found])
             ]
@@ -108,7 +110,8 @@ def _chat(row: Record, messages: list[Record]) -> Record:
     """The last answer is the label, and the turns before it, less the system's, are the text."""
     turns = []
     for message in messages:
-        role, said = message.get("role") or message.get("from"), message.get("content") or message.get("value") or ""
+        role = simplified(message.get("role") or message.get("from"))
+        said = message.get("content") or message.get("value") or ""
         if role not in ("system", "developer"):
             turns.append((role, " ".join(p.get("text") or "" for p in said) if isinstance(said, list) else str(said)))
     answered = turns and turns[-1][0] in ("assistant", "gpt", "model", "bot")
@@ -117,7 +120,7 @@ def _chat(row: Record, messages: list[Record]) -> Record:
     return label | named | row if named else row
 
 
-_NESTED = dict.fromkeys(["annotations", "completions"], _annotated)
+_NESTED: dict[str, Callable[..., Record]] = dict.fromkeys(["annotations", "completions"], _annotated)
 _NESTED |= dict.fromkeys(["messages", "conversations", "conversation"], _chat)
 
 
@@ -184,20 +187,17 @@ def _fasttext(source: Source) -> Parts | None:
 def _other_separator(source: Source) -> Parts | None:
     """`It works.@good`, or `1 It works.`: a label at one end of the line, set off by an unusual mark."""
     start, expected = [line.strip() for line in source.start], expected_names(source.options)
-    if source.fit > (False, 0.9) or not start or simplified(start[0]) in expected:
+    if source.fit > (False, 0.9) or not start or start[0].strip('",;').lower() in expected:
         return None
-    word, in_prose = r"(?P<label>[\w+-][\w+ -]{0,39}?)", "#$=*: " if source.labelled else ""
+    in_prose = "#$=*: " if source.labelled else ""
     for mark in ("::", *"\x01\x1f@~^§¦", *in_prose):
-        gap = f"(?:{re.escape(mark)})+"
-        ends = [r"(?P<label>[-+]?\d+) (.*)"] if mark == " " else [rf"(.*?){gap}\s*{word}", rf"{word}\s*{gap}(.*)"]
-        for cut in (re.compile(pattern).fullmatch for pattern in ends):
-            labels = [found["label"] for line in start if mark in line and (found := cut(line))]
+        for split, end in [(str.split, 0)] if mark == " " else [(str.rsplit, 1), (str.split, 0)]:
+            ends = (split(line, mark, 1)[end].strip() for line in start if mark in line)
+            labels = [cell for cell in ends if re.fullmatch(r"[-+]?\d+" if mark == " " else r"[\w+ -]{1,40}", cell)]
             if len(labels) > 0.9 * len(start) and (mark in in_prose) < len(set(labels)) <= len(labels) / 2:
-                even = mark != " " and len({line.count(mark) for line in start}) == 1 < start[0].count(mark)
-                cells = (
-                    line.split(mark) if even else list(found.groups()) if (found := cut(line)) else [line]
-                    for line in map(str.strip, source.lines())
-                )
+                counts = {line.count(mark) for line in start}  # if every line has several, they part further columns
+                most = min(counts) if len(counts) == 1 and mark != " " else 1
+                cells = (split(line.strip(), mark, most) for line in source.lines())
                 table = grid_table(enumerate(cells, start=1), str(source.path), expected)
                 return [(None, table._replace(notes=(f"The separator is taken to be {mark!r}.", *table.notes)))]
     return None
