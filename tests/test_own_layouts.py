@@ -20,6 +20,7 @@ from ll_pretrain.data.own.origins import open_examples
 from ll_pretrain.data.own.unlabelled import new_rows
 from ll_pretrain.data.pixels import rgb_pixels
 from ll_pretrain.data.sampling import reorder
+from ll_pretrain.data.task import with_labels
 from ll_pretrain.studies.suggestions import fitted_to_heads, suggest_heads
 
 LABELS = ["bad", "good", "plain"]
@@ -280,7 +281,7 @@ def test_a_file_that_lacks_a_label_is_announced_and_can_be_renumbered():
     assert (
         "lacks the label 'good'" in short.notes[-1] and "lacks the label 'good'" in suggest_heads([full, short]).reason
     )
-    wide = short.with_labels(full.labels)
+    wide = with_labels(short, full.labels)
     assert [wide.labels[k] for k in wide.train.targets] == [short.labels[k] for k in short.train.targets]
 
 

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from ..data.task import Task, common_labels
+from ..data.task import Task, common_labels, with_labels
 from ..errors import axis, notify, some, whole_number
 from ..models.blueprint import Blueprint
 from ..models.names import Model, find_blueprint
@@ -73,7 +73,7 @@ def fitted_to_heads(
         offers = sorted((head.labels for head in saved if head.shared or task.name in head.tasks), key=len)
         offers += [common_labels(tasks) or ()] if shared and task.columns else []
         fitting = (found for found in offers if set(task.labels) <= set(found) and len(found) < 2 * len(task.labels))
-        fitted[task] = task.with_labels(next(fitting, task.labels))
+        fitted[task] = with_labels(task, next(fitting, task.labels))
         if lacks := some(label for label in fitted[task].labels if label not in task.labels):
             notify(f"{task.name!r} has no rows of {lacks}, but trains the head that has that label.")
     return {seed: [fitted[task] for task in sequence] for seed, sequence in sequences.items()}

@@ -25,6 +25,7 @@ from .decoding import find_encoding, open_text, readable
 from .delimited import SEPARATORS, read_delimited, separator_fit
 from .grids import STARTS_LATE, Table, grid_table
 from .images import IMAGE_SUFFIXES, classed_images, visible_files
+from .labels import loose_label
 from .names import TEXT_NAMES, expected_names, simplified, split_in
 from .options import Options
 from .rows import Parts
@@ -100,7 +101,8 @@ def _annotated(row: Record, annotations: list[Record]) -> Record:
                 "/".join(a) if isinstance(a, list) else a for a in (found if isinstance(found, list) else [found])
             ]
             if answers:
-                votes[f"label: {result.get('from_name', 'annotations')}"][", ".join(sorted(map(str, answers)))] += 1
+                question = loose_label(str(result.get("from_name", "annotations")))
+                votes[f"label: {question}"][", ".join(sorted(map(str, answers)))] += 1
     best = {name: count.most_common(2) for name, count in votes.items()}
     agreed = {name: top[0][0] for name, top in best.items() if len(top) == 1 or top[0][1] > top[1][1]}
     return (row["data"] if isinstance(row.get("data"), dict) else row) | agreed
