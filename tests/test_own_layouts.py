@@ -73,7 +73,7 @@ LAYOUTS = {
         )
     },
     "annotations": {"a.jsonl": jsonl({"text": x, "annotations": [{"label": y, "user": 1}]} for x, y in ROWS)},
-    "prodigy": {"a.jsonl": jsonl([*PRODIGY, *(PRODIGY[0] | {"answer": no} for no in ("reject", "ignore"))])},
+    "prodigy": {"a.jsonl": jsonl([*PRODIGY, *(PRODIGY[0] | {"answer": no} for no in ("Reject.", "ignore"))])},
     "prodigy's choices": {"a.jsonl": jsonl({"text": x, "accept": [y], "answer": "accept"} for x, y in ROWS)},
     "no agreed label": {"a.tsv": lines("{}\t{}", [("text", "label"), ("unsure", "-"), *ROWS])},
     "chat": {"a.jsonl": jsonl({"messages": chat(*row)} for row in ROWS)},

@@ -7,6 +7,7 @@ __all__ = ['Parts', 'text_reader', 'image_column_reader', 'table_examples']
 
 # %% ../../../nbs/data/own/rows.ipynb #a6c06bb4
 import os
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import compress
@@ -121,21 +122,24 @@ def _left_out(missing: np.ndarray, what: str) -> list[str]:
     return [f"Rows left out for having no {what}: {missing.sum():,}, the first being row {missing.argmax() + 1:,}."]
 
 
+_AGAINST = r"reject(ed)?|ignored?|skip(ped)?|discard(ed)?"
+
+
 def _rejected(parts: Parts, columns: Columns, options: Options) -> tuple[np.ndarray, list[str]]:
     """The rows that Prodigy's `answer` rejects. Another column may describe the case itself, so it gets a note."""
     rejected, notes = np.zeros(sum(len(table.rows) for _, table in parts), bool), []
     for name in parts[0][1].rows.column_names:
         if name in (columns.label, *columns.inputs[0]) or simplified(name) == simplified(options.cut_by):
             continue
-        with suppress(UserError):  # a column of lists, or one that a split lacks
-            cells, against = _joined(parts, name), "reject(ed)?|ignored?|skip(ped)?|discard(ed)?"
-            if pc.all(pc.match_substring_regex(cells, f"(?i)^({against}|accept(ed)?|approved|submitted|ok|)$")).as_py():
-                marked = pc.match_substring_regex(cells, f"(?i)^({against})$").to_numpy()
+        with suppress(UserError):  # a column of lists or of many values, or one that a split lacks
+            found = _classes(parts, name, np.ones(len(rejected), bool), 20, options)
+            against = [k for k, word in enumerate(found.names) if re.fullmatch(_AGAINST, simplified(word))]
+            if against:
+                marked = np.isin(found.numbers, against)
                 if simplified(name) == "answer":
                     rejected = marked
                 fate = "left out" if rejected is marked else "used all the same. Remove them if their labels are wrong"
-                if marked.any():
-                    notes.append(f"{marked.sum():,} rows that {name!r} marks as rejected or ignored are {fate}.")
+                notes.append(f"{marked.sum():,} rows that {name!r} marks as rejected or ignored are {fate}.")
     return rejected, notes
 
 
