@@ -3,12 +3,14 @@ import io
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 from dataclasses import replace
 from html.parser import HTMLParser
 from pathlib import Path
 
+import nbformat
 import pandas as pd
 import pytest
 from helpers import IMAGES, ROOT, command, image_study
@@ -19,8 +21,8 @@ from ll_pretrain.cli.main import main
 from ll_pretrain.cli.options import read_parameters
 from ll_pretrain.reports.catalogue import experiments
 from ll_pretrain.reports.claims import Claim, forgets_less
-from ll_pretrain.reports.guards import remove_earlier
 from ll_pretrain.reports.markdown import markdown_table, to_html
+from ll_pretrain.reports.pages import notebook_markdown
 from ll_pretrain.reports.pretraining import PretrainingClaims
 from ll_pretrain.reports.render import USER_ERRORS
 
@@ -88,13 +90,13 @@ def test_plain_papermill_runs_an_experiment_with_the_same_guards(tmp_path):
             ["papermill", *words], cwd=tmp_path, env=os.environ | path, capture_output=True, text=True
         )
 
-    (out := tmp_path / "outputs" / "runs" / "quickstart").mkdir(parents=True)
-    for earlier in ("provenance.json", "report.html", "report.ipynb"):
-        (out / earlier).touch()
+    out = shutil.copytree(ROOT / "outputs" / "quickstart", tmp_path / "outputs" / "runs" / "quickstart")
     assert "Did you mean 'seeds'" in papermill("seedz", "1").stderr
     assert papermill("seeds", "1").returncode == 0
     assert json.loads((out / "provenance.json").read_text())["parameters"] == {"scale": "smoke", "seeds": 1}
-    assert [path.name for path in out.glob("*report.*")] == ["earlier-report.ipynb"]
+    assert sorted(path.name for path in out.glob("*report.*")) == ["earlier-report.ipynb", "report.html"]
+    executed = notebook_markdown(nbformat.read(tmp_path / "out.ipynb", as_version=4), lambda _: "figure")
+    assert re.sub(r"figure-\d+\.png", "figure", (out / "README.md").read_text(encoding="utf-8")) == executed
 
 
 @pytest.mark.parametrize("name", ["README.md", "report.ipynb"])
@@ -183,7 +185,7 @@ def test_published_reports_are_current_and_name_no_machine_path(folder):
             assert not re.search(rf"[ \"'](/tmp/|/home/|{re.escape(sys.prefix)})", path.read_text(encoding="utf-8"))
 
 
-def test_compare_explains_on_request_and_leaves_no_stale_landscape(tmp_path):
+def test_compare_explains_on_request(tmp_path):
     files = [ROOT / "examples" / f"{name}.csv" for name in ("tickets", "reviews", "headlines")]
     words = ["--model", "cnn(width=8)", "--init", "random", "--method", "finetune", "--seeds", 1, "--out", tmp_path]
     done = command("compare", *files, *words, "--explain")
@@ -192,8 +194,6 @@ def test_compare_explains_on_request_and_leaves_no_stale_landscape(tmp_path):
     ends = pd.read_csv(tmp_path / "landscape-interpolation.csv").query("alpha == 1")["loss"]
     stored = pd.read_csv(tmp_path / "scores.csv").query("eval_position == 1 and stage > 1")["loss"]
     assert list(ends) == pytest.approx(list(stored), rel=1e-4)
-    remove_earlier(tmp_path)
-    assert not list(tmp_path.glob("landscape-*"))
 
 
 def test_every_kind_of_user_error_is_known_across_the_kernel():

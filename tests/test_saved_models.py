@@ -155,17 +155,17 @@ def test_mistakes_get_a_clear_error_and_lose_nothing(saved, bert, tmp_path):
 def test_three_files_go_through_compare_a_saved_model_and_predict(bert, tmp_path):
     files = [ROOT / "examples" / f"{name}.csv" for name in ("tickets", "reviews", "headlines")]
     options = ["--model", bert, "--seeds", 1, "--epochs", 1, "--method", "lwf", "--search-orders", 2]
-    done = command("compare", *files, *options, "--save-model", "model", "--out", "report", cwd=tmp_path)
+    done = command("compare", *files, *options, "--save-model", "model", "--out", "model", cwd=tmp_path)
     assert done.returncode == 0, done.stderr
-    assert pd.read_csv(tmp_path / "report/runs.csv")["order"].nunique() == 2
-    assert "What should you do?" in (tmp_path / "report/README.md").read_text(encoding="utf-8")
+    assert pd.read_csv(tmp_path / "model/runs.csv")["order"].nunique() == 2
+    assert "What should you do?" in (tmp_path / "model/README.md").read_text(encoding="utf-8")
     assert re.search(r"recommendation:|cannot tell it from", done.stderr)
     assert re.search(r"Saved in model, for ll-pretrain predict: lwf, \w+ > \w+ > \w+, the best", done.stderr)
     done = command("predict", "model", files[1], "--task", "reviews", "--out", "labelled.csv", cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     table, (task,) = pd.read_csv(tmp_path / "labelled.csv", dtype=str), llp.load_tasks(files[1])
     accuracy = (table["prediction"][task.test.rows] == np.array(task.labels)[task.test.targets]).mean()
-    scores = pd.read_csv(tmp_path / "report/scores.csv").query("stage == 3 and eval_task == 'reviews'")["score"]
+    scores = pd.read_csv(tmp_path / "model/scores.csv").query("stage == 3 and eval_task == 'reviews'")["score"]
     assert np.isclose(scores, accuracy).any()
 
 

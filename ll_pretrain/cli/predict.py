@@ -30,13 +30,18 @@ def predict(
     """Label new rows or images with a saved model, as CSV."""
     if out and (out.is_dir() or out.resolve() == Path(path).resolve()):
         raise UserError(f"--out must be a file other than the input, not {out}.")
+    from ll_pretrain.studies.folders import check_replaceable, publishing
+
+    if out:
+        check_replaceable(out.parent, [out.name])
     from ll_pretrain.studies.spreadsheets import csv_text, write_csv
     from ll_pretrain.training.predicting import load_model
 
     table = load_model(model, device).predict(path, task, text=text, sheet=sheet, encoding=encoding)
     table = table.round({"confidence": 4})
     if out:
-        write_csv(table, out)
+        with publishing(out.parent, "predictions") as draft:
+            write_csv(table, draft / out.name)
         return
     if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
         sys.stdout.reconfigure(encoding="utf-8")  # a file or a pipe gets every letter, whatever the locale

@@ -17,6 +17,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from .fonts import AnyScriptFigure
+
 # %% ../../nbs/plots/style.ipynb #b5bb23f0
 INIT_COLOURS = {"pretrained": "#1f5fbf", "random": "#d1342f", "shuffled": "#7a7a7a"}
 PALETTE = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#8c6d31", "#7b4fbf", "#999999"]
@@ -35,6 +37,7 @@ def panels(
     """A figure of `count` panels. pyplot does not keep it, so a notebook shows it once, when it is returned."""
     columns = min(columns, count)
     rows = math.ceil(count / columns)
+    options = {"FigureClass": AnyScriptFigure} | options
     figure, grid = plt.subplots(
         rows, columns, figsize=(width * columns, height * rows), layout="constrained", squeeze=False, **options
     )
@@ -66,6 +69,8 @@ def add_legend(figure: Figure, columns: int = 3) -> None:
     entries = {line.get_label(): line for ax in figure.axes for line in ax.get_lines() if line.get_gid() == "named"}
     names = list(map(str, entries))
     legend = figure.legend(entries.values(), names, loc="outside lower center", ncols=columns, frameon=False)
+    if isinstance(figure, AnyScriptFigure):
+        figure.borrow_letters()  # before the legend is measured
     if columns > 1 and legend.get_window_extent().width > figure.bbox.width:
         legend.remove()
         add_legend(figure, columns - 1)

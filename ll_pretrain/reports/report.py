@@ -13,19 +13,23 @@ from dataclasses import asdict, fields, replace
 from pathlib import Path
 from typing import Any
 
+import nbformat
 import pandas as pd
 
 from ..errors import UserError, choose
 from ..plots.style import cell_name
 from .catalogue import DRY_RUN, SCALES, DryRun, default_folder, experiments
 from .claims import Claim
-from .guards import check_folder, injected_parameters, remove_earlier, set_aside_notebook
+from .guards import REPORT, check_folder, injected_parameters, set_aside_notebook
 from .learning import unlearned_tasks
+from .markdown import escape
+from .pages import with_prose, write_pages
 from .provenance import write_provenance
 from .tables import claims_table, differing_axes, settings_table, tasks_table
 from .writer import Writer
-from ..studies.arguments import Tasks
+from ..studies.arguments import Tasks, check_size
 from ..studies.estimate import dry_run
+from ..studies.folders import publishing
 from ..studies.place import Place
 from ..studies.plan import Study
 from ..studies.results import Results
@@ -58,7 +62,7 @@ class Report(Writer):
         self.changed: dict[str, Any] = {}
         self.claims: list[Claim] = []
         self._results: list[Results] = []
-        self._landscapes: dict[str, list[pd.DataFrame]] = {}
+        self._tables: dict[str, list[pd.DataFrame]] = {}
         self._scratch = tempfile.TemporaryDirectory()
         self.scratch = Path(self._scratch.name)  # for the smoke scale's tiny models
 
@@ -77,6 +81,7 @@ class Report(Writer):
 
     def study(self, tasks: Tasks, **arguments: Any) -> Study:
         """A checked grid, for the hardware that will train it."""
+        check_size(tasks, **arguments)
         return Study(tasks, hardware=self.place.hardware, **arguments)
 
     def _train(self, studies: Sequence[Study], caveat: str) -> Results:
@@ -115,7 +120,11 @@ class Report(Writer):
 
     def keep(self, name: str, table: pd.DataFrame) -> pd.DataFrame:
         """Add the table's rows to the report's landscape-NAME.csv, and return it."""
-        self._landscapes.setdefault(name, []).append(table)
+        return self.attach(f"landscape-{name}", table)
+
+    def attach(self, name: str, table: pd.DataFrame) -> pd.DataFrame:
+        """Add the table's rows to the report's NAME.csv, and return it."""
+        self._tables.setdefault(name, []).append(table)
         return table
 
     def paper_claim(self, claim: str, source: str, evidence: Claim, stand_in: str) -> Claim:
@@ -150,7 +159,7 @@ class Report(Writer):
         )
 
     def finish(self, shown_notes: Sequence[str] = ()) -> None:
-        """Show the settings and the notes not yet shown, and write the tables and provenance.json."""
+        """Show the settings and the notes not yet shown, and write the report's folder."""
         results = self.results
         self.table(settings_table(results))
         self.table(
@@ -158,12 +167,16 @@ class Report(Writer):
             "Rows a task. The majority score, in percent, is that of always giving the commonest training label.",
         )
         self.bullets("Notes", (note for note in results.notes if note not in shown_notes))
-        set_aside_notebook(self.out)
-        remove_earlier(self.out)
-        results.save(self.out)
-        for name, tables in self._landscapes.items():
-            write_csv(pd.concat(tables), self.out / f"landscape-{name}.csv")
-        write_csv(
-            pd.DataFrame(map(asdict, self.claims), columns=[f.name for f in fields(Claim)]), self.out / "claims.csv"
-        )
-        write_provenance(self.out, self.experiment, self.scale, self.injected, results)
+        claims = pd.DataFrame(map(asdict, self.claims), columns=[f.name for f in fields(Claim)])
+        with publishing(self.out, "report", supersedes=REPORT) as draft:
+            results.save(draft)
+            for name, tables in (self._tables | {"claims": [claims]}).items():
+                write_csv(pd.concat(tables), draft / f"{name}.csv")
+            write_provenance(draft, self.experiment, self.scale, self.injected, results)
+            write_pages(with_prose(self.shown, self._original_cells()), draft)
+            set_aside_notebook(self.out)
+
+    def _original_cells(self) -> list[nbformat.NotebookNode]:
+        if installed := experiments().get(self.experiment):
+            return nbformat.read(installed.path, as_version=4).cells
+        return [nbformat.v4.new_markdown_cell(f"# {escape(self.experiment)}")]

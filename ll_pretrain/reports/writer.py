@@ -6,21 +6,41 @@
 __all__ = ['Writer']
 
 # %% ../../nbs/reports/writer.ipynb #7eb97be4
+import base64
 import io
 from collections.abc import Iterable
+from functools import cached_property
+from typing import Any
 
 import pandas as pd
-from IPython.display import Image, display
+from IPython import get_ipython
+from IPython.display import display
 from matplotlib.figure import Figure
+from nbformat import NotebookNode
+from nbformat.v4 import new_code_cell, new_output
 
 from .markdown import escape, markdown_table, to_html
 
 # %% ../../nbs/reports/writer.ipynb #44057dc1
 class Writer:
+    @cached_property
+    def shown(self) -> dict[str, NotebookNode]:
+        """The cells that have shown something, by id, with their outputs. A cell that runs again starts afresh."""
+        return {}
+
+    def _show(self, data: dict[str, str], metadata: dict[str, Any]) -> None:
+        display(data, metadata=metadata, raw=True)
+        shell = get_ipython()
+        history = shell.history_manager.input_hist_raw if shell and shell.history_manager else [""]
+        name = getattr(shell, "parent_header", {}).get("metadata", {}).get("cellId") or history[-1]  # JupyterLab's
+        if name not in self.shown or self.shown[name].execution_count != len(history):
+            self.shown[name] = new_code_cell(history[-1], execution_count=len(history))
+        self.shown[name].outputs.append(new_output("display_data", data, metadata=metadata))
+
     def say(self, markdown: str) -> None:
         """Show a paragraph. Pass any of the user's text through `escape` first."""
         html = f'<div class="mathjax_ignore">{to_html(markdown)}</div>'
-        display({"text/markdown": markdown, "text/html": html}, raw=True)
+        self._show({"text/markdown": markdown, "text/html": html}, {})
 
     def bullets(self, title: str, lines: Iterable[str]) -> None:
         if items := [f"- {escape(line)}" for line in lines]:
@@ -32,5 +52,6 @@ class Writer:
     def figure(self, figure: Figure, caption: str) -> None:
         png = io.BytesIO()
         figure.savefig(png, format="png", dpi=110, metadata={"Software": None})
-        display(Image(png.getvalue(), alt=caption))
+        data = {"image/png": base64.b64encode(png.getvalue()).decode(), "text/plain": caption}
+        self._show(data, {"image/png": {"alt": caption}})
         self.say(f"*{escape(caption)}*")

@@ -15,8 +15,9 @@ from typing import NamedTuple
 from filelock import FileLock, Timeout
 
 from ..environment import budget_bytes
-from .files import read_json, write_json
-from .store import Store
+from ..errors import UserError
+from .files import read_json, write_json, writing
+from .store import KEY, UNFINISHED_FILE, Store
 
 # %% ../../nbs/studies/eviction.ipynb #56948970
 DEFAULT_BUDGET_GB = 5
@@ -32,7 +33,9 @@ def lease(store: Store) -> Iterator[Callable[[Iterable[str]], None]]:
     """Gives a function that sets the keys to protect."""
     path = store.folder / "leases" / f"{uuid.uuid4().hex}.json"
     try:
-        with FileLock(path.with_suffix(".lock")):
+        with writing(store.folder):
+            held = FileLock(path.with_suffix(".lock")).acquire()
+        with held:
             yield lambda keys: write_json(path, {"keys": sorted(keys)})
     finally:
         _remove_lease(path)
@@ -46,6 +49,8 @@ def _remove_lease(path: Path) -> None:
 def _keys_in_use(store: Store) -> set[str]:
     keys = set()
     for path in (store.folder / "leases").glob("*.json"):
+        if not KEY.fullmatch(path.stem):
+            continue
         try:
             FileLock(path.with_suffix(".lock")).acquire(timeout=0).lock.release()
         except Timeout:
@@ -62,10 +67,12 @@ class _File(NamedTuple):
 
 
 def _files(store: Store, heavy: bool) -> list[_File]:
-    """The stages' large files, which are all that can be made again; or the rest."""
+    """The stages' large files, which are all that can be made again; or the rest. A user's file is neither."""
     found = []
     for path in (store.folder / "stages").glob("*/*"):
-        if heavy != (path.suffix == ".json" or path.name == "predictions.safetensors"):
+        large = path.name == "weights.safetensors" or UNFINISHED_FILE.fullmatch(path.name)
+        wanted = large if heavy else path.name in ("record.json", "predictions.safetensors")
+        if wanted and KEY.fullmatch(path.parent.name):
             with suppress(FileNotFoundError):
                 status = path.stat()
                 found.append(_File(status.st_mtime, status.st_size, path))
@@ -74,13 +81,16 @@ def _files(store: Store, heavy: bool) -> list[_File]:
 
 def evict(store: Store, budget: float) -> int:
     """Delete weights until they fit in `budget` bytes, or only those in use are left. Returns the bytes freed."""
+    if not (store.folder / "store.json").is_file() and any(store.folder.glob("*")):
+        raise UserError(f"{store.folder} is not a store, since it has no store.json, so it is left alone.")
     files = sorted(_files(store, heavy=True))
     excess, freed = sum(file.size for file in files) - budget, 0
-    in_use = _keys_in_use(store) if excess > 0 else set()
-    for file in files:
-        if freed < excess and file.path.parent.name not in in_use:
-            file.path.unlink(missing_ok=True)
-            freed += file.size
+    with writing(store.folder):
+        in_use = _keys_in_use(store) if excess > 0 else set()
+        for file in files:
+            if freed < excess and file.path.parent.name not in in_use:
+                file.path.unlink(missing_ok=True)
+                freed += file.size
     return freed
 
 

@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 import torch
 
 from ..errors import UserError
+from .files import writing
 from .store import Record, Store
 from ..training.hardware import describe_device
 from ..training.learner import Tensors
@@ -69,7 +70,9 @@ def run_job(
     on_steps: Callable[[int], object] | None = None,
 ) -> tuple[Record, bool]:
     """The stage's record, and whether it was trained here: another study may have got there first."""
-    with store.lock(stage.key), _ONE_JOB_A_PROCESS:
+    with writing(store.folder):
+        held = store.lock(stage.key).acquire()
+    with held, _ONE_JOB_A_PROCESS:
         record = store.record(stage.key)
         if record and record.parent_digest == parent_digest and (record.failure or store.has_weights(stage.key)):
             return record, False

@@ -19,6 +19,7 @@ from .results import LIFELONG, NAMES, Results
 from .spreadsheets import read_csv
 from .store import Store
 from .tables import FACTS, SCORE_COLUMNS
+from .unlisted import has_header
 from ..training.recipe import Recipe
 
 # %% ../../nbs/studies/loading.ipynb #973145ec
@@ -39,9 +40,8 @@ def _read(folder: Path, store: Store) -> Results:
         "stages": stages[["run", "stage", "trained_task", "key", *FACTS]],
         "tasks": tasks,
     }
-    landscapes = {
-        path.stem.partition("-")[2]: read_csv(path, _TEXTS) for path in sorted(folder.glob("landscape-*.csv"))
-    }
+    measured = [path for path in sorted(folder.glob("landscape-*.csv")) if has_header(path, "(.*,)?run,.*")]
+    landscapes = {path.stem.partition("-")[2]: read_csv(path, _TEXTS) for path in measured}
     return Results(tables, about.get("notes", ()), origin=Origin({}, (store,), landscapes))
 
 

@@ -16,12 +16,13 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from ..errors import UserError, choose, notify, some, whole_number
+from ..errors import Unfinished, UserError, choose, notify, some, whole_number
 from ..methods.base import Method
 from ..metrics.intervals import Interval, mean_of_all, paired_interval
 from ..metrics.lifelong import LifelongMetrics, lifelong_metrics
 from ..plots.scores import plot_curves, plot_matrices, plot_metrics
 from .arguments import RENAME
+from .folders import our_files, publishing
 from .forgotten import forgotten_rows
 from .landscapes import Landscapes
 from .origin import Origin
@@ -171,6 +172,8 @@ class Results:
         if choose("kind of plot", kind, ["curves", "matrices", "metrics"]) == "metrics":
             return plot_metrics(self.per_seed(), self.axes)
         whole = self.runs[self.runs.groupby(self.axes, dropna=False)["failure"].transform("max") == ""]
+        if self.runs["failure"].ne("").all():
+            raise Unfinished("Every run failed, so there is nothing to plot. See results.runs['failure'].")
         if whole.empty:
             raise UserError("Every cell has a failed run, so there is no mean to plot. See results.runs['failure'].")
         scores = self.scores[lambda table: table["run"].isin(whole["run"])]
@@ -214,9 +217,14 @@ class Results:
             notify(f"Saved the best run on validation rows: {', '.join(f'{n} {best[n]}' for n in differing)}.")
 
     def save(self, folder: str | os.PathLike[str]) -> None:
-        """Write each table as a CSV file, for `load_results`."""
-        for name in ("scores", "validation_scores", "runs", "stages", "tasks"):
-            write_csv(getattr(self, name), Path(folder, f"{name}.csv"))
-        write_csv(self.summary(), Path(folder, "summary.csv"))
-        for tool, table in self.measured_landscapes.items():
-            write_csv(table, Path(folder, f"landscape-{tool}.csv"))
+        """Write each table as a CSV file, for `load_results`. No file of the user's is replaced."""
+        with publishing(path := Path(folder).expanduser(), "tables", supersedes=["tables"]) as draft:
+            for name in ("scores", "validation_scores", "runs", "stages", "tasks"):
+                write_csv(getattr(self, name), draft / f"{name}.csv")
+            write_csv(self.summary(), draft / "summary.csv")
+            for tool, table in self.measured_landscapes.items():
+                write_csv(table, draft / f"landscape-{tool}.csv")
+        if "provenance.json" in our_files(path):
+            notify(
+                f"The tables of the report in {path} were replaced. Its other files still describe the earlier ones."
+            )

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 
 from ..errors import UserError, notify
-from .arguments import Orders, Tasks
+from .arguments import Orders, Tasks, check_size
 from .origin import Origin
 from .place import Place
 from .plan import Study, depth_first
@@ -112,5 +112,6 @@ def run_study(
         precision, freeze, patience, reset_optimizer, accumulation, bucket, embedding_lr, sam, lora.
     """
     place = Place(device, workers, scheduler)
+    check_size(tasks, seeds, orders, model=model, init=init, method=method, heads=heads, **settings)
     study = Study(tasks, model, init, method, seeds, orders, heads, place.hardware, **settings)
     return run_studies([study], Store(store), place)

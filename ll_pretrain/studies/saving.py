@@ -6,7 +6,6 @@
 __all__ = ['check_saving', 'save_model']
 
 # %% ../../nbs/studies/saving.ipynb #0e7ed95b
-import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import repeat
@@ -15,12 +14,12 @@ from pathlib import Path
 from ..errors import UserError, notify, some
 from ..models.classifier import Classifier
 from ..models.lora import merge_adapters
-from ..models.manifest import MANIFEST, Head, Manifest
-from .files import writing
+from ..models.manifest import HEADS, MANIFEST, Head, Manifest, unmap
+from .folders import check_replaceable, our_files, publishing
 from .plan import Run
 from .weights import Trained
 from ..training.stage import Stage
-from ..training.trainer import initial_model
+from ..training.trainer import initial_encoder, initial_model
 
 # %% ../../nbs/studies/saving.ipynb #c9bf194d
 def _trained_heads(stage: Stage, model: Classifier) -> Iterator[Head]:
@@ -53,30 +52,32 @@ def _heads(stage: Stage, model: Classifier) -> list[Head]:
 
 
 def check_saving(runs: Sequence[Run], folder: Path) -> None:
-    """The models must be of a kind that can be saved, and the folder empty or an earlier saved model's."""
+    """The models must be of a kind that can be saved, and the folder without files, or one that we have written to."""
     if names := [run.arm.blueprint.name for run in runs if not run.arm.blueprint.can_export]:
         raise UserError(
             f"{names[0]!r} cannot be saved: only Hugging Face encoders, timm nets, and torchvision's ResNets and "
             "DenseNets have a convention that needs no code."
         )
-    if folder.exists() and (not folder.is_dir() or (any(folder.iterdir()) and not (folder / MANIFEST).is_file())):
-        raise UserError(f"{folder} exists and is not a saved model, so it is left alone. Choose another folder.")
+    tokenizer = ["tokenizer.json", "tokenizer_config.json"]
+    check_replaceable(folder, [MANIFEST, HEADS, "config.json", "model.safetensors", *tokenizer])
+    if any(path.is_file() for path in folder.glob("[!.]*")) and not our_files(folder):  # a loader might read them
+        raise UserError(f"{folder} holds files and no saved model, so it is left alone. Choose another folder.")
 
 
 def save_model(trained: Trained, folder: Path) -> None:
-    """The files are written aside first, so a failure leaves an earlier model as it was."""
+    """A failure leaves an earlier model as it was."""
     check_saving([trained.run], folder)
     stage, recipe = trained.run.last, trained.run.arm.recipe
     model = initial_model(stage)
     model.load_state_dict(trained.weights(len(stage.tasks)))
     merge_adapters(model.encoder)
-    with writing(folder):
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".unfinished-", dir=folder.parent) as name:
-            stage.arm.blueprint.export(model.encoder, draft := Path(name))
-            Manifest(_heads(stage, model), recipe.input_size, recipe.precision).write(draft)
-            folder.mkdir(exist_ok=True)
-            mode = (draft / MANIFEST).stat().st_mode  # safetensors makes its files private
-            for path in draft.iterdir():
-                path.chmod(mode)
-                path.replace(folder / path.name)
+    unmap(initial_encoder(stage.arm, stage.seed))  # it is cached, and may have come from this very folder
+    with publishing(folder, "model", supersedes=["model"]) as draft:
+        try:
+            stage.arm.blueprint.export(model.encoder, draft)
+        except UserError as error:  # a full disk is no fault of the model's
+            raise error.__cause__ if isinstance(error.__cause__, OSError) else error from None
+        Manifest(_heads(stage, model), recipe.input_size, recipe.precision).write(draft)
+        mode = (draft / MANIFEST).stat().st_mode  # safetensors makes its files private
+        for path in draft.glob("*.safetensors"):
+            path.chmod(mode)

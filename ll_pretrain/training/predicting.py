@@ -17,7 +17,7 @@ from ..data.own.options import Options
 from ..data.own.unlabelled import new_rows
 from ..errors import UserError, choose, existing_path, notify, some
 from ..models.classifier import Classifier, Rows
-from ..models.manifest import MANIFEST, read_manifest
+from ..models.manifest import MANIFEST, SAVE_AGAIN, read_manifest, unmap
 from ..models.names import named_net
 from ..models.seeding import seeded
 from ..progress import progress_bar
@@ -39,12 +39,16 @@ class SavedModel:
             )
         self._manifest, self._blueprint = manifest, named_net(str(path))
         encoder = self._blueprint.build("pretrained", 0, manifest.size)
+        unmap(encoder)
         with seeded(0):
             self._model = Classifier(encoder, [len(head.labels) for head in manifest.heads]).to(hardware.device)
         for layer, head in zip(self._model.heads, manifest.heads, strict=True):
             if head.weight.shape[1] != encoder.width:
                 raise UserError(f"The heads in {folder} do not fit its encoder.")
             layer.load_state_dict(head.tensors())
+        self._folder = folder
+        if bad := [name for name, tensor in self._model.state_dict().items() if tensor.isnan().any()]:
+            raise self._damage(f"its weights {some(bad, 3)} hold NaN")
         # The study's own precision repeats its scores, but is slow on hardware without the instructions.
         self._precision = manifest.precision if manifest.precision == hardware.precision else "fp32"
         self._heads = {name: k for k, head in enumerate(manifest.heads) for name in head.tasks}
@@ -52,6 +56,9 @@ class SavedModel:
 
     def __repr__(self) -> str:
         return f"SavedModel({some(self.tasks)})"
+
+    def _damage(self, sign: str) -> UserError:
+        return UserError(f"The saved model in {self._folder} is damaged: {sign}. {SAVE_AGAIN}")
 
     def _head_of(self, task: str | None) -> int:
         if task is None and len(self._manifest.heads) > 1:
@@ -61,6 +68,8 @@ class SavedModel:
     def _answers(self, head: int, inputs: np.ndarray, rows: np.ndarray) -> pd.DataFrame:
         prepared = Rows(head, self._blueprint.prepare(inputs, self._manifest.size), np.zeros(len(inputs), np.int64))
         confidence, classes = all_logits(self._model, prepared, 8, self._precision).softmax(1).max(1)
+        if not confidence.isfinite().all():
+            raise self._damage("its outputs are not finite numbers")
         labels = np.array(self._manifest.heads[head].labels, dtype=object)
         return pd.DataFrame({"prediction": labels[classes.numpy()], "confidence": confidence.numpy()}, index=rows)
 

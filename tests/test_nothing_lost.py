@@ -1,0 +1,247 @@
+"""Every writer replaces only what it can show that it wrote, and only once the new thing is whole."""
+
+import errno
+import json
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import nbformat
+import pandas as pd
+import pytest
+from helpers import IMAGES, ROOT, TEXTS, image_study, text_study
+from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
+
+import ll_pretrain as llp
+from ll_pretrain.cli.main import main
+from ll_pretrain.models.tiny import tiny_cnn
+from ll_pretrain.reports.catalogue import Experiment
+from ll_pretrain.reports.render import render
+from ll_pretrain.reports.report import Report
+from ll_pretrain.studies.store import Store
+
+FORMAT_1 = ROOT / "tests/fixtures/format-1"
+LIST = ".ll_pretrain-files.json"
+
+
+def contents(folder):
+    return {str(path.relative_to(folder)): path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+
+
+def status(*words):
+    with pytest.raises(SystemExit) as stop:
+        main(list(map(str, words)))
+    return stop.value.code
+
+
+def experiment(folder, code):
+    cells = [new_markdown_cell("# Does it?"), new_code_cell("out = None", metadata={"tags": ["parameters"]})]
+    kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3", "language": "python"}}
+    nbformat.write(new_notebook(cells=[*cells, new_code_cell(code)], metadata=kernel), folder / "tiny.ipynb")
+    return Experiment("tiny", "Does it?", {"out": None}, folder / "tiny.ipynb")
+
+
+def by_hand(out, **tables):
+    """A report as a notebook in JupyterLab writes it."""
+    report = Report("quickstart", "smoke", str(out))
+    report.run(report.study(IMAGES[:2], model=tiny_cnn, seeds=1, image_size=8))
+    report.say("It forgets a little.")
+    for name, table in tables.items():
+        report.attach(name, table)
+    report.finish()
+
+
+@pytest.fixture
+def unlisted(tmp_path):
+    """A published report, without a list of its files."""
+    return shutil.copytree(ROOT / "outputs/quickstart", tmp_path / "out", ignore=shutil.ignore_patterns(LIST))
+
+
+@pytest.mark.parametrize("provenance", ["[]", '{"format": 1, "experiment": "mine"}', "not JSON"])
+def test_another_tool_s_provenance_makes_no_report(provenance, tmp_path, capsys):
+    for name, text in {"provenance.json": provenance, "README.md": "mine", "figure-9.png": "mine"}.items():
+        (tmp_path / name).write_text(text)
+    before = contents(tmp_path)
+    assert status("run", "quickstart", "--scale", "smoke", "--out", tmp_path) == 2
+    assert "left alone" in capsys.readouterr().err
+    assert contents(tmp_path) == before
+
+
+def test_saved_tables_replace_only_saved_tables(tmp_path):
+    first, second, out = image_study(), image_study(seeds=[2]), tmp_path / "out"
+    first.landscapes().interpolation(to=2, points=2)
+    first.save(out)
+    (out / "landscape-notes.csv").write_text("mine")
+    second.save(out)
+    assert [path.name for path in out.glob("landscape-*")] == ["landscape-notes.csv"]
+    assert list(llp.load_results(out).runs["seed"]) == [2]
+
+    (own := tmp_path / "own").mkdir()
+    for folder in (out, own):
+        first.scores.to_csv(folder / "scores.csv", index=False)
+        before = contents(folder)
+        with pytest.raises(llp.UserError, match=r"holds 'scores\.csv', which"):
+            first.save(folder)
+        assert contents(folder) == before
+
+
+@pytest.mark.parametrize("folder", sorted(ROOT.glob("outputs/*/provenance.json")), ids=lambda p: p.parent.name)
+def test_every_file_of_a_published_report_is_recognised(folder):
+    from ll_pretrain.studies.folders import our_files
+
+    assert set(our_files(folder.parent)) == {path.name for path in folder.parent.iterdir()} - {LIST}
+
+
+def test_a_report_without_a_list_is_replaced_and_the_user_s_files_in_it_stay(tmp_path, unlisted):
+    theirs = ["figure-99.png", "landscape-mine.csv", "notes.md", "earlier-report.ipynb"]
+    for folder in (unlisted, shutil.copytree(FORMAT_1 / "report", tmp_path / "tables only")):
+        for name in theirs:
+            (folder / name).write_text("mine")
+        by_hand(folder)
+        assert sorted(name for name, data in contents(folder).items() if data == b"mine") == sorted(theirs)
+        assert not any((folder / name).exists() for name in ("figure-1.png", "landscape-interpolation.csv"))
+        assert all(
+            "It forgets a little." in (folder / name).read_text("utf-8") for name in ("README.md", "report.html")
+        )
+    assert (unlisted / "earlier-report-2.ipynb").read_bytes() == (ROOT / "outputs/quickstart/report.ipynb").read_bytes()
+
+
+def test_notes_added_to_a_report_s_readme_are_not_lost(unlisted, tmp_path):
+    by_hand(tmp_path / "listed")
+    for folder in (unlisted, tmp_path / "listed"):
+        with (folder / "README.md").open("a") as file:
+            file.write("My conclusion.\n")
+        with pytest.raises(llp.UserError, match=r"holds 'README\.md'"):
+            Report("quickstart", "smoke", str(folder))
+
+
+def test_the_rule_covers_a_report_s_further_tables(tmp_path):
+    out, table = tmp_path / "out", pd.DataFrame({"x": [1]})
+    by_hand(out, first=table)
+    by_hand(out, second=table)
+    assert [(out / name).exists() for name in ("first.csv", "second.csv")] == [False, True]
+    (out / "third.csv").write_text("mine")
+    before = contents(out)
+    with pytest.raises(llp.UserError, match=r"holds 'third\.csv'"):
+        by_hand(out, third=table)
+    assert contents(out) == before
+
+
+def test_a_rendered_report_owns_whatever_its_notebook_wrote(tmp_path, unlisted):
+    render(experiment(tmp_path, "open(f'{out}/extra.csv', 'w').write('x')"), {}, unlisted)
+    assert set(contents(unlisted)) == {LIST, "extra.csv", "README.md", "report.html", "report.ipynb"}
+    by_hand(unlisted)
+    assert not (unlisted / "extra.csv").exists()
+
+
+@pytest.mark.parametrize("failing_move", [0, 6, 7, 13])
+def test_a_file_that_cannot_be_moved_leaves_the_earlier_tables_whole(failing_move, tmp_path, monkeypatch):
+    """As when one is open in a spreadsheet on Windows."""
+    results = llp.load_results(FORMAT_1 / "report")
+    results.save(out := tmp_path / "out")
+    before, move, moves = contents(out), Path.replace, []
+
+    def replace(source, target):
+        if out in (source.parent, target.parent) and target.name != LIST:
+            moves.append(source)
+            if len(moves) == failing_move + 1:
+                raise PermissionError(errno.EACCES, "Permission denied")
+        return move(source, target)
+
+    monkeypatch.setattr(Path, "replace", replace)
+    with pytest.raises(llp.UserError, match="open in another program"):
+        results.select(method="er").save(out)
+    assert contents(out) | {LIST: ""} == before | {LIST: ""}
+    results.save(out)
+
+
+def test_a_list_has_no_say_outside_its_folder(tmp_path):
+    from ll_pretrain.digests import file_digest
+    from ll_pretrain.studies.files import write_json
+
+    (mine := tmp_path / "mine.csv").write_text("mine")
+    write_json(
+        tmp_path / "out" / LIST, {"files": [[n, file_digest(mine), "tables"] for n in ("../mine.csv", str(mine))]}
+    )
+    llp.load_results(FORMAT_1 / "report").save(tmp_path / "out")
+    assert mine.read_text() == "mine"
+
+
+def test_pruning_and_eviction_take_only_the_store_s_own_files(tmp_path, monkeypatch, capsys):
+    names = ["stages/one/weights.safetensors", "stages/one/data.csv", "leases/flat.json", "leases/flat.lock"]
+    for name in names:
+        (path := Store().folder / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("mine")
+    assert status("store", "--prune", 0) == 2
+    assert "is not a store" in capsys.readouterr().err
+    names.append(f"stages/{image_study().stages['key'][0]}/snapshot of the loss.png")
+    (Store().folder / names[-1]).write_text("mine")
+    assert status("store", "--prune", 0) == 0
+    monkeypatch.setenv("LL_PRETRAIN_STORE_GB", "0")
+    assert image_study(IMAGES).trained == 4
+    assert [(Store().folder / name).read_text() for name in names] == ["mine"] * 5
+    assert len(list(Store().folder.rglob("weights.safetensors"))) == 1
+
+
+def test_predictions_replace_only_predictions_that_nobody_corrected(tmp_path):
+    def predict(out):
+        return status("predict", FORMAT_1 / "model", FORMAT_1 / "a.csv", "--task", "a", "--out", out)
+
+    own, earlier = (Path(shutil.copy(FORMAT_1 / name, tmp_path)) for name in ("b.csv", "predictions.csv"))
+    (empty := tmp_path / "empty.csv").touch()
+    assert [predict(path) for path in (own, earlier, empty, empty)] == [2, 0, 0, 0]
+    assert own.read_bytes() == (FORMAT_1 / "b.csv").read_bytes()
+    earlier.write_text(corrected := earlier.read_text().replace("yes", "no"))
+    assert (predict(earlier), earlier.read_text()) == (2, corrected)
+
+
+def test_a_model_of_format_1_is_replaced_whole_and_the_user_s_files_in_it_stay(tmp_path):
+    folder = shutil.copytree(FORMAT_1 / "model", tmp_path / "model")
+    (folder / "README.md").write_text("mine")
+    image_study(IMAGES[:1], "test_resnet", init="random", image_size=16).save_model(folder)
+    assert not list(folder.glob("tokenizer*"))
+    assert (folder / "README.md").read_text() == "mine"
+    assert list(llp.load_model(folder).tasks) == [IMAGES[0].name]
+
+
+def test_another_program_s_file_of_the_same_name_makes_no_saved_model(bert, tmp_path):
+    folder = shutil.copytree(bert, tmp_path / "theirs")
+    (folder / "ll_pretrain.json").write_text('{"lr": 0.1}')
+    before = contents(folder)
+    with pytest.raises(llp.UserError, match="left alone"):
+        text_study(bert, TEXTS[:1]).save_model(folder)
+    assert contents(folder) == before
+
+
+def test_a_model_is_saved_onto_another_disk(bert, tmp_path):
+    if not os.access("/dev/shm", os.W_OK) or Path("/dev/shm").stat().st_dev == tmp_path.stat().st_dev:
+        pytest.skip("there is no second file system")
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as other:
+        (tmp_path / "mounted").symlink_to(other)
+        text_study(bert, TEXTS[:1]).save_model(tmp_path / "mounted")
+        assert list(llp.load_model(other).tasks) == [TEXTS[0].name]
+
+
+@pytest.mark.parametrize(("report", "model"), [("x", "x"), ("x", "x/model"), ("x/report", "x")])
+def test_a_report_and_a_model_share_a_folder(report, model, bert, tmp_path):
+    results = text_study(bert, TEXTS[:1])
+    for _ in range(2):
+        by_hand(tmp_path / report)
+        results.save_model(tmp_path / model)
+    by_hand(tmp_path / report)
+    assert list(llp.load_model(tmp_path / model).tasks) == [TEXTS[0].name]
+    assert json.loads((tmp_path / report / "provenance.json").read_text())["experiment"] == "quickstart"
+
+
+def test_no_file_that_may_be_replaced_stays_mapped(bert, tmp_path):
+    """Windows can neither replace nor delete a mapped file."""
+    if not (maps := Path("/proc/self/maps")).exists():
+        pytest.skip("the system does not list its mapped files")
+    text_study(bert, TEXTS[:1]).save_model(folder := tmp_path / "model")
+    model, later = llp.load_model(folder), text_study(folder, TEXTS[1:2])
+    store, (key,) = Store(), later.stages["key"]
+    held = store.weights(key, store.record(key).weights_digest), store.predictions(key)
+    later.save_model(folder)
+    assert all([*held, model.tasks])
+    assert [line for line in maps.read_text().splitlines() if str(tmp_path) in line] == []
