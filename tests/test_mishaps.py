@@ -119,6 +119,7 @@ def test_a_grid_too_large_to_plan_is_refused(grid, message):
 def test_the_status_is_1_when_every_run_failed(name, tmp_path, capsys):
     assert status("run", name, "--scale", "smoke", "-p", "seeds", 1, "-p", "lr", 1e30, "--out", tmp_path / "out") == 1
     assert "Error: Every run failed" in capsys.readouterr().err
+    assert (tmp_path / "out/report.html").exists() == (name == "compare")  # whose report says how each failed
 
 
 @pytest.mark.parametrize("value", [float("nan"), float("inf")])

@@ -87,7 +87,7 @@ def _model(folder: Path) -> list[str]:
 
 def recognised(folder: Path) -> dict[str, str]:
     """The names of the files that are ours, each with what it is a part of."""
-    found = {}
+    found: dict[str, str] = {}
     for kind, recognise in {"tables": _tables, "report": _report, "model": _model}.items():
         with suppress(*_NOT_OURS):
             found |= dict.fromkeys(recognise(folder), kind)
