@@ -54,7 +54,10 @@ def _run(func, *args, **kwargs):
     if func.overloadpacket not in MAY_MIX and any(t.is_cpu and t.ndim for t in tensors):
         raise RuntimeError(f"{func} got tensors of two devices")
     calls.append((func.overloadpacket.__name__, all(t.is_contiguous() for t in tensors)))
+    func = aten.conj_physical.default if func is aten._conj.default else func  # the lazy kind's flag would be lost
     found = func(*tree_map(_on_cpu, args), **tree_map(_on_cpu, kwargs))
+    if func is aten._pack_padded_sequence.default:  # its batch sizes stay on the CPU
+        return Pretend(found[0]), found[1]
     leaving = kwargs.get("device") == torch.device("cpu")
     return found if leaving else tree_map_only(torch.Tensor, Pretend, found)
 
@@ -72,10 +75,18 @@ class _Backend(backend_registration._DummyBackendModule if SUPPORTED else object
         return [torch.bfloat16, torch.float16]
 
 
+def _lstm_cell(from_input, from_hidden, c, input_bias, hidden_bias):
+    """torch expects every device but the CPU to bring this one."""
+    i, f, g, o = (from_input + from_hidden + input_bias + hidden_bias).chunk(4, 1)
+    c = f.sigmoid() * c + i.sigmoid() * g.tanh()
+    return o.sigmoid() * c.tanh(), c, g
+
+
 def install():
     backend_registration._setup_privateuseone_for_python_backend(NAME, _Backend())
     install.library = torch.library.Library("aten", "IMPL")  # its kernels last as long as it does
     for factory in (aten.empty.memory_format, aten.empty_strided.default, aten.arange.start_out):
         install.library.impl(factory, lambda *args, op=factory, **kwargs: _run(op, *args, **kwargs), "PrivateUse1")
     install.library.impl("_copy_from", lambda source, to, _=False: _run(aten.copy_.default, to, source), "PrivateUse1")
+    install.library.impl("_thnn_fused_lstm_cell", _lstm_cell, "AutogradPrivateUse1")
     DEVICES[NAME] = lambda: 1

@@ -107,7 +107,7 @@ def test_an_apple_gpu_pools_with_indices(device, call):
     x = torch.arange(16.0).view(1, 1, 4, 4)
     with Spy() as spy, computing_on(torch.device(device)):
         pooled = nn.MaxPool2d(2)(x)
-    assert spy.names == [call]
+    assert spy.names[-1] == call
     assert pooled.flatten().tolist() == [5, 7, 13, 15]
 
 

@@ -20,7 +20,7 @@ Row = dict[str, float]
 
 def check_slice(points: int, statistics: str) -> dict[str, int | str]:
     return {
-        "points": whole_number("points", points, least=2),
+        "points": whole_number("points", points, least=2, most=10_000),
         "statistics": choose("value of statistics", statistics, ["moving", "fixed"]),
     }
 

@@ -87,6 +87,8 @@ def read_orders(tasks: Sequence[Task], orders: Orders) -> list[tuple[Task, ...]]
         return tasks[item] if isinstance(item, int) and 0 <= item < len(tasks) else named[choose("task", item, named)]
 
     listed = orders if all(isinstance(order, list | tuple) and order for order in orders) else [orders]
+    if any(isinstance(item, int) and not 0 <= item < len(tasks) for order in listed for item in order):
+        listed = [[str(item) if str(item) in named else item for item in order] for order in listed]  # tasks 1, 2, 3
     found = [tuple(map(find, order)) for order in listed]
     for order in found:
         check_distinct("task", (task.name for task in order))

@@ -30,7 +30,7 @@ class Place:
     def __post_init__(self) -> None:
         if self.workers is not None and self.scheduler is not None:
             raise UserError("Give either workers, to start a cluster here, or the scheduler of an existing one.")
-        several = self.workers is not None and whole_number("workers", self.workers) > 1
+        several = self.workers is not None and whole_number("workers", self.workers, most=1_000) > 1
         if (several or self.scheduler) and not find_spec("distributed"):
             raise UserError('Several workers need Dask. In a clone of ll_pretrain, run: pip install ".[dask]"')
 

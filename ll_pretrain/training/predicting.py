@@ -17,6 +17,7 @@ from ..data.own.options import Options
 from ..data.own.unlabelled import new_rows
 from ..errors import UserError, choose, existing_path, notify, some
 from ..models.classifier import Classifier, Rows
+from ..models.devices import moved_to
 from ..models.manifest import MANIFEST, SAVE_AGAIN, read_manifest, unmap
 from ..models.names import named_net
 from ..models.seeding import seeded
@@ -41,7 +42,7 @@ class SavedModel:
         encoder = self._blueprint.build("pretrained", 0, manifest.size)
         unmap(encoder)
         with seeded(0):
-            self._model = Classifier(encoder, [len(head.labels) for head in manifest.heads]).to(hardware.device)
+            self._model = moved_to(Classifier(encoder, [len(head.labels) for head in manifest.heads]), hardware.device)
         for layer, head in zip(self._model.heads, manifest.heads, strict=True):
             if head.weight.shape[1] != encoder.width:
                 raise UserError(f"The heads in {folder} do not fit its encoder.")
