@@ -1,22 +1,32 @@
 """A stored stage stands for as long as TRAINING_VERSION does, so training must not change under one version.
 
-If this fails after a deliberate change: raise TRAINING_VERSION, and run this file to print the new values.
+After adding a method or a setting, add a case and run this file, which records the values that are missing.
+After a deliberate change to training, raise TRAINING_VERSION and run it. It never replaces a value.
 """
 
+import inspect
+import json
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from helpers import image_study, text_study
+from helpers import IMAGES, image_study, text_study
 from safetensors.torch import load_file, save_file
 from torch import nn
 
+import ll_pretrain as llp
+from ll_pretrain.methods.fisher import FISHER_KINDS
+from ll_pretrain.methods.names import METHODS, find_method
+from ll_pretrain.models.blueprint import INITS
 from ll_pretrain.models.tiny import tiny_transformer
+from ll_pretrain.training import recipe
 from ll_pretrain.training.stage import TRAINING_VERSION
 
-GOLDEN = {1: {"image": [0.18833, 0.187806, 0.097587], "text": [0.716212, 0.713318, 0.679474]}}
+GOLDEN = Path(__file__).parent / "fixtures" / "golden.json"
+TOLERANCE = 2e-4  # relative. The nets are smooth and the runs short, so rounding stays far below it.
 
 
 def fixed(tensors):
@@ -34,20 +44,169 @@ def image_net():
     return net
 
 
-def final_losses(folder):
+def pooled_net():
+    return nn.Sequential(image_net(), nn.AdaptiveAvgPool2d(2))
+
+
+class PrecisionProbe(nn.Module):
+    """Half precision rounds differently on each processor. This net computes in full, and shows what was asked for."""
+
+    def __init__(self):
+        super().__init__()
+        self.net = image_net()
+
+    def forward(self, x):
+        asked = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else torch.float32
+        with torch.autocast("cpu", enabled=False):
+            return self.net(x) * {torch.float32: 1.0, torch.bfloat16: 0.8, torch.float16: 0.6}[asked]
+
+
+def contradicted(task):
+    """The validation loss rises as the task is learned."""
+    return replace(task, validation=replace(task.validation, targets=1 - task.validation.targets))
+
+
+# A case is an earlier case, and the one thing that it changes.
+ROOTS = {
+    "image": {"model": image_net},
+    "pooled": {"model": pooled_net},
+    "probe": {"model": PrecisionProbe},
+    "overfitting": {"model": image_net, "tasks": [contradicted(task) for task in IMAGES[:3]], "epochs": 3},
+    "text": {"model": "transformer"},
+    "words": {"model": "cnn(width=4, embedding=4)", "lr": 0.03, "epochs": 1, "precision": "fp32"},
+}
+CHANGES = {
+    "ewc": ("image", {"method": "ewc(strength=10)"}),
+    "ewc strength": ("ewc", {"method": "ewc(strength=1000)"}),
+    "ewc rows": ("ewc strength", {"method": "ewc(strength=1000, rows=2)"}),
+    "ewc sampled": ("ewc strength", {"method": "ewc(strength=1000, fisher=sampled)"}),
+    "ewc exact": ("ewc strength", {"method": "ewc(strength=1000, fisher=exact)"}),
+    "er": ("image", {"method": "er"}),
+    "er per_class": ("er", {"method": "er(per_class=5)"}),
+    "joint": ("image", {"method": "joint"}),
+    "l2sp": ("image", {"method": "l2sp(strength=0.5)"}),
+    "l2sp strength": ("l2sp", {"method": "l2sp(strength=100)"}),
+    "agem": ("image", {"method": "agem"}),
+    "agem per_class": ("agem", {"method": "agem(per_class=5)"}),
+    "agem rows": ("agem", {"method": "agem(rows=1)"}),
+    "lwf": ("image", {"method": "lwf"}),
+    "lwf strength": ("lwf", {"method": "lwf(strength=10)"}),
+    "lwf temperature": ("lwf strength", {"method": "lwf(strength=10, temperature=0.3)"}),
+    "derpp": ("image", {"method": "derpp"}),
+    "derpp per_class": ("derpp", {"method": "derpp(per_class=5)"}),
+    "derpp alpha": ("derpp", {"method": "derpp(alpha=1)"}),
+    "derpp beta": ("derpp", {"method": "derpp(beta=2)"}),
+    "random": ("image", {"init": "random"}),
+    "shuffled": ("image", {"init": "shuffled"}),
+    "shared head": ("image", {"heads": "shared"}),
+    "lwf on a shared head": ("shared head", {"method": "lwf"}),
+    "epochs": ("image", {"epochs": 2}),
+    "lr": ("image", {"lr": 0.03}),
+    "batch_size": ("image", {"batch_size": 5}),
+    "momentum": ("image", {"momentum": 0.5}),
+    "weight_decay": ("lr", {"weight_decay": 0.5}),
+    "adam": ("weight_decay", {"optimizer": "adam"}),
+    "adamw": ("adam", {"optimizer": "adamw"}),
+    "reset_optimizer": ("adamw", {"reset_optimizer": False}),
+    "schedule": ("image", {"schedule": "linear"}),
+    "clip": ("image", {"clip": 0.3}),
+    "freeze": ("image", {"freeze": True}),
+    "accumulation": ("image", {"accumulation": 4}),
+    "sam": ("image", {"sam": 0.3}),
+    "sam with replay": ("sam", {"method": "er"}),
+    "lora": ("image", {"lora": 2}),
+    "lora rank": ("lora", {"lora": 3}),
+    "image_size": ("pooled", {"image_size": 12}),
+    "bf16": ("probe", {"precision": "bf16"}),
+    "fp16": ("probe", {"precision": "fp16"}),
+    "text ewc": ("text", {"method": "ewc(strength=10)"}),
+    "text er": ("text", {"method": "er"}),
+    "text lwf": ("text", {"method": "lwf(strength=10)"}),
+    "text sam": ("text", {"sam": 0.3}),
+    "text lora": ("text", {"lora": 2}),
+    "text sgd": ("text", {"optimizer": "sgd"}),
+    "max_length": ("text", {"max_length": 6}),
+    "bucket": ("text", {"bucket": True}),
+    "embedding_lr": ("words", {"embedding_lr": 0.1}),
+    "patience": ("overfitting", {"patience": 1}),
+}
+
+
+def arguments(case):
+    return ROOTS[case] if case in ROOTS else arguments(CHANGES[case][0]) | CHANGES[case][1]
+
+
+def fixed_transformer(folder):
     model = tiny_transformer(folder)
     save_file(fixed(load_file(model / "model.safetensors")), model / "model.safetensors", {"format": "pt"})
-    grid = {"method": ["finetune", "ewc(strength=10)", "er"], "store": folder / "store"}
-    studies = {"image": image_study(model=image_net, **grid), "text": text_study(model, **grid)}
-    return {
-        name: list(found.scores.query("stage == 3 and eval_position == 1")["loss"]) for name, found in studies.items()
-    }
+    return model
 
 
-def test_training_has_not_changed_within_its_version(tmp_path):
-    assert final_losses(tmp_path) == {name: pytest.approx(v, rel=1e-3) for name, v in GOLDEN[TRAINING_VERSION].items()}
+def measure(case, transformer, store):
+    """Each task's test loss after the last, and how far the last moved the encoder."""
+    given = arguments(case) | {"store": store}
+    if given["model"] == "transformer":
+        given["model"] = transformer
+    results = text_study(**given) if isinstance(given["model"], str | Path) else image_study(**given)
+    return [*results.scores.query("stage == 3")["loss"], results.stages.query("stage == 3")["distance"].item()]
+
+
+def recorded():
+    return json.loads(GOLDEN.read_text())[str(TRAINING_VERSION)]
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("golden")
+
+
+@pytest.fixture(scope="module")
+def transformer(folder):
+    return fixed_transformer(folder)
+
+
+@pytest.mark.parametrize("case", [*ROOTS, *CHANGES])
+def test_training_has_not_changed_within_its_version(case, transformer, folder):
+    assert measure(case, transformer, folder / "store") == pytest.approx(recorded()[case], rel=TOLERANCE)
+
+
+@pytest.mark.parametrize("case", CHANGES)
+def test_a_case_would_fail_if_its_change_were_ignored(case):
+    plain, change = CHANGES[case]
+    assert len(change) == 1
+    assert recorded()[plain] != pytest.approx(recorded()[case], rel=20 * TOLERANCE)
+
+
+def test_every_setting_and_each_of_its_choices_has_a_case():
+    changed = [pair for _, change in CHANGES.values() for pair in change.items()]
+    assert set(recipe.SETTINGS) <= {name for name, _ in changed}
+    choices = recipe.CHOICES | {"init": INITS}
+    usual = {("schedule", "constant"), ("precision", "fp32"), ("init", "pretrained")}
+    assert {(name, value) for name, values in choices.items() for value in values} <= {*changed, *usual}
+
+
+def test_every_method_and_each_of_its_settings_has_a_case():
+    steps = [
+        [find_method(arguments(name).get("method", "finetune")) for name in (plain, case)]
+        for case, (plain, _) in CHANGES.items()
+    ]
+    public = {kind for kind in (getattr(llp, name) for name in llp.__all__) if inspect.isclass(kind)}
+    kinds = {*METHODS.values(), *(kind for kind in public if issubclass(kind, llp.Method))} - {llp.Method, llp.Finetune}
+    assert kinds <= {type(after) for before, after in steps if before == llp.Finetune()}
+
+    varied = set()
+    for before, after in (step for step in steps if type(step[0]) is type(step[1])):
+        names = [name for name in inspect.signature(type(after)).parameters if vars(before)[name] != vars(after)[name]]
+        varied |= {(type(after), *names)}
+    assert {(kind, name) for kind in kinds for name in inspect.signature(kind).parameters} <= varied
+    assert set(FISHER_KINDS) <= {after.fisher for _, after in steps if isinstance(after, llp.EWC)}
 
 
 if __name__ == "__main__":
+    versions = json.loads(GOLDEN.read_text()) if GOLDEN.exists() else {}
+    values = versions.setdefault(str(TRAINING_VERSION), {})
     with tempfile.TemporaryDirectory() as name:
-        print({TRAINING_VERSION: {kind: np.round(v, 6).tolist() for kind, v in final_losses(Path(name)).items()}})
+        model = fixed_transformer(Path(name))
+        for case in (case for case in (*ROOTS, *CHANGES) if case not in values):
+            values[case] = [float(f"{value:.7g}") for value in measure(case, model, Path(name, "store"))]
+    GOLDEN.write_text(json.dumps(versions).replace("], ", "],\n") + "\n")
