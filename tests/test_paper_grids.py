@@ -11,6 +11,7 @@ from ll_pretrain.data.benchmarks import Benchmark
 from ll_pretrain.models.blueprint import Blueprint
 from ll_pretrain.reports import mehta, report
 from ll_pretrain.reports.catalogue import DRY_RUN, DryRun, experiments
+from ll_pretrain.reports.claims import Claim
 from ll_pretrain.studies import plan
 
 
@@ -102,3 +103,15 @@ def test_the_contours_are_those_of_figures_5_to_16(planned):
     runs = planned("loss-contours")
     found = values(runs.assign(name=runs["benchmark"].str.partition(",")[0]), "name", "epochs")
     assert found == images | {("5-dataset-nlp", 1), ("split-yahooqa", 1)}
+
+
+@pytest.mark.parametrize(
+    ("name", "accumulation", "exact"),
+    [("split-cifar50", 2, False), ("split-cifar50", 1, True), ("split-yahooqa", 2, True)],
+)
+def test_accumulation_is_the_paper_s_setting_only_without_batch_norm(planned, tmp_path, name, accumulation, exact):
+    page = report.Report("example", "paper", out=str(tmp_path / "out"))
+    paper = mehta.Mehta(page, seeds=1, accumulation=accumulation)
+    paper.study(name)
+    paper.paper_claim("It forgets less", "Table 1", Claim("evidence", "ours", verdict="supported"))
+    assert page.claims[0].verdict == ("supported" if exact else "untested")

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from ..errors import whole_number
-from .base import Context, Method
+from .base import Context, Method, from_second_task
 from .er import ER
 from ..models.classifier import Rows
 from ..models.modes import differentiating
@@ -23,6 +23,7 @@ class AGEM(ER):
     """Keep `per_class` examples of each class of each task, and consult up to `rows` of them at each step."""
 
     rows: int = 32
+    acts_on_first_task = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -31,6 +32,7 @@ class AGEM(ER):
     def loss(self, context: Context, batch: Rows) -> Tensor:
         return Method.loss(self, context, batch)
 
+    @from_second_task
     def adjust_gradients(self, context: Context) -> None:
         moving = {w: w.grad for w in context.model.parameters() if w.grad is not None}
         with differentiating(context.model):

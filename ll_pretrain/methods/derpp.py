@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from ..errors import real_number
-from .base import Context
+from .base import Context, from_second_task
 from .er import ER
 from ..models.classifier import Rows, to_device
 from ..models.modes import evaluating
@@ -25,11 +25,13 @@ class DERPP(ER):
 
     alpha: float = 0.1
     beta: float = 0.5
+    acts_on_first_task = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self.alpha, self.beta = real_number("DERPP's alpha", self.alpha), real_number("DERPP's beta", self.beta)
 
+    @from_second_task
     def before_task(self, context: Context) -> None:
         super().before_task(context)
         task, last = len(context.earlier) - 1, context.earlier[-1]
@@ -44,6 +46,7 @@ class DERPP(ER):
         first = np.searchsorted(self._memory[:, 0], task)
         return context.state[f"logits/{task}"][to_device(places - first, context.model.device)]
 
+    @from_second_task
     def loss(self, context: Context, batch: Rows) -> Tensor:
         model, dark, labelled = context.model, self.draw(context, len(batch)), self.replay(context, len(batch))
         now, *logits = model([batch, *(rows for rows, _ in dark), *labelled])

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from ..data.task import Task
 from ..errors import whole_number
-from .base import Context, Method
+from .base import Context, Method, from_second_task
 from ..models.classifier import Rows
 
 # %% ../../nbs/methods/er.ipynb #132146cd
@@ -32,6 +32,7 @@ class ER(Method):
     def examples_kept(self, tasks: Sequence[Task]) -> int:
         return sum(int(np.bincount(task.train.targets).clip(max=self.per_class).sum()) for task in tasks)
 
+    @from_second_task
     def before_task(self, context: Context) -> None:
         task, targets = len(context.earlier) - 1, context.earlier[-1].targets
         kept = [context.rng.permutation(np.flatnonzero(targets == c))[: self.per_class] for c in np.unique(targets)]
@@ -48,6 +49,7 @@ class ER(Method):
     def replay(self, context: Context, size: int) -> list[Rows]:
         return [rows for rows, _ in self.draw(context, size)]
 
+    @from_second_task
     def loss(self, context: Context, batch: Rows) -> Tensor:
         current, *replayed = context.model.losses([batch, *self.replay(context, len(batch))])
         return current.mean() + torch.cat(replayed).mean()

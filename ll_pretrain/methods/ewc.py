@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import torch
 
 from ..errors import choose, real_number, whole_number
-from .base import Context, Method
+from .base import Context, Method, from_second_task
 from .fisher import FISHER_KINDS, fisher_diagonal
 
 # %% ../../nbs/methods/ewc.ipynb #d28fc606
@@ -33,6 +33,7 @@ class EWC(Method):
         self.rows = whole_number("EWC's rows", self.rows)
         choose("kind of Fisher information", self.fisher, FISHER_KINDS)
 
+    @from_second_task
     def before_task(self, context: Context) -> None:
         model, last = context.model, context.earlier[-1]
         # An earlier task's own head gets no more gradients, so it needs no holding.
@@ -50,6 +51,7 @@ class EWC(Method):
             stiffness = (self.strength * F).clamp_(max=1 / context.sgd_lr if context.sgd_lr else torch.inf)
             self._terms.append((weights[name], stiffness, m))
 
+    @from_second_task
     @torch.no_grad()
     def adjust_gradients(self, context: Context) -> None:
         for w, stiffness, m in self._terms:

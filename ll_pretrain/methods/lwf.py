@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from ..errors import real_number
-from .base import Context, Method
+from .base import Context, Method, from_second_task
 from ..models.classifier import Classifier, Rows
 
 # %% ../../nbs/methods/lwf.ipynb #ac193276
@@ -29,17 +29,19 @@ class LwF(Method):
         self.strength = real_number("LwF's strength", self.strength)
         self.temperature = real_number("LwF's temperature", self.temperature, zero=False)
 
+    @from_second_task
     def before_task(self, context: Context) -> None:
         self._teacher = deepcopy(context.model).eval().requires_grad_(False)
         for layer in self._teacher.modules():
             if isinstance(layer, nn.modules.batchnorm._BatchNorm):
-                layer.train(not context.model.frozen)
+                layer.train(not context.model.frozen and layer not in self._teacher.encoder.held)
         self._heads = sorted({rows.head for rows in context.earlier})
 
     def _softened(self, heads: Classifier, features: Tensor) -> Tensor:
         """The log-probabilities of all the old heads, side by side."""
         return torch.cat([(heads.logits(k, features) / self.temperature).log_softmax(1) for k in self._heads], 1)
 
+    @from_second_task
     def loss(self, context: Context, batch: Rows) -> Tensor:
         model, (features,) = context.model, context.model.features([batch])
         log_p = self._softened(self._teacher, self._teacher.features([batch])[0])

@@ -50,6 +50,11 @@ class Blueprint:
         """Settings of the recipe that suit this model better than the usual ones for its kind."""
         return {"image_size" if self.kind == "image" else "max_length": self.manifest.size} if self.manifest else {}
 
+    @property
+    def held_layers(self) -> list[str]:
+        """The names of the frozen normalisation layers that its encoder has to hold in eval mode."""
+        return []
+
     @cached_property
     def manifest(self) -> Manifest | None:
         """The heads that come with the encoder, if it is a model that this package saved."""

@@ -40,6 +40,13 @@ class Encoder(nn.Module):
     """Turns the inputs of a batch's parts into one matrix of features, `width` wide, in a single pass."""
 
     width: int
+    held: tuple[nn.Module, ...] = ()  # layers that stay in eval mode, so that their statistics do not move
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        for layer in self.held:
+            layer.eval()
+        return self
 
     def forward(self, parts: Sequence[np.ndarray], device: torch.device) -> Tensor:
         raise NotImplementedError

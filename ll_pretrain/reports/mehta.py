@@ -96,11 +96,17 @@ class Mehta:
         results = self.report.run(*studies.values())
         return {name: results.select(benchmark=study.runs[0].source.name) for name, study in studies.items()}
 
+    @property
+    def _splits_batch_norm(self) -> bool:
+        """Accumulation leaves a transformer's gradient as it is, but a ResNet's BatchNorm sees only the pieces."""
+        return self.given.get("accumulation", 1) > 1 and any(name in IMAGES for name in self._used)
+
     def state_scale(self, *more: str) -> None:
         topics = [*dict.fromkeys("image" if name in IMAGES else "text" for name in self._used), *self._used]
         laptop = [DEPARTURES[topic] for topic in topics if topic in DEPARTURES]
         departures = {"smoke": ["The data and the models are toys."], "laptop": laptop, "paper": []}
-        self.report.state_scale([*departures[str(self.report.scale)], *more])
+        pieces = ["With accumulation, BatchNorm normalises each piece of a batch on its own."] * self._splits_batch_norm
+        self.report.state_scale([*departures[str(self.report.scale)], *pieces, *more])
         self.report.warn()
 
     def show_scores(self) -> None:
@@ -119,6 +125,8 @@ class Mehta:
         """Enter a claim as the paper makes it. Only its own setting tests it, and all the `evidence` must agree."""
         exact = self.report.scale == "paper" and set(self.report.changed) <= {"accumulation", "statistics"}
         stand_in = "" if exact else "not the paper's data, model and settings; see --scale paper"
+        if exact and self._splits_batch_norm:
+            stand_in = "with accumulation, BatchNorm sees smaller batches than the paper's"
         if not evidence:
             self.report.judge(Claim(claim, source).untested("its benchmarks or models were not run"))
         else:

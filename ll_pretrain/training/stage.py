@@ -12,6 +12,7 @@ from functools import cached_property
 from ..data.task import Task
 from ..digests import derive_seed, digest
 from ..methods.base import Finetune, Method
+from ..methods.first_task import FirstTask, added_hooks
 from ..models.blueprint import Blueprint
 from ..models.manifest import Head
 from .loop import steps_per_epoch
@@ -45,7 +46,9 @@ class Stage:
 
     def __post_init__(self) -> None:
         if len(self.tasks) == 1 and not self.arm.method.acts_on_first_task:
-            object.__setattr__(self, "arm", replace(self.arm, method=Finetune(), method_identity=FINETUNE_IDENTITY))
+            plain = replace(self.arm, method=Finetune(), method_identity=FINETUNE_IDENTITY)
+            own = replace(self.arm, method=FirstTask(self.arm.method))
+            object.__setattr__(self, "arm", own if added_hooks(self.arm.method) else plain)
 
     @cached_property
     def parent(self) -> "Stage | None":
@@ -68,7 +71,8 @@ class Stage:
         settings = [arm.model_identity, arm.init, arm.method_identity, arm.recipe.changes(), arm.heads, self.seed]
         tasks = [[task.digest, task.metric] if arm.recipe.patience else task.digest for task in self.tasks]
         inherited = [[head and head.tasks for head in self.saved_heads]] if self.saved_heads else []
-        return digest([TRAINING_VERSION, settings, tasks, *inherited])
+        held = [{"held": arm.blueprint.held_layers}] if not arm.recipe.freeze and arm.blueprint.held_layers else []
+        return digest([TRAINING_VERSION, settings, tasks, *inherited, *held])
 
     @property
     def random_seed(self) -> int:
