@@ -2,6 +2,7 @@ from copy import deepcopy
 
 import numpy as np
 import pytest
+import timm
 import torch
 import torchvision
 from helpers import IMAGES, TEXTS, identical, image_study, text_study
@@ -19,6 +20,7 @@ from ll_pretrain.models.names import find_blueprint
 from ll_pretrain.models.seeding import CPU, seeded
 from ll_pretrain.models.small_maps import speed_up_small_maps
 from ll_pretrain.models.tiny import tiny_transformer
+from ll_pretrain.studies.plan import Study
 
 SENTENCES = ["w1 w2 w3", "", "w7", " ".join(f"w{k % 60}" for k in range(90)), "w4 [PAD] w5", "w9 w9 w9 w9 w9 w9"]
 
@@ -188,3 +190,37 @@ def test_the_real_distilbert_s_features_equal_the_stock_model_s_in_both_precisio
         torch.testing.assert_close(encoder([texts], CPU), expected, atol=1e-4, rtol=1e-3)
         with torch.autocast("cpu"):
             assert torch.cosine_similarity(encoder([texts], CPU), expected).min() > 0.999
+
+
+@pytest.mark.parametrize(("model_type", "most"), [("bert", 512), ("roberta", 510), ("mpnet", 510), ("ibert", 510)])
+def test_the_longest_max_length_that_is_allowed_is_the_longest_that_runs(tmp_path, model_type, most):
+    blueprint = find_blueprint(tiny_transformer(tmp_path, model_type), TEXTS[0])
+    encoder, text = blueprint.build("random", 1, most), strings(["w1 " * 600])
+    assert encoder([blueprint.prepare(text, most)], CPU).shape == (1, 16)
+    with pytest.raises((IndexError, RuntimeError)):
+        encoder.stock(blueprint.prepare(text, most + 1), CPU)
+    with pytest.raises(llp.UserError, match=f"and {most} for"):
+        blueprint.build("pretrained", 1, most + 1)
+
+
+def planned_size(model, **settings):
+    return Study(IMAGES[:1], model, init="random", seeds=1, **settings).runs[0].arm.recipe.image_size
+
+
+@pytest.mark.parametrize(
+    ("name", "size"),
+    [
+        ("vit_tiny_patch16_384", 384),
+        ("timm/efficientnet_b3.ra2_in1k", 288),
+        ("resnet18", 224),
+        ("resnet50.tv2_in1k", 224),  # its own is 176
+        ("torchvision/resnet18", 224),
+    ],
+)
+def test_a_timm_net_gets_its_own_input_size_and_a_resnet_the_paper_s(name, size):
+    assert (planned_size(name), planned_size(name, image_size=64)) == (size, 64)
+
+
+def test_a_timm_folder_gets_its_own_input_size(tmp_path):
+    timm.models.save_for_hf(timm.create_model("test_vit"), tmp_path, safe_serialization=True)
+    assert planned_size(tmp_path) == 160

@@ -11,7 +11,7 @@ from ll_pretrain.studies.store import Store
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"model": "resnet81"}, "Unknown model 'resnet81'.*Did you mean"),
+        ({"model": "resnet81"}, "'resnet81'.*no timm or torchvision net.*Did you mean"),
         ({"model": "./nowhere"}, "no such folder"),
         ({"model": lambda width: None}, "missing a required argument"),
         ({"tasks": TEXTS, "image_size": None}, "must turn a list of texts"),

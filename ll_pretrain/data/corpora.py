@@ -23,6 +23,7 @@ class Corpus:
     pair: bool = False
     test: str = "test"  # the split to test on, "a|b" likewise. GLUE's own test labels are secret.
     metric: str = "accuracy"
+    files: tuple[str, ...] = ()  # the only Parquet files to download, where the hub has large splits that go unused
 
 
 def _names(text: str) -> tuple[str, ...]:
@@ -41,7 +42,7 @@ CORPORA = {corpus.name: corpus for corpus in [
     Corpus("fashion_mnist", "zalando-datasets/fashion_mnist", ("image",), "label", 10,
            "Xiao, Rasul & Vollgraf 2017", "MIT"),
     Corpus("svhn", "ufldl-stanford/svhn:cropped_digits", ("image",), "label", _DIGITS,
-           "Netzer et al. 2011", "non-commercial use"),
+           "Netzer et al. 2011", "non-commercial use", files=("cropped_digits/train-*", "cropped_digits/test-*")),
     Corpus("notmnist", "anubhavmaity/notMNIST", ("image",), "label", tuple("ABCDEFGHIJ"), "Bulatov 2011"),
     # Single texts
     Corpus("trec", "SetFit/TREC-QC", ("text",), "label_coarse_original|coarse_label",

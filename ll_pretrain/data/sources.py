@@ -9,16 +9,20 @@ __all__ = ['hub_tables', 'open_corpus']
 import io
 import os
 from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+from huggingface_hub import snapshot_download
 from PIL import Image
 
 from .arrow import class_names, take_rows
 from .corpora import CORPORA, Corpus
+from .hub import hub_trouble
 from .pixels import rgb_pixels
 from .pools import Pool, Source
 from .releases import READERS, MissingCorpus, sentence_order_pairs
@@ -33,27 +37,51 @@ def _local_folder(name: str) -> Path | None:
     return folder if (folder := Path(root, name).expanduser()).is_dir() else None
 
 
+@contextmanager
+def _asking_the_hub() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # each library wraps the hub's answer in errors of its own
+        if trouble := hub_trouble(error):
+            raise ConnectionError(trouble) from error
+        raise
+
+
 def hub_tables(hub_id: str) -> dict[str, pa.Table]:
     """Each split of "owner/name" or "owner/name:config". The tables are mapped from disk, not read into memory."""
     import datasets
 
     name, _, config = hub_id.partition(":")
-    return {
-        str(split): rows.with_format("arrow")[:] for split, rows in datasets.load_dataset(name, config or None).items()
-    }
+    with _asking_the_hub():
+        splits = datasets.load_dataset(name, config or None)
+    return {str(split): rows.with_format("arrow")[:] for split, rows in splits.items()}
+
+
+def _hub_files(hub_id: str, patterns: tuple[str, ...]) -> list[Path]:
+    """`load_dataset` would fetch every split, whichever is asked for."""
+    with _asking_the_hub():
+        folder = snapshot_download(hub_id.partition(":")[0], repo_type="dataset", allow_patterns=list(patterns))
+    found = [list(Path(folder).glob(pattern)) for pattern in patterns]
+    if not all(found):
+        raise FileNotFoundError(f"Not all of {some(patterns)} could be had.")
+    return [file for files in found for file in files]
+
+
+def _parquet_tables(files: Iterable[Path]) -> dict[str, pa.Table]:
+    shards = defaultdict(list)
+    for file in sorted(files):
+        shards[file.stem.partition("-")[0]].append(pq.read_table(file))
+    return {split: pa.concat_tables(tables) for split, tables in shards.items()}
 
 
 def _tables(corpus: Corpus, folder: Path | None) -> dict[str, pa.Table]:
-    shards = defaultdict(list)
-    for file in sorted(folder.glob("*.parquet")) if folder else []:
-        shards[file.stem.partition("-")[0]].append(pq.read_table(file))
-    if shards:
-        return {split: pa.concat_tables(tables) for split, tables in shards.items()}
+    if folder and (tables := _parquet_tables(folder.glob("*.parquet"))):
+        return tables
     if corpus.hub is None:
         return {split: pa.Table.from_pandas(frame) for split, frame in READERS[corpus.name](folder).items()}
     if folder:
         raise UserError(f"{folder} holds no .parquet files. Remove the folder to download {corpus.hub} instead.")
-    return hub_tables(corpus.hub)
+    return _parquet_tables(_hub_files(corpus.hub, corpus.files)) if corpus.files else hub_tables(corpus.hub)
 
 
 def _open_tables(corpus: Corpus) -> dict[str, pa.Table]:
@@ -69,8 +97,8 @@ def _open_tables(corpus: Corpus) -> dict[str, pa.Table]:
         if folder:
             raise UserError(f"The corpus in {folder} cannot be read: {first_line(error)}") from error
         raise MissingCorpus(
-            f"The corpus {corpus.name!r} could not be downloaded{f' from {corpus.hub}' if corpus.hub else ''} "
-            f"({first_line(error)}). Check your connection, or put its splits as Parquet files in "
+            f"The corpus {corpus.name!r} could not be downloaded{f' from {corpus.hub}' if corpus.hub else ''}. "
+            f"{first_line(error).rstrip('.')}. You can also put its splits as Parquet files in "
             f"$LL_PRETRAIN_DATA/{corpus.name}/."
         ) from error
 

@@ -80,6 +80,17 @@ class TimmNet(Blueprint):
             raise UserError(f"timm has no pre-trained weights for {self.name!r}, so its only init is 'random'.")
         return self.checkpoint
 
+    @property
+    def defaults(self) -> dict[str, Any]:
+        """The image size that the net was made for. ResNets keep the paper's 224 pixels, and a saved model its own."""
+        if self.architecture:
+            family, shape = self.architecture, getattr(timm.get_pretrained_cfg(self.architecture), "input_size", None)
+        else:
+            config = self._checkpoint().read_json("config.json") or {}
+            family, shape = config["architecture"], config.get("pretrained_cfg", config).get("input_size")
+        is_resnet = timm.models.is_model_in_modules(family, ["resnet"])
+        return ({"image_size": max(shape[1:])} if shape and not is_resnet else {}) | super().defaults
+
     def identity(self, pretrained: bool) -> object:
         if self.architecture and not pretrained:
             return ["timm", self.architecture]

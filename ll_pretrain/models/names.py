@@ -8,6 +8,7 @@ __all__ = ['Model', 'named_net', 'find_blueprint']
 # %% ../../nbs/models/names.ipynb #ecd2d9b7
 import os
 from collections.abc import Callable
+from importlib.util import find_spec
 from pathlib import Path
 
 from torch import nn
@@ -46,11 +47,9 @@ def _described_net(name: str, checkpoint: Checkpoint) -> Blueprint:
     if config is None and checkpoint.local:
         raise UserError(f"The folder {checkpoint.source!r} holds no config.json, so it is not a saved model.")
     if config is None:
-        import timm
-
         raise UserError(
-            f"Unknown model {name!r}: it is no folder, no timm or torchvision net, and could not be downloaded from "
-            f"the Hugging Face hub.{suggestion(name, timm.list_models())} {checkpoint.advice}"
+            f"Unknown model {name!r}: it is no folder, and the Hugging Face hub has no model of that name with a "
+            "config.json. If it is private, log in with `hf auth login`."
         )
     if "architecture" in config:
         from ll_pretrain.models.images import TimmNet
@@ -69,19 +68,38 @@ def _described_net(name: str, checkpoint: Checkpoint) -> Blueprint:
     return Transformer(name, checkpoint, folder, digest(checkpoint.identity(folder, with_weights=False)))
 
 
-def named_net(name: str) -> Blueprint:
+def _near_image_net(name: str) -> str:
+    import timm
+
+    near = suggestion(name, timm.list_models())
+    return near and f" It is no timm or torchvision net either.{near}"
+
+
+def _hub_net(name: str, for_texts: bool) -> Blueprint:
+    try:
+        return _described_net(name, Checkpoint(name))
+    except UserError as error:
+        if for_texts and find_spec("timm") and (net := _registered_net(name)):
+            return net
+        if for_texts or "/" in name.removeprefix("timm/").removeprefix("torchvision/"):
+            raise
+        raise UserError(f"{error}{_near_image_net(name)}") from error
+
+
+def named_net(name: str, for_texts: bool = False) -> Blueprint:
     if called_name(name) in ("cnn", "lstm"):
         from ll_pretrain.models.words.nets import WordCNN, WordLSTM
 
         return from_call("model", name, {"cnn": WordCNN, "lstm": WordLSTM})
     folder = Path(name).expanduser()
-    if not (folder / "config.json").is_file() and (net := _registered_net(name)):
+    hub_first = for_texts and "/" not in name
+    if not hub_first and not (folder / "config.json").is_file() and (net := _registered_net(name)):
         return net
     if name and folder.is_dir():
         return _described_net(folder.resolve().name, Checkpoint(str(folder.resolve())))
     if folder.is_absolute() or name.startswith(".") or not name:
         raise UserError(f"Unknown model {name!r}: there is no such folder.")
-    return _described_net(name, Checkpoint(name))
+    return _hub_net(name, for_texts)
 
 
 def find_blueprint(model: Model, task: Task) -> Blueprint:
@@ -90,7 +108,7 @@ def find_blueprint(model: Model, task: Task) -> Blueprint:
     if isinstance(model, Blueprint):
         blueprint = model
     elif isinstance(model, str | os.PathLike):
-        blueprint = named_net(os.fspath(model))
+        blueprint = named_net(os.fspath(model), for_texts=kind == "text")
     elif callable(model) and not isinstance(model, nn.Module):
         from ll_pretrain.models.custom import CustomNet
 

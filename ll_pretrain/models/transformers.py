@@ -19,10 +19,12 @@ from torch import Tensor
 from transformers import AutoConfig, AutoModel, AutoTokenizer
 from transformers.utils import logging
 
+from ..data.hub import hub_trouble
 from ..errors import UserError, first_line, some
 from .blueprint import Blueprint
 from .checkpoints import Checkpoint
 from .classifier import Encoder, to_device
+from .long_texts import shortened
 from .packing import Packed
 from .padding_free import PADDING_FREE, first_token_features
 
@@ -68,7 +70,7 @@ def _loading(name: str) -> Iterator[None]:
     try:
         yield
     except (OSError, ValueError, RuntimeError) as error:
-        raise UserError(f"The model {name!r} cannot be loaded: {first_line(error)}") from error
+        raise UserError(f"The model {name!r} cannot be loaded. {hub_trouble(error) or first_line(error)}") from error
     finally:
         logging.set_verbosity(verbosity)
         if bars:
@@ -80,6 +82,7 @@ def _tokenizer(source: str, _version: object) -> Any:
     with _loading(source):
         tokenizer = AutoTokenizer.from_pretrained(source, trust_remote_code=False)
     if len(tokenizer) <= len(tokenizer.all_special_ids):  # what Transformers makes up when the files are missing
+        Checkpoint(source).find("tokenizer.json")  # raises if it is the hub that failed
         raise UserError(f"The model {source!r} has no tokenizer files.")
     return tokenizer
 
@@ -102,11 +105,15 @@ class Transformer(Blueprint):
         return ["transformers", self.checkpoint.identity(self.folder, pretrained)]
 
     def construct(self, pretrained: bool, size: int) -> Encoder:
-        with _loading(self.name):
-            config = AutoConfig.from_pretrained(self.folder, trust_remote_code=False)
-        self._check_length(config, size)
+        net = self._net(pretrained)
+        self._check_length(net, size)
+        return TransformerEncoder(net)
+
+    def _net(self, pretrained: bool) -> Any:
         if not pretrained:
-            return TransformerEncoder(AutoModel.from_config(config, dtype=torch.float32, trust_remote_code=False))
+            with _loading(self.name):
+                config = AutoConfig.from_pretrained(self.folder, trust_remote_code=False)
+            return AutoModel.from_config(config, dtype=torch.float32, trust_remote_code=False)
         self.checkpoint.weights()
         with _loading(self.name):
             net, report = AutoModel.from_pretrained(
@@ -118,25 +125,28 @@ class Transformer(Blueprint):
             )
         if missing := sorted(key for key in report["missing_keys"] if not key.startswith("pooler.")):
             raise UserError(f"The checkpoint of {self.name!r} lacks {some(missing, 3)}, which would start at random.")
-        return TransformerEncoder(net)
+        return net
 
     def export(self, encoder: Encoder, folder: Path) -> None:
         with _loading(self.name):
             cast(TransformerEncoder, encoder).net.save_pretrained(folder)
             self.tokenizer.save_pretrained(folder)
 
-    def _check_length(self, config: Any, size: int) -> None:
+    def _check_length(self, net: Any, size: int) -> None:
         least = self.tokenizer.num_special_tokens_to_add(pair=True) + 2
-        unused = config.pad_token_id + 1 if "roberta" in config.model_type or config.model_type == "camembert" else 0
-        most = min(getattr(config, "max_position_embeddings", size) - unused, self.tokenizer.model_max_length)
+        # RoBERTa, MPNet and their kin number the positions from after the one that they keep for padding.
+        table = getattr(getattr(net, "embeddings", None), "position_embeddings", None)
+        unused = 0 if (padding := getattr(table, "padding_idx", None)) is None else padding + 1
+        most = min(getattr(net.config, "max_position_embeddings", size) - unused, self.tokenizer.model_max_length)
         if not least <= size <= most:
             raise UserError(f"max_length must be between {least} and {most} for {self.name!r}, not {size}.")
 
     def prepare(self, inputs: np.ndarray, size: int) -> np.ndarray:
         texts = np.empty(len(inputs), dtype=object)
-        for start in range(0, len(inputs), 4096):  # in chunks, since the tokenizer's lists are many times the arrays
-            chunk = inputs[start : start + 4096]
-            columns = [chunk.tolist()] if chunk.ndim == 1 else chunk.T.tolist()
+        for start in range(0, len(inputs), 256):  # in chunks, since the tokenizer's lists are many times the arrays
+            chunk = inputs[start : start + 256]
+            rows = [shortened(self.tokenizer, row, size) for row in chunk.reshape(len(chunk), -1).tolist()]
+            columns = map(list, zip(*rows, strict=True))
             encoded = self.tokenizer(*columns, truncation=True, max_length=size, return_attention_mask=False)
             segments = encoded.get("token_type_ids")
             for row, ids in enumerate(encoded["input_ids"]):

@@ -4,7 +4,7 @@ import tempfile
 
 import ll_pretrain as llp
 from benchmarks.measuring import in_fresh_process, show
-from ll_pretrain.models.checkpoints import Checkpoint
+from ll_pretrain.models.checkpoints import Checkpoint, DownloadFailed
 from ll_pretrain.reports.published import TABLE_2
 
 
@@ -18,6 +18,9 @@ def _train(model, init):
 def models():
     rows = []
     for model in TABLE_2["5-dataset-nlp"]:
-        init = "pretrained" if Checkpoint(model).find("model.safetensors") else "random"
+        try:
+            init = "pretrained" if Checkpoint(model).find("model.safetensors") else "random"
+        except DownloadFailed:
+            init = "random"
         rows.append({"model": model, "init": init} | in_fresh_process(_train, model, init))
     show("Two steps of each model; the init is random where its weights cannot be downloaded", rows)
