@@ -56,7 +56,7 @@ near_ties = st.tuples(texts, st.sampled_from(["", "on "]), st.sampled_from(["", 
 
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize("rows", [st.lists(texts, min_size=1, max_size=2), near_ties], ids=["any", "near ties"])
-@given(data=st.data(), size=st.sampled_from([31, 32, 64]))
+@given(data=st.data(), size=st.sampled_from([31, 32, 301, 302]))
 def test_the_tokens_are_those_of_the_whole_text(family, rows, data, size):
     tokenizer, row = tokenizer_of(family), data.draw(rows)
     with pytest.MonkeyPatch.context() as patch:
@@ -73,7 +73,7 @@ def test_the_tokens_are_those_of_the_whole_text(family, rows, data, size):
 def test_the_tokenizer_never_sees_most_of_a_huge_text(bert, monkeypatch, other):
     blueprint, lengths = find_blueprint(bert, TEXTS[0]), []
     kind, call = type(blueprint.tokenizer), type(blueprint.tokenizer).__call__
-    expected = blueprint.tokenizer(*other, "w1 w2 " * 3000, truncation=True, max_length=128)["input_ids"]
+    expected = blueprint.tokenizer(*other, "w11 w22 " * 3000, truncation=True, max_length=256)["input_ids"]
 
     def spy(self, *columns, **options):
         lengths.extend(len(text) for column in columns for text in column)
@@ -81,6 +81,6 @@ def test_the_tokenizer_never_sees_most_of_a_huge_text(bert, monkeypatch, other):
         return call(self, *columns, **options)
 
     monkeypatch.setattr(kind, "__call__", spy)
-    row = (*other, "w1 w2 " * 2_000_000)
-    (tokens,) = blueprint.prepare(np.array([row] if other else row, dtype=object), 128)
+    row = (*other, "w11 w22 " * 2_000_000)
+    (tokens,) = blueprint.prepare(np.array([row] if other else row, dtype=object), 256)
     assert (tokens[0].tolist(), bool(lengths)) == (expected, True)

@@ -53,5 +53,5 @@ def shortened(tokenizer: Any, texts: Sequence[str], size: int) -> Sequence[str]:
         return [opening(tokenizer, text, size).text for text in texts]
     way = -1 if _first_is_longer(tokenizer, texts[0], texts[1], size) else 1
     shorter = opening(tokenizer, texts[::way][0], size)
-    longer = opening(tokenizer, texts[::way][1], shorter.tokens + 1)
+    longer = opening(tokenizer, texts[::way][1], max(size, shorter.tokens + 1))
     return [shorter.text, longer.text][::way] if longer.tokens > shorter.tokens else texts
