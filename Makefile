@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: quickstart test lab export lint bench scorecard install-check
+.PHONY: quickstart test test-lowest lab export lint bench scorecard install-check
 
 quickstart: $(INSTALLED)  ## Run the first experiment into outputs/runs/quickstart/
 	$(BIN)/ll-pretrain run quickstart
@@ -10,6 +10,10 @@ quickstart: $(INSTALLED)  ## Run the first experiment into outputs/runs/quicksta
 test: lint  ## Everything that CI runs
 	MPLBACKEND=agg $(BIN)/nbdev-test --n-workers 0
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+
+test-lowest:  ## pytest at the lowest version of every library that settings.ini allows
+	$(PYTHON) tools/lowest.py .venv-lowest
+	OMP_NUM_THREADS=1 .venv-lowest/bin/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 lint: $(INSTALLED)  ## The package matches the notebooks; style; types
 	$(BIN)/python tools/notebooks.py check
