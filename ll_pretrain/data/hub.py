@@ -36,7 +36,8 @@ def hub_trouble(error: BaseException) -> str | None:
     chain = list(_chain(error))
     if answers := [link for link in chain if isinstance(link, HfHubHTTPError)]:
         return _refusal(answers[0])
-    if not any(isinstance(link, LocalEntryNotFoundError | ConnectionError) for link in chain):
+    gave_up = "client has been closed" in str(error)  # how huggingface_hub 1.3 ends its attempts to connect
+    if not gave_up and not any(isinstance(link, LocalEntryNotFoundError | ConnectionError) for link in chain):
         return None
     if constants.HF_HUB_OFFLINE:
         return "It is not on this machine, and offline mode is on. Unset HF_HUB_OFFLINE to download it."
