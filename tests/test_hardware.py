@@ -1,5 +1,8 @@
 """The choice of a device, and what is done or avoided on each kind."""
 
+import json
+import shutil
+
 import pytest
 import torch
 from helpers import image_study
@@ -9,6 +12,7 @@ from torch.overrides import TorchFunctionMode
 import ll_pretrain as llp
 from ll_pretrain.models.devices import computing_on
 from ll_pretrain.models.linear import convolution_wins
+from ll_pretrain.models.names import named_net
 from ll_pretrain.training import hardware
 
 
@@ -121,3 +125,13 @@ def test_an_lstm_s_dropout_has_its_gradient_on_the_way_round_an_apple_gpu():
 
     with torch.random.fork_rng([]):
         assert torch.autograd.gradcheck(outputs, x)
+
+
+@pytest.mark.parametrize("init", ["pretrained", "random"])
+def test_no_kernel_is_fetched_from_the_hub_even_if_the_config_names_one(bert, tmp_path, init):
+    folder = shutil.copytree(bert, tmp_path / "model")
+    config = json.loads((folder / "config.json").read_text()) | {"attn_implementation": "kernels-community/flash-attn"}
+    (folder / "config.json").write_text(json.dumps(config))
+    net = named_net(str(folder)).build(init, 0, 16).train().net
+    assert not net.use_kernels
+    assert net.config._attn_implementation == "sdpa"

@@ -175,7 +175,8 @@ def test_a_user_s_own_text_encoder_learns():
     assert text_study(Bag, init="random", epochs=15, lr=0.03).summary()["learning_accuracy"].item() > 0.8
 
 
-def test_the_fast_linear_layer_equals_torch_s():
+def test_the_fast_linear_layer_equals_torch_s(monkeypatch):
+    monkeypatch.setattr("ll_pretrain.models.linear._ONEDNN", True)  # whatever this processor is
     layer, x = nn.Linear(24, 8), torch.randn(160, 24)
     torch.testing.assert_close(linear(layer, x), layer(x))
     torch.testing.assert_close(gradients(layer, linear(layer, x)), gradients(layer, layer(x)), atol=1e-4, rtol=1e-4)

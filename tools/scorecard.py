@@ -14,9 +14,9 @@ from ll_pretrain.studies.spreadsheets import read_csv
 OUTPUTS = Path(__file__).resolve().parent.parent / "outputs"
 VERDICTS = ("supported", "contradicted", "inconclusive", "untested")
 READING_ORDER = [
-    *("quickstart", "pretraining-vision", "pretraining-text", "model-comparison"),
+    *("quickstart", "reproduction", "pretraining-vision", "pretraining-text", "model-comparison"),
     *("loss-contours", "interpolation", "sharpness", "remedies"),
-    *("lstm-vs-cnn", "pooling", "elmo-freeze", "capacity", "regularisation", "task-order"),
+    *("lstm-vs-cnn", "cola", "pooling", "elmo-freeze", "capacity", "regularisation", "task-order"),
 ]
 OPENING = """# Scorecard
 

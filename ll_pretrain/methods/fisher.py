@@ -31,7 +31,8 @@ def fisher_diagonal(
 ) -> dict[str, Tensor]:
     """F for each of `weights`, over `rows`. The model and its gradients are left as they were."""
     F = {name: torch.zeros_like(w) for name, w in weights.items()}
-    tables = [m for m in model.modules() if isinstance(m, nn.Embedding) and not m.sparse and not m.weight.is_mps]
+    has_sparse = model.device.type in ("cpu", "cuda")
+    tables = [m for m in model.modules() if isinstance(m, nn.Embedding) and not m.sparse and has_sparse]
     with differentiating(model), sparse_gradients(tables):  # a row touches a few dozen of some 30,000 embeddings
         for n in range(len(rows)):
             log_p = model([rows[n : n + 1]])[0][0].log_softmax(0)

@@ -110,16 +110,19 @@ class Transformer(Blueprint):
         return TransformerEncoder(net)
 
     def _net(self, pretrained: bool) -> Any:
+        with _loading(self.name):
+            config = AutoConfig.from_pretrained(self.folder, trust_remote_code=False)
+        config._attn_implementation = config._experts_implementation = None  # either can name code on the hub
         if not pretrained:
-            with _loading(self.name):
-                config = AutoConfig.from_pretrained(self.folder, trust_remote_code=False)
             return AutoModel.from_config(config, dtype=torch.float32, trust_remote_code=False)
         self.checkpoint.weights()
         with _loading(self.name):
             net, report = AutoModel.from_pretrained(
                 self.folder,
+                config=config,
                 dtype=torch.float32,
                 use_safetensors=True,
+                use_kernels=False,
                 trust_remote_code=False,
                 output_loading_info=True,
             )

@@ -31,6 +31,7 @@ from ll_pretrain.studies.arguments import (
     read_orders,
     read_seeds,
 )
+from .suggestions import fitted_to_heads
 from ..training.hardware import Hardware, find_hardware
 from ..training.recipe import SETTINGS, make_recipe
 from ..training.stage import Arm, Stage
@@ -114,7 +115,8 @@ class Study:
         check_distinct("benchmark", (source.name for source in benchmarks), RENAME)
 
         for source in benchmarks:
-            sequences = {seed: source.sequence(seed) for seed in seeds}
+            given = {seed: source.sequence(seed) for seed in seeds}
+            sequences = fitted_to_heads(given, axis("model", model), "shared" in head_kinds)
             every_task = list(dict.fromkeys(task for sequence in sequences.values() for task in sequence))
             self.notes += [*source.notes, *(note for task in every_task for note in task.notes)]
             ordered = {seed: read_orders(sequence, orders) for seed, sequence in sequences.items()}
