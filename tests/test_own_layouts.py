@@ -21,7 +21,7 @@ from ll_pretrain.data.own.unlabelled import new_rows
 from ll_pretrain.data.pixels import rgb_pixels
 from ll_pretrain.data.sampling import reorder
 from ll_pretrain.data.task import with_labels
-from ll_pretrain.studies.suggestions import fitted_to_heads, suggest_heads
+from ll_pretrain.studies.suggestions import suggest_heads
 
 LABELS = ["bad", "good", "plain"]
 ROWS = [(f"The item {k} arrived{', they say' * (k % 2)}", LABELS[k % 3]) for k in range(30)]
@@ -288,9 +288,8 @@ def test_a_file_that_lacks_a_label_is_announced_and_can_be_renumbered():
 def test_a_saved_shared_head_is_trained_further_by_a_file_that_lacks_a_label(bert, tmp_path):
     frame = pd.DataFrame(ROWS, columns=["text", "label"])
     tasks = llp.load_tasks(frame, frame[frame["label"] != "good"])
-    text_study(bert, fitted_to_heads({1: tasks}, [bert], shared=True)[1], heads="shared").save_model(tmp_path / "old")
-    later = fitted_to_heads({1: tasks[1:]}, [tmp_path / "old"], shared=False)[1]
-    text_study(tmp_path / "old", later, heads="shared").save_model(tmp_path / "new")
+    text_study(bert, tasks, heads="shared").save_model(tmp_path / "old")
+    text_study(tmp_path / "old", tasks[1:], heads="shared").save_model(tmp_path / "new")
     assert llp.load_model(tmp_path / "new").tasks == dict.fromkeys(["task 1", "task 2"], tuple(LABELS))
 
 
