@@ -108,6 +108,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                        'll_pretrain/data/own/cuts.py')},
             'll_pretrain.data.own.decoding': { 'll_pretrain.data.own.decoding._open_bytes': ( 'data/own/decoding.html#_open_bytes',
                                                                                               'll_pretrain/data/own/decoding.py'),
+                                               'll_pretrain.data.own.decoding._stray_byte': ( 'data/own/decoding.html#_stray_byte',
+                                                                                              'll_pretrain/data/own/decoding.py'),
                                                'll_pretrain.data.own.decoding.find_encoding': ( 'data/own/decoding.html#find_encoding',
                                                                                                 'll_pretrain/data/own/decoding.py'),
                                                'll_pretrain.data.own.decoding.open_text': ( 'data/own/decoding.html#open_text',

@@ -245,3 +245,23 @@ def test_no_file_that_may_be_replaced_stays_mapped(bert, tmp_path):
     later.save_model(folder)
     assert all([*held, model.tasks])
     assert [line for line in maps.read_text().splitlines() if str(tmp_path) in line] == []
+
+
+def test_save_indices_replaces_its_own_file_and_no_other(tmp_path):
+    digits, path = llp.benchmark("split-digits"), tmp_path / "rows.json"
+    for seed in (1, 2):
+        digits.save_indices(path, [seed])
+    assert list(json.loads(path.read_text())) == ["2"]
+    path.write_text('{"1": "mine"}')
+    with pytest.raises(llp.UserError, match="left alone"):
+        digits.save_indices(path)
+    assert path.read_text() == '{"1": "mine"}'
+
+
+def test_predictions_in_a_model_s_folder_do_not_outdate_its_stages(bert, tmp_path):
+    text_study(bert, TEXTS[:1]).save_model(model := tmp_path / "model")
+    assert text_study(model, TEXTS[1:2]).trained == 1
+    (tmp_path / "new.csv").write_text("text\nw1 w2\nw3 w4\n")
+    with pytest.raises(SystemExit, match="0"):
+        main(["predict", str(model), str(tmp_path / "new.csv"), "--out", str(model / "answers.csv")])
+    assert text_study(model, TEXTS[1:2]).trained == 0

@@ -175,6 +175,7 @@ def test_another_encoding_is_asked_for_and_not_guessed(read):
         ("text,label\n", "a.csv", "no rows under its header"),
         ("text,label\nfine,0\nlate, again,1\nok,1\n", "a.csv", "line 3: there are 3 cells"),
         ('text,label\nfine,0\n"never, closed,1\nok,1\n', "a.csv", "line 3: a quoted cell is not closed"),
+        (written().encode() + "é,1\n".encode("cp1252"), "a.csv", "line 23: this is not UTF-8"),
         (b"PK\x03\x04" + bytes(500), "a.csv", "not a text file"),
         ('{"text": "a", "label": 1}\n{"text": \n', "a.jsonl", "line 2: this is not valid JSON"),
         ('{"text": "a b", "label": [1, 2]}\n', "a.jsonl", "one text or number a row"),

@@ -8,6 +8,8 @@ __all__ = ['BENCHMARKS', 'Benchmark', 'benchmark']
 # %% ../../nbs/data/benchmarks.ipynb #769606d2
 import json
 import os
+import re
+import tempfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -29,9 +31,12 @@ from .releases import MissingCorpus
 from .sampling import stratified_sample
 from .sources import open_corpus
 from .task import Task
-from ..errors import choose, flag, notify, whole_number
+from ..errors import UserError, choose, flag, notify, whole_number
 
 # %% ../../nbs/data/benchmarks.ipynb #13f5a9a6
+_INDICES = rb'(\{"\d+": \{".*?": \{"train": \[.*\]\}\}\}|\{\})?'  # or an empty file
+
+
 @dataclass(frozen=True, eq=False)
 class Benchmark:
     """`sequence(seed)` gives the tasks in the order that this seed trains them."""
@@ -42,7 +47,10 @@ class Benchmark:
     identity: str = field(default="", repr=False)  # keeps apart the results of two benchmarks of one name
 
     def save_indices(self, path: str | os.PathLike[str], seeds: Iterable[int] = range(1, 6)) -> None:
-        """Write, as JSON, which rows of its source each task holds, by seed, task and split."""
+        """Write, as JSON, the source rows of each seed, task and split. No other file is replaced."""
+        path = Path(path).expanduser()
+        if path.is_dir() or (path.exists() and not re.fullmatch(_INDICES, path.read_bytes())):
+            raise UserError(f"{path} is not a file that save_indices wrote, so it is left alone. Choose another name.")
         chosen = {
             seed: {
                 task.name: {name: split.rows.tolist() for name, split in task.splits.items()}
@@ -50,7 +58,9 @@ class Benchmark:
             }
             for seed in seeds
         }
-        Path(path).write_text(json.dumps(chosen), encoding="utf-8")
+        with tempfile.TemporaryDirectory(prefix=".unfinished-", dir=path.parent) as folder:
+            (draft := Path(folder, path.name)).write_text(json.dumps(chosen), encoding="utf-8")
+            draft.replace(path)
 
 
 def _digits(_name: str) -> Source:

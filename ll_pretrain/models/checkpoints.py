@@ -98,4 +98,5 @@ class Checkpoint:
         if not self.local:
             return [self.source, folder.name]
         small = [path for path in sorted(folder.iterdir()) if path.suffix in (".json", ".txt", ".model")]
+        small = [path for path in small if not path.name.startswith(".ll_pretrain")]  # our list of the files there
         return {path.name: file_digest(path) for path in small + weights}

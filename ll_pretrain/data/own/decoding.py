@@ -21,6 +21,13 @@ def _open_bytes(path: Path) -> IO[bytes]:
     return cast(IO[bytes], gzip.open(path)) if path.suffix.lower() == ".gz" else path.open("rb")
 
 
+def _stray_byte(data: bytes) -> int | None:
+    """Where a file that is mostly UTF-8 stops being so. As Windows-1252, all its other accents would be garbled."""
+    sound = data.decode(errors="ignore")
+    letters, strays = len(sound) - len(sound.encode("ascii", "ignore")), len(data) - len(sound.encode())
+    return len(data.decode(errors="replace").partition("\ufffd")[0].encode()) if letters >= strays > 0 else None
+
+
 def find_encoding(path: Path, named: str | None = None) -> str:
     """The encoding in which the file is to be read. A byte order mark outranks a `named` one."""
     offered = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
@@ -36,6 +43,9 @@ def find_encoding(path: Path, named: str | None = None) -> str:
             f"{path} is not UTF-8, UTF-16 or Windows-1252 text. Save it as UTF-8, or name its encoding, as in "
             "--encoding cp1251 (Cyrillic) or shift_jis. If it is a workbook, save it as .xlsx."
         )
+    if found.encoding == "cp1252" and (place := _stray_byte(data)) is not None:
+        line = data.count(b"\n", 0, place) + 1
+        raise UserError(f"{path}, line {line:,}: this is not UTF-8, though most of the file is. Mend that line.")
     return "utf_8_sig" if found.bom and found.encoding == "utf_8" else found.encoding
 
 
