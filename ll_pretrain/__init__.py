@@ -10,10 +10,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from ll_pretrain.data.benchmarks import Benchmark, benchmark
-    from ll_pretrain.data.own.loading import load_tasks
+    from ll_pretrain.core.errors import UserError
+    from ll_pretrain.data.benchmarks.sequences import Benchmark, benchmark
     from ll_pretrain.data.task import Task
-    from ll_pretrain.errors import UserError
+    from ll_pretrain.data.user.loading import load_tasks
     from ll_pretrain.landscape.own import Landscape
     from ll_pretrain.methods.agem import AGEM
     from ll_pretrain.methods.base import Context, Finetune, Method
@@ -25,19 +25,19 @@ if TYPE_CHECKING:
     from ll_pretrain.methods.lwf import LwF
     from ll_pretrain.metrics.lifelong import lifelong_metrics
     from ll_pretrain.models.words.nets import WordCNN, WordLSTM
-    from ll_pretrain.plots.landscapes import plot_landscape
-    from ll_pretrain.studies.loading import load_results
-    from ll_pretrain.studies.results import Results
-    from ll_pretrain.studies.run import run_study
-    from ll_pretrain.training.predicting import load_model
+    from ll_pretrain.results.loading import load_results
+    from ll_pretrain.results.plots.landscapes import plot_landscape
+    from ll_pretrain.results.results import Results
+    from ll_pretrain.results.run_study import run_study
+    from ll_pretrain.saved.predicting import load_model
 
 # %% ../nbs/api.ipynb #b6813f3d
 _HOMES = {
-    "Benchmark": "data.benchmarks",
-    "benchmark": "data.benchmarks",
-    "load_tasks": "data.own.loading",
+    "Benchmark": "data.benchmarks.sequences",
+    "benchmark": "data.benchmarks.sequences",
+    "load_tasks": "data.user.loading",
     "Task": "data.task",
-    "UserError": "errors",
+    "UserError": "core.errors",
     "Context": "methods.base",
     "Finetune": "methods.base",
     "Method": "methods.base",
@@ -48,15 +48,15 @@ _HOMES = {
     "AGEM": "methods.agem",
     "LwF": "methods.lwf",
     "DERPP": "methods.derpp",
-    "load_model": "training.predicting",
+    "load_model": "saved.predicting",
     "lifelong_metrics": "metrics.lifelong",
     "WordCNN": "models.words.nets",
     "WordLSTM": "models.words.nets",
     "Landscape": "landscape.own",
-    "plot_landscape": "plots.landscapes",
-    "Results": "studies.results",
-    "load_results": "studies.loading",
-    "run_study": "studies.run",
+    "plot_landscape": "results.plots.landscapes",
+    "Results": "results.results",
+    "load_results": "results.loading",
+    "run_study": "results.run_study",
 }
 __all__ = [
     "AGEM",

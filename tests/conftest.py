@@ -7,9 +7,9 @@ import pytest
 import torch
 from hypothesis import settings
 
-from ll_pretrain.errors import UserError
+from ll_pretrain.core.errors import UserError
 from ll_pretrain.models.checkpoints import Checkpoint
-from ll_pretrain.models.tiny import tiny_transformer
+from ll_pretrain.testing.models import tiny_transformer
 
 matplotlib.use("agg")
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)

@@ -7,9 +7,9 @@ from pathlib import Path
 import torch
 
 import ll_pretrain as llp
-from ll_pretrain.data.toy import toy_images, toy_texts
-from ll_pretrain.models.tiny import tiny_cnn
-from ll_pretrain.studies.store import Store
+from ll_pretrain.store.stages import Store
+from ll_pretrain.testing.models import tiny_cnn
+from ll_pretrain.testing.tasks import toy_images, toy_texts
 from ll_pretrain.training.learner import section
 
 ROOT = Path(__file__).parent.parent

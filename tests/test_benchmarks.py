@@ -8,12 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ll_pretrain as llp
-from ll_pretrain.data import sources
-from ll_pretrain.data.benchmarks import BENCHMARKS
-from ll_pretrain.data.corpora import CORPORA
-from ll_pretrain.data.releases import MissingCorpus, sentence_order_pairs
+from ll_pretrain.data.benchmarks import sources
+from ll_pretrain.data.benchmarks.corpora import CORPORA
+from ll_pretrain.data.benchmarks.releases import MissingCorpus, sentence_order_pairs
+from ll_pretrain.data.benchmarks.sequences import BENCHMARKS
+from ll_pretrain.data.benchmarks.sources import hub_tables
 from ll_pretrain.data.sampling import hold_out, stratified_sample
-from ll_pretrain.data.sources import hub_tables
 from ll_pretrain.data.task import Split
 
 class_sizes = st.lists(st.integers(1, 60), min_size=2, max_size=6)

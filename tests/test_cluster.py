@@ -13,10 +13,10 @@ import torch
 from helpers import IMAGE_SETTINGS, IMAGES, ROOT, command, image_study, text_study
 
 import ll_pretrain as llp
-from ll_pretrain.models.tiny import tiny_cnn
+from ll_pretrain.store.stages import Store
 from ll_pretrain.studies.estimate import dry_run
 from ll_pretrain.studies.plan import Study
-from ll_pretrain.studies.store import Store
+from ll_pretrain.testing.models import tiny_cnn
 
 pytest.importorskip("distributed", reason="Dask is not installed")
 from ll_pretrain.studies.cluster import local_workers

@@ -9,11 +9,11 @@ from helpers import ROOT
 from sklearn.metrics import matthews_corrcoef
 
 import ll_pretrain as llp
-from ll_pretrain.data.toy import toy_texts
-from ll_pretrain.reports import epochs
-from ll_pretrain.reports.arora import COLA, Arora
-from ll_pretrain.reports.cola import Protocol, score_by_epoch, unseen_rows
+from ll_pretrain.papers.arora import epochs
+from ll_pretrain.papers.arora.cola import Protocol, score_by_epoch, unseen_rows
+from ll_pretrain.papers.arora.setting import COLA, Arora
 from ll_pretrain.reports.report import Report
+from ll_pretrain.testing.tasks import toy_texts
 
 SEEDS = [1, 2, 3]
 OURS = Protocol(epochs=9, patience=2, net=llp.WordCNN(width=4, embedding=4))
@@ -57,7 +57,7 @@ def test_a_mean_over_batches_is_what_is_stopped_on_and_reported(arora, monkeypat
     test = arora.tasks[COLA].test
     answers = np.random.default_rng(0).integers(2, size=(3, len(test)))
     found = [{"validation": list(a), "test": list(a), "unseen": list(a[:16])} for a in answers]
-    monkeypatch.setattr("ll_pretrain.reports.cola.predictions_by_epoch", lambda *_: found)
+    monkeypatch.setattr("ll_pretrain.papers.arora.cola.predictions_by_epoch", lambda *_: found)
     order = sorted(range(len(test)), key=lambda row: test.inputs[row].count(" "))
     batches = [order[start : start + 16] for start in range(0, len(order), 16)]
     means = [np.mean([matthews_corrcoef(test.targets[b], a[b]) for b in batches]) for a in answers]

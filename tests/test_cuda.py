@@ -10,12 +10,12 @@ from torch import nn
 
 import ll_pretrain as llp
 from ll_pretrain.methods.base import Context
-from ll_pretrain.methods.names import METHODS, find_method
+from ll_pretrain.methods.registry import METHODS, find_method
 from ll_pretrain.models.devices import computing_on
 from ll_pretrain.models.seeding import seeded
+from ll_pretrain.store.stages import Store
 from ll_pretrain.studies import job
 from ll_pretrain.studies.plan import Study
-from ll_pretrain.studies.store import Store
 from ll_pretrain.training.learner import Learner
 from ll_pretrain.training.trainer import initial_model, task_rows
 

@@ -15,14 +15,14 @@ from benchmarks.elmo import write_small_elmo
 from helpers import TEXTS, stored, text_study
 
 import ll_pretrain as llp
-from ll_pretrain.data.toy import toy_texts
 from ll_pretrain.models.seeding import CPU
 from ll_pretrain.models.words import elmo_files
 from ll_pretrain.models.words.elmo import character_ids
 from ll_pretrain.models.words.elmo_files import OFFICIAL, find_elmo, tiny_elmo
-from ll_pretrain.reports import arora
+from ll_pretrain.papers.arora import setting as arora
 from ll_pretrain.reports.catalogue import experiments
-from ll_pretrain.studies.store import Store
+from ll_pretrain.store.stages import Store
+from ll_pretrain.testing.tasks import toy_texts
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 from helpers import image_study
 
-from ll_pretrain.reports import flatness, second_order, widths
+from ll_pretrain.papers.mehta import flatness, second_order, widths
 
 
 @pytest.fixture

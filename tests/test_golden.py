@@ -19,9 +19,9 @@ from torch import nn
 
 import ll_pretrain as llp
 from ll_pretrain.methods.fisher import FISHER_KINDS
-from ll_pretrain.methods.names import METHODS, find_method
+from ll_pretrain.methods.registry import METHODS, find_method
 from ll_pretrain.models.blueprint import INITS
-from ll_pretrain.models.tiny import tiny_transformer
+from ll_pretrain.testing.models import tiny_transformer
 from ll_pretrain.training import recipe
 from ll_pretrain.training.stage import TRAINING_VERSION
 

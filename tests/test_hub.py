@@ -19,10 +19,10 @@ from huggingface_hub import constants
 from PIL import Image
 
 import ll_pretrain as llp
-from ll_pretrain.data.releases import MissingCorpus
-from ll_pretrain.data.sources import open_corpus
+from ll_pretrain.data.benchmarks.releases import MissingCorpus
+from ll_pretrain.data.benchmarks.sources import open_corpus
 from ll_pretrain.models.checkpoints import Checkpoint
-from ll_pretrain.models.names import find_blueprint
+from ll_pretrain.models.choosing import find_blueprint
 
 COMMIT = "a" * 40
 

@@ -7,21 +7,21 @@ from helpers import ROOT
 
 PACKAGE = ROOT / "ll_pretrain"
 LAYERS = [
-    "errors",
-    "environment",
-    "calls",
-    "digests",
-    "fingerprints",
-    "progress",
+    "core",
     "metrics",
     "data",
     "models",
     "landscape",
     "methods",
     "training",
-    "plots",
+    "testing",
+    "store",
     "studies",
+    "saved",
+    "results",
     "reports",
+    "papers",
+    "compare",
     "cli",
 ]
 MODULES = [path for path in sorted(PACKAGE.rglob("*.py")) if not path.name.startswith("_")]
@@ -44,4 +44,4 @@ def test_a_module_imports_nothing_from_a_later_layer(path):
 
 
 def test_imports_are_found():
-    assert {"studies", "errors", "reports"} <= set(imported(PACKAGE / "cli" / "experiments.py"))
+    assert {"store", "core", "reports"} <= set(imported(PACKAGE / "cli" / "experiments.py"))

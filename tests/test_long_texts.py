@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors, trainers
 from transformers import PreTrainedTokenizerFast
 
-from ll_pretrain.models import long_texts
-from ll_pretrain.models.names import find_blueprint
+from ll_pretrain.models.choosing import find_blueprint
+from ll_pretrain.models.speedups import long_texts
 
 PIECES = [
     "on ",

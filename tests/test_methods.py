@@ -7,13 +7,13 @@ from helpers import IMAGES, identical, image_study, stored, text_study
 from torch import nn
 
 import ll_pretrain as llp
-from ll_pretrain.data.toy import toy_texts
 from ll_pretrain.methods.fisher import fisher_diagonal
-from ll_pretrain.methods.names import find_method
+from ll_pretrain.methods.registry import find_method
+from ll_pretrain.models.choosing import find_blueprint
 from ll_pretrain.models.classifier import Classifier, Encoder, Rows
 from ll_pretrain.models.modes import evaluating
-from ll_pretrain.models.names import find_blueprint
 from ll_pretrain.models.seeding import seeded
+from ll_pretrain.testing.tasks import toy_texts
 from ll_pretrain.training.learner import Learner
 from ll_pretrain.training.recipe import Recipe
 

@@ -9,10 +9,10 @@ from hypothesis.extra.numpy import arrays
 from scipy import stats
 
 import ll_pretrain as llp
-from ll_pretrain.data.toy import toy_images
 from ll_pretrain.metrics.intervals import Interval, mean_interval, paired_interval
 from ll_pretrain.metrics.scores import majority_score, task_scores
 from ll_pretrain.reports.claims import verdict
+from ll_pretrain.testing.tasks import toy_images
 
 matrices = st.integers(2, 7).flatmap(lambda T: arrays(float, (T, T), elements=st.floats(0, 1)))
 

@@ -23,7 +23,7 @@ from test_nothing_lost import FORMAT_1, contents, experiment, status
 
 import ll_pretrain as llp
 from ll_pretrain.reports.render import render
-from ll_pretrain.studies.store import Store
+from ll_pretrain.store.stages import Store
 
 
 @pytest.fixture

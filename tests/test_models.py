@@ -13,14 +13,14 @@ from torch import nn
 from transformers import AutoModel, AutoTokenizer
 
 import ll_pretrain as llp
-from ll_pretrain.models import packing
-from ll_pretrain.models.dropout import dropout
-from ll_pretrain.models.linear import linear
-from ll_pretrain.models.names import find_blueprint
+from ll_pretrain.models.choosing import find_blueprint
 from ll_pretrain.models.seeding import CPU, seeded
-from ll_pretrain.models.small_maps import speed_up_small_maps
-from ll_pretrain.models.tiny import tiny_transformer
+from ll_pretrain.models.speedups import packing
+from ll_pretrain.models.speedups.dropout import dropout
+from ll_pretrain.models.speedups.linear import linear
+from ll_pretrain.models.speedups.small_maps import speed_up_small_maps
 from ll_pretrain.studies.plan import Study
+from ll_pretrain.testing.models import tiny_transformer
 
 SENTENCES = ["w1 w2 w3", "", "w7", " ".join(f"w{k % 60}" for k in range(90)), "w4 [PAD] w5", "w9 w9 w9 w9 w9 w9"]
 
@@ -176,7 +176,7 @@ def test_a_user_s_own_text_encoder_learns():
 
 
 def test_the_fast_linear_layer_equals_torch_s(monkeypatch):
-    monkeypatch.setattr("ll_pretrain.models.linear._ONEDNN", True)  # whatever this processor is
+    monkeypatch.setattr("ll_pretrain.models.speedups.linear._ONEDNN", True)  # whatever this processor is
     layer, x = nn.Linear(24, 8), torch.randn(160, 24)
     torch.testing.assert_close(linear(layer, x), layer(x))
     torch.testing.assert_close(gradients(layer, linear(layer, x)), gradients(layer, layer(x)), atol=1e-4, rtol=1e-4)

@@ -15,11 +15,11 @@ from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 
 import ll_pretrain as llp
 from ll_pretrain.cli.main import main
-from ll_pretrain.models.tiny import tiny_cnn
 from ll_pretrain.reports.catalogue import Experiment
 from ll_pretrain.reports.render import render
 from ll_pretrain.reports.report import Report
-from ll_pretrain.studies.store import Store
+from ll_pretrain.store.stages import Store
+from ll_pretrain.testing.models import tiny_cnn
 
 FORMAT_1 = ROOT / "tests/fixtures/format-1"
 LIST = ".ll_pretrain-files.json"
@@ -88,7 +88,7 @@ def test_saved_tables_replace_only_saved_tables(tmp_path):
 
 @pytest.mark.parametrize("folder", sorted(ROOT.glob("outputs/*/provenance.json")), ids=lambda p: p.parent.name)
 def test_every_file_of_a_published_report_is_recognised(folder):
-    from ll_pretrain.studies.folders import our_files
+    from ll_pretrain.store.folders import our_files
 
     assert set(our_files(folder.parent)) == {path.name for path in folder.parent.iterdir()} - {LIST}
 
@@ -157,8 +157,8 @@ def test_a_file_that_cannot_be_moved_leaves_the_earlier_tables_whole(failing_mov
 
 
 def test_a_list_has_no_say_outside_its_folder(tmp_path):
-    from ll_pretrain.digests import file_digest
-    from ll_pretrain.studies.files import write_json
+    from ll_pretrain.core.digests import file_digest
+    from ll_pretrain.store.files import write_json
 
     (mine := tmp_path / "mine.csv").write_text("mine")
     write_json(

@@ -12,10 +12,10 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import ll_pretrain as llp
-from ll_pretrain.data.own import delimited, rows
-from ll_pretrain.data.own.inspection import inspect_source
-from ll_pretrain.data.own.options import Options
-from ll_pretrain.data.own.origins import open_examples
+from ll_pretrain.data.user import delimited, rows
+from ll_pretrain.data.user.inspection import inspect_source
+from ll_pretrain.data.user.options import Options
+from ll_pretrain.data.user.origins import open_examples
 
 TEXTS = ['Café said "no", twice; really', "NA", "null", "None", "007", "two\nlines", "a | b", "it's 5€"]
 ROWS = [(text, str(k % 2)) for k, text in enumerate(TEXTS + [f"plain row {k}" for k in range(12)])]

@@ -16,9 +16,9 @@ from PIL import Image
 
 import ll_pretrain as llp
 from ll_pretrain.data.arrow import take_rows
-from ll_pretrain.data.own import images, origins
-from ll_pretrain.data.toy import toy_texts
+from ll_pretrain.data.user import images, origins
 from ll_pretrain.studies.suggestions import MINILM, suggest_settings
+from ll_pretrain.testing.tasks import toy_texts
 
 
 def frame(rows=100, labels="ab", start=0, **more):

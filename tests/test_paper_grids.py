@@ -7,9 +7,10 @@ import pandas as pd
 import pytest
 from helpers import IMAGES, TEXTS
 
-from ll_pretrain.data.benchmarks import Benchmark
+from ll_pretrain.data.benchmarks.sequences import Benchmark
 from ll_pretrain.models.blueprint import Blueprint
-from ll_pretrain.reports import mehta, report
+from ll_pretrain.papers.mehta import setting as mehta
+from ll_pretrain.reports import report
 from ll_pretrain.reports.catalogue import DRY_RUN, DryRun, experiments
 from ll_pretrain.reports.claims import Claim
 from ll_pretrain.studies import plan

@@ -11,15 +11,15 @@ from helpers import IMAGES, TEXTS, identical, image_study, stored, text_study
 from torch import nn
 
 import ll_pretrain as llp
+from ll_pretrain.compare.recommendation import candidates, recommendation
 from ll_pretrain.methods.base import Context
-from ll_pretrain.methods.by_hand import hand_case
 from ll_pretrain.models import lora
-from ll_pretrain.models.tiny import tiny_transformer
-from ll_pretrain.reports.recommendation import candidates, recommendation
-from ll_pretrain.reports.remedies import connected_claim
+from ll_pretrain.papers.mehta.remedies import connected_claim
 from ll_pretrain.studies import job
 from ll_pretrain.studies.plan import Study
 from ll_pretrain.studies.suggestions import by_rate
+from ll_pretrain.testing.by_hand import hand_case
+from ll_pretrain.testing.models import tiny_transformer
 from ll_pretrain.training.learner import Learner
 from ll_pretrain.training.recipe import Recipe
 from ll_pretrain.training.trainer import initial_model, task_rows

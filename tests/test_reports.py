@@ -19,11 +19,11 @@ from hypothesis import strategies as st
 
 from ll_pretrain.cli.main import main
 from ll_pretrain.cli.options import read_parameters
+from ll_pretrain.papers.mehta.pretraining import PretrainingClaims
 from ll_pretrain.reports.catalogue import experiments
 from ll_pretrain.reports.claims import Claim, forgets_less
 from ll_pretrain.reports.markdown import markdown_table, to_html
 from ll_pretrain.reports.pages import notebook_markdown
-from ll_pretrain.reports.pretraining import PretrainingClaims
 from ll_pretrain.reports.render import USER_ERRORS
 
 HOSTILE = ["<script>alert(1)</script>", "=1+1", "$x_$"]

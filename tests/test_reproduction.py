@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from ll_pretrain.reports.published import split_cifar50, table_1
-from ll_pretrain.reports.reproduction import (
+from ll_pretrain.papers.mehta.published import split_cifar50, table_1
+from ll_pretrain.papers.mehta.reproduction import (
     agreement,
     authors_forgetting,
     beside_published,

@@ -17,12 +17,12 @@ from transformers import AutoModel, AutoTokenizer
 
 import ll_pretrain as llp
 from ll_pretrain.cli.main import main
-from ll_pretrain.data.own.options import Options
-from ll_pretrain.data.own.unlabelled import new_rows
-from ll_pretrain.data.toy import toy_texts
-from ll_pretrain.models.tiny import tiny_transformer
-from ll_pretrain.studies.spreadsheets import csv_text
+from ll_pretrain.data.user.options import Options
+from ll_pretrain.data.user.unlabelled import new_rows
+from ll_pretrain.results.spreadsheets import csv_text
 from ll_pretrain.studies.suggestions import suggest_settings
+from ll_pretrain.testing.models import tiny_transformer
+from ll_pretrain.testing.tasks import toy_texts
 
 RANDOM = {"init": "random", "image_size": 16, "lr": 0.01}
 STUDIES = {

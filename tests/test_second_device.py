@@ -12,7 +12,7 @@ from helpers import TEXTS, image_study, text_study
 from torch import nn
 
 import ll_pretrain as llp
-from ll_pretrain.methods.names import METHODS
+from ll_pretrain.methods.registry import METHODS
 from ll_pretrain.models import devices
 from ll_pretrain.models.seeding import seeded
 
@@ -74,7 +74,7 @@ def test_every_method_trains_on_images(agree, setting):
 
 def text_losses(device, model, setting):
     # A CPU draws its dropout in another way.
-    with patch("ll_pretrain.models.padding_free._rate", lambda _: 0.0):
+    with patch("ll_pretrain.models.speedups.padding_free._rate", lambda _: 0.0):
         return text_study(model, TEXTS[:2], device=device, **setting).scores["loss"]
 
 

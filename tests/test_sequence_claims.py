@@ -6,10 +6,10 @@ from helpers import ROOT, TEXTS, text_study
 from scipy import stats
 
 import ll_pretrain as llp
+from ll_pretrain.papers.arora.sequence_forgetting import effects_differ, forgets_less_by_both, forgets_less_when_stable
+from ll_pretrain.papers.mehta.table_one import accuracy_claim, head_start
 from ll_pretrain.reports.claims import forgets_more
 from ll_pretrain.reports.learning import obstacle
-from ll_pretrain.reports.sequence_forgetting import effects_differ, forgets_less_by_both, forgets_less_when_stable
-from ll_pretrain.reports.table_one import accuracy_claim, head_start
 
 
 @pytest.fixture

@@ -16,12 +16,12 @@ from hypothesis import strategies as st
 from safetensors.torch import load_file, save_file
 
 import ll_pretrain as llp
-from ll_pretrain.digests import digest
-from ll_pretrain.models.tiny import tiny_cnn
-from ll_pretrain.studies import files
-from ll_pretrain.studies.eviction import evict, lease
+from ll_pretrain.core.digests import digest
+from ll_pretrain.store import files
+from ll_pretrain.store.eviction import evict, lease
+from ll_pretrain.store.stages import Record, Store
 from ll_pretrain.studies.plan import Study
-from ll_pretrain.studies.store import Record, Store
+from ll_pretrain.testing.models import tiny_cnn
 
 
 def same_scores(a, b):

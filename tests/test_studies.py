@@ -4,8 +4,8 @@ import pytest
 from helpers import IMAGES, TEXTS, image_study, text_study
 
 import ll_pretrain as llp
-from ll_pretrain.data.toy import toy_images
-from ll_pretrain.studies.store import Store
+from ll_pretrain.store.stages import Store
+from ll_pretrain.testing.tasks import toy_images
 
 
 @pytest.mark.parametrize(

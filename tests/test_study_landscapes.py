@@ -12,11 +12,11 @@ from helpers import IMAGES, TEXTS, image_study, stored, text_study
 
 import ll_pretrain as llp
 from ll_pretrain.landscape.surface import Surface
-from ll_pretrain.models.tiny import tiny_cnn, tiny_transformer
 from ll_pretrain.models.words.elmo_files import tiny_elmo
+from ll_pretrain.store.eviction import evict
+from ll_pretrain.store.stages import Store
 from ll_pretrain.studies import job
-from ll_pretrain.studies.eviction import evict
-from ll_pretrain.studies.store import Store
+from ll_pretrain.testing.models import tiny_cnn, tiny_transformer
 
 STUDIES = {
     "resnet": lambda _: image_study(model="resnet10t", init="random", image_size=16, lr=0.01),

@@ -6,7 +6,7 @@ from helpers import IMAGES, identical, image_study, stored
 
 import ll_pretrain as llp
 from ll_pretrain.methods.base import HOOKS
-from ll_pretrain.methods.names import METHODS
+from ll_pretrain.methods.registry import METHODS
 
 
 def noting(parent, hooks=HOOKS, **members):

@@ -10,12 +10,12 @@ from sklearn.metrics import f1_score, matthews_corrcoef
 from torch import nn
 
 import ll_pretrain as llp
-from ll_pretrain.data.toy import toy_images
-from ll_pretrain.digests import derive_seed
+from ll_pretrain.core.digests import derive_seed
 from ll_pretrain.models.seeding import seeded
-from ll_pretrain.models.tiny import tiny_cnn
+from ll_pretrain.store.stages import Store
 from ll_pretrain.studies.plan import Study
-from ll_pretrain.studies.store import Store
+from ll_pretrain.testing.models import tiny_cnn
+from ll_pretrain.testing.tasks import toy_images
 from ll_pretrain.training.learner import section
 from ll_pretrain.training.loop import draw_batches
 from ll_pretrain.training.trainer import initial_model, task_rows

@@ -8,14 +8,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ll_pretrain as llp
-from ll_pretrain.data.toy import toy_texts
 from ll_pretrain.metrics.normalised import STATE_OF_THE_ART, normalised_score, task_forgetting
 from ll_pretrain.models.seeding import CPU
 from ll_pretrain.models.words import mix
 from ll_pretrain.models.words.contextual import TransformerLayers
 from ll_pretrain.models.words.elmo_files import tiny_elmo
-from ll_pretrain.reports.sequence_forgetting import f_seq_by_seed, forgetting_by_task
+from ll_pretrain.papers.arora.sequence_forgetting import f_seq_by_seed, forgetting_by_task
 from ll_pretrain.studies.plan import Study
+from ll_pretrain.testing.tasks import toy_texts
 from ll_pretrain.training.loop import draw_batches
 
 SENTENCES = np.array(["w1 w2 w3 w4 w5", "", "w7", " ".join(f"w{k}" for k in range(40)), "w4 w5"], dtype=object)

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from ll_pretrain.reports.catalogue import experiments
 from ll_pretrain.reports.claims import Claim
 from ll_pretrain.reports.markdown import escape, markdown_table
-from ll_pretrain.reports.tables import claims_table
-from ll_pretrain.studies.spreadsheets import read_csv
+from ll_pretrain.reports.summaries import claims_table
+from ll_pretrain.results.spreadsheets import read_csv
 
 OUTPUTS = Path(__file__).resolve().parent.parent / "outputs"
 VERDICTS = ("supported", "contradicted", "inconclusive", "untested")

@@ -13,7 +13,7 @@ from typing import Annotated, Any
 from typer import Argument, Context, Option
 
 from .options import Dry, Out, Scheduler, StoreFolder, Workers, read_parameters
-from ..errors import Unfinished, UserError, choose, real_number
+from ..core.errors import Unfinished, UserError, choose, real_number
 from ..reports.catalogue import SCALES, default_folder, experiments, find_experiment
 
 # %% ../../nbs/cli/experiments.ipynb #6075077c
@@ -31,7 +31,7 @@ def run_experiment(
     experiment = find_experiment(name)
     experiment.check(parameters)
     from ll_pretrain.reports.render import plan, render
-    from ll_pretrain.studies.spreadsheets import read_csv
+    from ll_pretrain.results.spreadsheets import read_csv
 
     given = {key: str(v) if isinstance(v, Path) else v for key, v in options.items() if v is not None}
     folder = out or Path(str(parameters.pop("out", None) or default_folder(name)))
@@ -72,8 +72,8 @@ def show_store(
     ] = None,
 ) -> None:
     """Show the size of the store, or prune its weights."""
-    from ll_pretrain.studies.eviction import describe_store, evict
-    from ll_pretrain.studies.store import Store
+    from ll_pretrain.store.eviction import describe_store, evict
+    from ll_pretrain.store.stages import Store
 
     if prune is not None:
         print(f"Freed {evict(Store(store), 1e9 * real_number('--prune', prune)) / 1e6:,.1f} MB.")

@@ -16,7 +16,7 @@ from .experiments import list_experiments, run, show_store
 from .options import TAKES_PARAMETERS
 from .own_data import compare, inspect
 from .predict import predict
-from ..errors import Unfinished, UserError
+from ..core.errors import Unfinished, UserError
 
 # %% ../../nbs/cli/main.ipynb #52347df8
 app = Typer(

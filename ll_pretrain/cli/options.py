@@ -15,7 +15,7 @@ from typing import Annotated, Any
 import yaml
 from typer import Option
 
-from ..errors import UserError, first_line
+from ..core.errors import UserError, first_line
 
 # %% ../../nbs/cli/options.ipynb #f1766de8
 Out = Annotated[Path | None, Option(help="The report's folder.  [default: outputs/runs/EXPERIMENT]", metavar="DIR")]

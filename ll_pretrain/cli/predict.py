@@ -14,7 +14,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from .options import Encoding, Sheet, Text
-from ..errors import UserError
+from ..core.errors import UserError
 
 # %% ../../nbs/cli/predict.ipynb #a02ed889
 def predict(
@@ -30,12 +30,12 @@ def predict(
     """Label new rows or images with a saved model, as CSV."""
     if out and (out.is_dir() or out.resolve() == Path(path).resolve()):
         raise UserError(f"--out must be a file other than the input, not {out}.")
-    from ll_pretrain.studies.folders import check_replaceable, publishing
+    from ll_pretrain.store.folders import check_replaceable, publishing
 
     if out:
         check_replaceable(out.parent, [out.name])
-    from ll_pretrain.studies.spreadsheets import csv_text, write_csv
-    from ll_pretrain.training.predicting import load_model
+    from ll_pretrain.results.spreadsheets import csv_text, write_csv
+    from ll_pretrain.saved.predicting import load_model
 
     table = load_model(model, device).predict(path, task, text=text, sheet=sheet, encoding=encoding)
     table = table.round({"confidence": 4})

@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..core.errors import UserError
 from .sampling import hold_out, stratified_sample
 from .task import Split, Task
-from ..errors import UserError
 
 # %% ../../nbs/data/pools.ipynb #66206aa6
 @dataclass(frozen=True, eq=False)

@@ -12,8 +12,8 @@ from functools import cached_property
 
 import numpy as np
 
-from ..digests import array_digest, digest
-from ..errors import UserError, choose
+from ..core.digests import array_digest, digest
+from ..core.errors import UserError, choose
 from ..metrics.scores import METRICS, majority_score
 
 # %% ../../nbs/data/task.ipynb #9e4c051e

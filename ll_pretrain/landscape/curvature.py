@@ -11,7 +11,7 @@ import math
 import torch
 from scipy.linalg import eigh_tridiagonal
 
-from ..errors import real_number, whole_number
+from ..core.errors import real_number, whole_number
 from .points import Point, dot, norm
 from .surface import Surface
 

@@ -15,14 +15,14 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from ..errors import UserError, first_line, notify
+from ..core.errors import UserError, first_line, notify
+from ..core.progress import progress_bar
 from .curvature import check_search, expansion, top_eigenvalue
 from .points import Point, Weights
 from .sharpness import boxes, sharpness
 from .slices import check_slice, line, plane
 from .surface import Loss, Surface
 from ..models.seeding import seeded
-from ..progress import progress_bar
 
 # %% ../../nbs/landscape/own.ipynb #9838eae9
 def _usual_loss(model: nn.Module, batch: Any) -> Tensor:

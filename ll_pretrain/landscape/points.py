@@ -16,7 +16,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from ..errors import UserError, first_line, some
+from ..core.errors import UserError, first_line, some
 
 # %% ../../nbs/landscape/points.ipynb #99a15819
 Weights = Mapping[str, Tensor] | nn.Module | str | os.PathLike[str]

@@ -17,7 +17,7 @@ import torch
 from scipy.optimize import Bounds, minimize
 from torch import Tensor
 
-from ..errors import UserError, axis, choose, real_number, whole_number
+from ..core.errors import UserError, axis, choose, real_number, whole_number
 from .points import Point
 from .subspace import MATRICES, Subspace
 from .surface import Surface

@@ -10,7 +10,7 @@ from itertools import product
 
 import numpy as np
 
-from ..errors import UserError, choose, whole_number
+from ..core.errors import UserError, choose, whole_number
 from .points import Point, dot, norm
 from .surface import Surface
 

@@ -14,7 +14,7 @@ from scipy import linalg
 from torch import Tensor
 from torch.fft import irfft, rfft
 
-from ..errors import UserError
+from ..core.errors import UserError
 from .points import dot
 
 # %% ../../nbs/landscape/subspace.ipynb #29fdb240

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from ..errors import UserError, first_line
+from ..core.errors import UserError, first_line
 from .points import Point, Space
 from ..models.devices import computing_on
 from ..models.modes import differentiating

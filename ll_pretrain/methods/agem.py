@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ..errors import whole_number
+from ..core.errors import whole_number
 from .base import Context, Method, from_second_task
 from .er import ER
 from ..models.classifier import Rows

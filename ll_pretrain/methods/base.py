@@ -15,7 +15,7 @@ from typing import Any, ClassVar, TypeVar, cast
 import numpy as np
 from torch import Tensor
 
-from ..calls import as_call
+from ..core.calls import as_call
 from ..data.task import Task
 from ..models.classifier import Classifier, Rows
 

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..errors import real_number
+from ..core.errors import real_number
 from .base import Context, from_second_task
 from .er import ER
 from ..models.classifier import Rows, to_device

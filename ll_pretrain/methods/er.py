@@ -13,8 +13,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..core.errors import whole_number
 from ..data.task import Task
-from ..errors import whole_number
 from .base import Context, Method, from_second_task
 from ..models.classifier import Rows
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import torch
 
-from ..errors import choose, real_number, whole_number
+from ..core.errors import choose, real_number, whole_number
 from .base import Context, Method, from_second_task
 from .fisher import FISHER_KINDS, fisher_diagonal
 

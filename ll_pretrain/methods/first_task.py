@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..errors import first_line, notify
+from ..core.errors import first_line, notify
 from .base import HOOKS, Context, Method
 from ..models.classifier import Rows
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import torch
 
-from ..errors import real_number
+from ..core.errors import real_number
 from .base import Context, Method
 
 # %% ../../nbs/methods/l2sp.ipynb #fbf2f8b8

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from ..errors import real_number
+from ..core.errors import real_number
 from .base import Context, Method, from_second_task
 from ..models.classifier import Classifier, Rows
 

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import stats
 
-from ..errors import UserError
+from ..core.errors import UserError
 
 # %% ../../nbs/metrics/intervals.ipynb #99c89721
 class Interval(NamedTuple):

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..errors import UserError
+from ..core.errors import UserError
 
 # %% ../../nbs/metrics/lifelong.ipynb #9277f82f
 class LifelongMetrics(NamedTuple):

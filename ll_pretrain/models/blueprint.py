@@ -15,8 +15,8 @@ import numpy as np
 import torch
 from torch import nn
 
+from ..core.digests import derive_seed
 from ..data.task import Task
-from ..digests import derive_seed
 from .classifier import Encoder
 from .manifest import Manifest, read_manifest
 from .seeding import seeded

@@ -15,9 +15,9 @@ from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from huggingface_hub.errors import HFValidationError, RemoteEntryNotFoundError, RepositoryNotFoundError
 from safetensors import SafetensorError, safe_open
 
+from ..core.digests import file_digest
+from ..core.errors import UserError, first_line
 from ..data.hub import hub_trouble
-from ..digests import file_digest
-from ..errors import UserError, first_line
 
 # %% ../../nbs/models/checkpoints.ipynb #846af669
 DOWNLOAD_ADVICE = (

@@ -15,9 +15,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..digests import array_digest
-from ..errors import UserError, first_line, some, without_arguments
-from ..fingerprints import fingerprint
+from ..core.digests import array_digest
+from ..core.errors import UserError, first_line, some, without_arguments
+from ..core.fingerprints import fingerprint
 from .blueprint import Blueprint
 from .classifier import Encoder
 from .modes import evaluating

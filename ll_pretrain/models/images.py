@@ -18,14 +18,14 @@ import torchvision
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from ..errors import UserError, first_line
+from ..core.errors import UserError, first_line
 from .blueprint import Blueprint
 from .checkpoints import Checkpoint
 from .classifier import Encoder, to_device
 from .devices import image_layout
 from .modes import evaluating
 from .seeding import CPU
-from .small_maps import speed_up_small_maps
+from .speedups.small_maps import speed_up_small_maps
 
 # %% ../../nbs/models/images.ipynb #ba6c975d
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)

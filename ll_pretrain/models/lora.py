@@ -11,7 +11,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from ..errors import UserError
+from ..core.errors import UserError
 
 # %% ../../nbs/models/lora.ipynb #b7beae9f
 def check_lora() -> None:

@@ -15,9 +15,9 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
+from ..core.digests import file_digest
+from ..core.errors import UserError, check_format, first_line
 from ..data.task import KINDS, Task
-from ..digests import file_digest
-from ..errors import UserError, check_format, first_line
 
 # %% ../../nbs/models/manifest.ipynb #b5001f97
 MODEL_FORMAT = 1

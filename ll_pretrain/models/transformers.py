@@ -19,14 +19,14 @@ from torch import Tensor
 from transformers import AutoConfig, AutoModel, AutoTokenizer
 from transformers.utils import logging
 
+from ..core.errors import UserError, first_line, some
 from ..data.hub import hub_trouble
-from ..errors import UserError, first_line, some
 from .blueprint import Blueprint
 from .checkpoints import Checkpoint
 from .classifier import Encoder, to_device
-from .long_texts import shortened
-from .packing import Packed
-from .padding_free import PADDING_FREE, first_token_features
+from .speedups.long_texts import shortened
+from .speedups.packing import Packed
+from .speedups.padding_free import PADDING_FREE, first_token_features
 
 # %% ../../nbs/models/transformers.ipynb #2bda22d2
 class TransformerEncoder(Encoder):

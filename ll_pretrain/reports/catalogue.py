@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import ll_pretrain
-from ..errors import choose
+from ..core.errors import choose
 
 # %% ../../nbs/reports/catalogue.ipynb #d9a3d468
 SCALES = {

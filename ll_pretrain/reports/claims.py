@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 
 from ..metrics.intervals import Interval
 from .learning import obstacle
-from ..studies.results import Results
+from ..results.results import Results
 
 # %% ../../nbs/reports/claims.ipynb #962422df
 @dataclass(frozen=True)

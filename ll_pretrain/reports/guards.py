@@ -16,7 +16,7 @@ from typing import Any
 
 from IPython import get_ipython
 
-from ..studies.folders import check_replaceable, our_files
+from ..store.folders import check_replaceable, our_files
 
 # %% ../../nbs/reports/guards.ipynb #709354a8
 WHERE = ("out", "store", "workers", "scheduler")  # parameters that do not change the findings, and may name a machine

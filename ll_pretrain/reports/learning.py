@@ -9,7 +9,7 @@ __all__ = ['when_learned', 'at_the_end', 'within_chance', 'unlearned_tasks', 'ob
 import numpy as np
 import pandas as pd
 
-from ..studies.results import Results
+from ..results.results import Results
 
 # %% ../../nbs/reports/learning.ipynb #e9c59a64
 def when_learned(results: Results) -> pd.DataFrame:

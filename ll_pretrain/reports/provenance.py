@@ -15,9 +15,9 @@ from pathlib import Path
 from typing import Any
 
 from .guards import WHERE
-from ..studies.files import replacing
-from ..studies.loading import REPORT_FORMAT
-from ..studies.results import Results
+from ..results.loading import REPORT_FORMAT
+from ..results.results import Results
+from ..store.files import replacing
 from ..training.stage import TRAINING_VERSION
 
 # %% ../../nbs/reports/provenance.ipynb #d225a660

@@ -21,12 +21,12 @@ from jupyter_client.manager import AsyncKernelManager
 from nbformat import NotebookNode
 from papermill.translators import translate_parameters
 
-from ..errors import Unfinished, UserError
+from ..core.errors import Unfinished, UserError
 from .catalogue import DRY_RUN, DryRun, Experiment
 from .guards import REPORT, WHERE, check_folder
 from .pages import write_pages
-from ..studies.files import writing
-from ..studies.folders import publishing
+from ..store.files import writing
+from ..store.folders import publishing
 
 # %% ../../nbs/reports/render.ipynb #645d42da
 _LONGEST_TMPDIR = 70  # bytes; a socket's whole path may have 103 on macOS, and 107 on Linux

@@ -16,8 +16,7 @@ from typing import Any
 import nbformat
 import pandas as pd
 
-from ..errors import UserError, choose
-from ..plots.style import cell_name
+from ..core.errors import UserError, choose
 from .catalogue import DRY_RUN, SCALES, DryRun, default_folder, experiments
 from .claims import Claim
 from .guards import REPORT, check_folder, injected_parameters, set_aside_notebook
@@ -25,17 +24,18 @@ from .learning import unlearned_tasks
 from .markdown import escape
 from .pages import with_prose, write_pages
 from .provenance import write_provenance
-from .tables import claims_table, differing_axes, settings_table, tasks_table
+from .summaries import claims_table, differing_axes, settings_table, tasks_table
 from .writer import Writer
+from ..results.plots.style import cell_name
+from ..results.results import Results
+from ..results.run_study import run_studies
+from ..results.spreadsheets import write_csv
+from ..store.folders import publishing
+from ..store.stages import Store
 from ..studies.arguments import Tasks, check_size
 from ..studies.estimate import dry_run
-from ..studies.folders import publishing
 from ..studies.place import Place
 from ..studies.plan import Study
-from ..studies.results import Results
-from ..studies.run import run_studies
-from ..studies.spreadsheets import write_csv
-from ..studies.store import Store
 from ..training.hardware import find_device
 
 # %% ../../nbs/reports/report.ipynb #3c8e6996

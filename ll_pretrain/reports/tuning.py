@@ -9,8 +9,8 @@ __all__ = ['rate_trials', 'best_at_an_end', 'chosen_rates']
 import numpy as np
 import pandas as pd
 
-from ..errors import UserError
-from ..studies.results import Results
+from ..core.errors import UserError
+from ..results.results import Results
 
 # %% ../../nbs/reports/tuning.ipynb #bc34a8f6
 def rate_trials(trials: Results, setting: str = "lr") -> pd.DataFrame:

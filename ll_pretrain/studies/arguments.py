@@ -15,12 +15,12 @@ from typing import Any
 
 import numpy as np
 
-from ..data.benchmarks import Benchmark, benchmark
+from ..core.digests import digest
+from ..core.errors import MOST_VALUES, UserError, axis, choose, repeated, some, whole_number
+from ..data.benchmarks.sequences import Benchmark, benchmark
 from ..data.task import Task
-from ..digests import digest
-from ..errors import MOST_VALUES, UserError, axis, choose, repeated, some, whole_number
+from ..models.choosing import find_blueprint
 from ..models.lora import check_lora
-from ..models.names import find_blueprint
 from ..models.words.nets import WordNet
 from ..training.stage import Arm
 

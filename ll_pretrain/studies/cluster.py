@@ -21,11 +21,11 @@ import dask
 import torch
 from distributed import Client, KilledWorker, LocalCluster, get_worker
 
+from ..core.errors import UserError, first_line, notify
 from ..data.task import Task
-from ..errors import UserError, first_line, notify
+from ..store.stages import Record, Store
 from .job import run_job
 from .schedule import Workers
-from .store import Record, Store
 from ..training.hardware import Hardware, find_hardware
 from ..training.stage import Arm, Stage
 

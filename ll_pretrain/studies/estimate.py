@@ -21,10 +21,10 @@ from ..methods.base import Context, Finetune
 from ..models.classifier import Rows
 from ..models.devices import computing_on, moved_to
 from ..models.seeding import seeded
-from .eviction import disk_budget
+from ..store.eviction import disk_budget
+from ..store.stages import Store
 from .plan import Run, depth_first
 from .schedule import Schedule
-from .store import Store
 from ..training.evaluation import evaluate
 from ..training.hardware import describe_device
 from ..training.learner import Learner

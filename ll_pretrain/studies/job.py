@@ -13,9 +13,9 @@ from dataclasses import dataclass, field
 
 import torch
 
-from ..errors import UserError
-from .files import writing
-from .store import Record, Store
+from ..core.errors import UserError
+from ..store.files import writing
+from ..store.stages import Record, Store
 from ..training.hardware import describe_device
 from ..training.learner import Tensors
 from ..training.loop import Diverged, Watcher

@@ -14,7 +14,7 @@ from importlib.util import find_spec
 
 import torch
 
-from ..errors import UserError, whole_number
+from ..core.errors import UserError, whole_number
 from .schedule import Workers
 from ..training.hardware import Hardware, find_hardware
 

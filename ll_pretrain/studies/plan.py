@@ -13,14 +13,14 @@ from dataclasses import asdict, dataclass
 from itertools import product
 from typing import Any
 
-from ..data.benchmarks import Benchmark
-from ..digests import digest
-from ..errors import axis, choose, notify
-from ..fingerprints import fingerprint
+from ..core.digests import digest
+from ..core.errors import axis, choose, notify
+from ..core.fingerprints import fingerprint
+from ..data.benchmarks.sequences import Benchmark
 from ..methods.base import Method
-from ..methods.names import METHODS, find_method
+from ..methods.registry import METHODS, find_method
 from ..models.blueprint import INITS, Blueprint
-from ..models.names import find_blueprint
+from ..models.choosing import find_blueprint
 from ll_pretrain.studies.arguments import (
     RENAME,
     Orders,

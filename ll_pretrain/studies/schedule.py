@@ -13,11 +13,11 @@ from dataclasses import dataclass
 
 import torch
 
-from ..errors import UserError, notify
-from ..progress import progress_bar
-from .eviction import disk_budget, evict, lease
+from ..core.errors import UserError, notify
+from ..core.progress import progress_bar
+from ..store.eviction import disk_budget, evict, lease
+from ..store.stages import Record, Store
 from .job import ParentGone, run_job
-from .store import Record, Store
 from ..training.stage import Stage
 
 # %% ../../nbs/studies/schedule.ipynb #1dff3682

@@ -16,10 +16,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from ..core.errors import axis, notify, some, whole_number
 from ..data.task import Task, common_labels, with_labels
-from ..errors import axis, notify, some, whole_number
 from ..models.blueprint import Blueprint
-from ..models.names import Model, find_blueprint
+from ..models.choosing import Model, find_blueprint
 
 # %% ../../nbs/studies/suggestions.ipynb #08ebfd2a
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"

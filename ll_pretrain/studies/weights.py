@@ -8,11 +8,11 @@ __all__ = ['SUPERSEDED', 'Trained']
 # %% ../../nbs/studies/weights.ipynb #bf319730
 from dataclasses import dataclass
 
-from ..errors import UserError, notify
+from ..core.errors import UserError, notify
+from ..store.stages import Record, Store
 from .place import Place
 from .plan import Run
 from .schedule import KEEPS_LOSING, Schedule, train_all
-from .store import Record, Store
 from ..training.learner import Tensors, section
 
 # %% ../../nbs/studies/weights.ipynb #4a70e574

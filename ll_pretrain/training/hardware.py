@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import torch
 
-from ..errors import UserError, choose, first_line, notify
+from ..core.errors import UserError, choose, first_line, notify
 
 # %% ../../nbs/training/hardware.ipynb #cd2fdc82
 PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..errors import UserError
+from ..core.errors import UserError
 from ..methods.base import Context, Method
 from ..models.classifier import Classifier, Rows
 from ..models.modes import sparse_gradients

@@ -13,7 +13,7 @@ from dataclasses import asdict, dataclass
 import numpy as np
 import torch
 
-from ..digests import derive_seed
+from ..core.digests import derive_seed
 from ..metrics.scores import task_scores
 from ..models.classifier import Rows
 from ..models.seeding import seed_globally

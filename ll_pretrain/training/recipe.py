@@ -9,7 +9,7 @@ __all__ = ['CHOICES', 'SETTINGS', 'PAPER_DEFAULTS', 'Recipe', 'make_recipe']
 from dataclasses import asdict, dataclass, fields
 from typing import Any
 
-from ..errors import UserError, choose, flag, real_number, whole_number
+from ..core.errors import UserError, choose, flag, real_number, whole_number
 from .hardware import PRECISIONS, Hardware
 
 # %% ../../nbs/training/recipe.ipynb #eb0c278e

@@ -9,8 +9,8 @@ __all__ = ['TRAINING_VERSION', 'FINETUNE_IDENTITY', 'Arm', 'Stage']
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from ..core.digests import derive_seed, digest
 from ..data.task import Task
-from ..digests import derive_seed, digest
 from ..methods.base import Finetune, Method
 from ..methods.first_task import FirstTask, added_hooks
 from ..models.blueprint import Blueprint

@@ -18,9 +18,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..core.digests import derive_seed
+from ..core.errors import UserError
 from ..data.task import Split
-from ..digests import derive_seed
-from ..errors import UserError
 from ..methods.base import Context, Method
 from ..metrics.scores import task_scores
 from ..models.blueprint import Blueprint

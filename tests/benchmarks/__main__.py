@@ -10,7 +10,7 @@ from benchmarks.models import models
 from benchmarks.speedups import speedups
 from benchmarks.steps import ewc, images, memory, text
 from benchmarks.studies import growth, precision, study
-from ll_pretrain.environment import processor_name
+from ll_pretrain.core.environment import processor_name
 from ll_pretrain.training.hardware import describe_device, find_device
 
 PARTS = {

@@ -10,10 +10,10 @@ import torchvision
 from torch import nn
 
 from benchmarks.measuring import show
-from ll_pretrain.environment import processor_name
-from ll_pretrain.models import linear
-from ll_pretrain.models.dropout import dropout
-from ll_pretrain.models.small_maps import speed_up_small_maps
+from ll_pretrain.core.environment import processor_name
+from ll_pretrain.models.speedups import linear
+from ll_pretrain.models.speedups.dropout import dropout
+from ll_pretrain.models.speedups.small_maps import speed_up_small_maps
 
 
 def _seconds(forward, x):

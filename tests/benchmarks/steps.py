@@ -13,8 +13,8 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import ll_pretrain as llp
 from benchmarks.measuring import BERT_TINY, DISTILBERT, in_fresh_process, show
-from ll_pretrain.digests import derive_seed
-from ll_pretrain.methods.names import find_method
+from ll_pretrain.core.digests import derive_seed
+from ll_pretrain.methods.registry import find_method
 from ll_pretrain.models.devices import computing_on
 from ll_pretrain.studies.plan import Study
 from ll_pretrain.training.hardware import PRECISIONS, find_hardware

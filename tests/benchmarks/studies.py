@@ -20,7 +20,7 @@ def from_nothing(tasks, model, **settings):
     """The results of a study on an empty store, and its seconds. Imports are not timed, for anyone."""
     import ll_pretrain.models.images
     import ll_pretrain.models.transformers
-    import ll_pretrain.studies.run  # noqa: F401
+    import ll_pretrain.results.run_study  # noqa: F401
 
     with tempfile.TemporaryDirectory() as store:
         started = time.perf_counter()

@@ -14,8 +14,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..packing import Packed
-from ..padding_free import hidden_states
+from ..speedups.packing import Packed
+from ..speedups.padding_free import hidden_states
 from ..transformers import Transformer, TransformerEncoder
 from .embedding import Embedder, Embedding
 from .mix import LayeredModel, ScalarMix, in_groups

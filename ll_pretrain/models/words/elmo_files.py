@@ -17,9 +17,9 @@ import h5py
 import numpy as np
 import torch
 
-from ...digests import digest, file_digest
-from ...environment import cache_folder
-from ...errors import UserError, choose, first_line
+from ...core.digests import digest, file_digest
+from ...core.environment import cache_folder
+from ...core.errors import UserError, choose, first_line
 from ..seeding import seeded
 from .elmo import BiLM, character_ids
 from .embedding import Embedder, Embedding, words_of

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from ..classifier import Encoder, to_device
-from ..dropout import dropout
+from ..speedups.dropout import dropout
 from .embedding import Embedder
 
 # %% ../../../nbs/models/words/encoders.ipynb #12c0e3cd

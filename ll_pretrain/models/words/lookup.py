@@ -16,9 +16,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ...core.digests import digest, file_digest
+from ...core.errors import UserError, notify
 from ...data.task import Task
-from ...digests import digest, file_digest
-from ...errors import UserError, notify
 from ..classifier import to_device
 from .embedding import Embedder, Embedding, as_rows, words_of
 

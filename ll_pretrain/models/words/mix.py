@@ -15,9 +15,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
-from ...digests import array_digest, digest
-from ...environment import budget_bytes
-from ..dropout import dropout
+from ...core.digests import array_digest, digest
+from ...core.environment import budget_bytes
+from ..speedups.dropout import dropout
 from .embedding import Embedder, as_rows
 
 # %% ../../../nbs/models/words/mix.ipynb #6e529279

@@ -15,12 +15,12 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from ...calls import as_call
+from ...core.calls import as_call
+from ...core.errors import UserError, choose, flag, real_number, whole_number
 from ...data.task import Task
-from ...errors import UserError, choose, flag, real_number, whole_number
 from ..blueprint import INITS, Blueprint
+from ..choosing import find_blueprint
 from ..classifier import Encoder
-from ..names import find_blueprint
 from .embedding import Embedder, Embedding
 from .encoders import CNN, LSTM
 from .lookup import Lookup
