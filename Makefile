@@ -2,10 +2,17 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: quickstart test test-lowest lab export lint bench scorecard install-check
+.PHONY: quickstart quick test test-lowest lab export lint bench scorecard install-check
 
 quickstart: $(INSTALLED)  ## Run the first experiment into outputs/runs/quickstart/
 	$(BIN)/ll-pretrain run quickstart
+
+QUICK := layers metrics methods training compatibility own_files own_layouts
+
+quick: $(INSTALLED)  ## About a minute's checks, for use while editing; `make quick QUICK="store studies"` runs other files
+	$(BIN)/python tools/notebooks.py check
+	$(BIN)/ruff check .
+	OMP_NUM_THREADS=1 $(BIN)/pytest --quiet -m "not (slow or download or corpora or cuda)" $(QUICK:%=tests/test_%.py)
 
 test: lint  ## Everything that CI runs
 	MPLBACKEND=agg $(BIN)/nbdev-test --n-workers 0

@@ -9,6 +9,8 @@ __all__ = []
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from .core.old_paths import keep_old_paths, old_attribute
+
 if TYPE_CHECKING:
     from ll_pretrain.core.errors import UserError
     from ll_pretrain.data.benchmarks.sequences import Benchmark, benchmark
@@ -88,9 +90,12 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
-        raise AttributeError(f"module 'll_pretrain' has no attribute {name!r}")
+        return old_attribute("ll_pretrain", name)
     return getattr(import_module(f"ll_pretrain.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:
     return list(_HOMES)
+
+
+keep_old_paths()

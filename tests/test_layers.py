@@ -1,47 +1,79 @@
-"""Imports run one way."""
+"""Imports run one way, also those inside a function or for types alone."""
 
 import ast
+import re
+from graphlib import CycleError, TopologicalSorter
 
 import pytest
 from helpers import ROOT
 
-PACKAGE = ROOT / "ll_pretrain"
-LAYERS = [
-    "core",
-    "metrics",
-    "data",
-    "models",
-    "landscape",
-    "methods",
-    "training",
-    "testing",
-    "store",
-    "studies",
-    "saved",
-    "results",
-    "reports",
-    "papers",
-    "compare",
-    "cli",
-]
-MODULES = [path for path in sorted(PACKAGE.rglob("*.py")) if not path.name.startswith("_")]
+from ll_pretrain.core.old_paths import NEW_PATHS
+
+LAYERS = re.findall(r"^      (\w+)/ ", (ROOT / "docs/development.md").read_text(encoding="utf-8"), re.MULTILINE)
 
 
-def imported(path):
-    package = path.relative_to(ROOT).parts[:-1]
+def imported(path, root):
+    """Every dotted name that an import in the file may refer to."""
+    package = path.relative_to(root).parts[:-1]
     for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-        if isinstance(node, ast.ImportFrom):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
             start = package[: len(package) - node.level + 1] if node.level else ()
-            name = [*start, *(node.module or "").split(".")]
-            if name[0] == "ll_pretrain" and len(name) > 1:
-                yield name[1]
+            module = ".".join(filter(None, [*start, node.module]))
+            yield from (module, *(f"{module}.{alias.name}" for alias in node.names))
 
 
-@pytest.mark.parametrize("path", MODULES, ids=lambda path: str(path.relative_to(PACKAGE)))
-def test_a_module_imports_nothing_from_a_later_layer(path):
-    layer = path.relative_to(PACKAGE).with_suffix("").parts[0]
-    assert set(imported(path)) <= set(LAYERS[: LAYERS.index(layer) + 1])
+def imports(root):
+    paths = [path for path in (root / "ll_pretrain").rglob("*.py") if not path.name.startswith("_")]
+    return {".".join(path.relative_to(root).with_suffix("").parts): set(imported(path, root)) for path in paths}
 
 
-def test_imports_are_found():
-    assert {"store", "core", "reports"} <= set(imported(PACKAGE / "cli" / "experiments.py"))
+def circle(graph):
+    try:
+        TopologicalSorter(graph).prepare()
+    except CycleError as error:
+        return error.args[1]
+    return []
+
+
+def upward(graph):
+    def height(module):
+        return LAYERS.index(module.split(".")[1])
+
+    return [(a, b) for a in graph for b in graph[a] & graph.keys() if height(b) > height(a)]
+
+
+IMPORTS = imports(ROOT)
+
+
+def test_no_modules_import_each_other():
+    assert circle(IMPORTS) == []
+
+
+def test_no_module_imports_from_a_later_folder_of_the_layout():
+    assert {module.split(".")[1] for module in IMPORTS} == set(LAYERS) - {"experiments"}
+    assert upward(IMPORTS) == []
+
+
+def test_no_import_is_hidden_behind_an_old_path_or_the_public_api():
+    for module, names in IMPORTS.items():
+        assert not names & NEW_PATHS.keys(), module
+        assert {name.split(".")[1] for name in names if name.startswith("ll_pretrain.")} <= set(LAYERS), module
+
+
+@pytest.mark.parametrize(
+    "back",
+    [
+        "from ..core.a import x",
+        "def later():\n    from ll_pretrain.core.a import x",
+        "if TYPE_CHECKING:\n    from ..core import a",
+        "import ll_pretrain.core.a",
+    ],
+)
+def test_a_circle_and_an_upward_import_are_caught(back, tmp_path):
+    for name, code in {"core/a": "from .b import x", "core/b": "from ..data.c import x", "data/c": back}.items():
+        (path := tmp_path / "ll_pretrain" / f"{name}.py").parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(code)
+    assert set(circle(imports(tmp_path))) == {"ll_pretrain.core.a", "ll_pretrain.core.b", "ll_pretrain.data.c"}
+    assert upward(imports(tmp_path)) == [("ll_pretrain.core.b", "ll_pretrain.data.c")]

@@ -12,10 +12,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import ll_pretrain as llp
-from ll_pretrain.data.user import delimited, rows
-from ll_pretrain.data.user.inspection import inspect_source
+from ll_pretrain.data.user import grids, rows
+from ll_pretrain.data.user.loading import inspect_source, open_examples
 from ll_pretrain.data.user.options import Options
-from ll_pretrain.data.user.origins import open_examples
 
 TEXTS = ['Café said "no", twice; really', "NA", "null", "None", "007", "two\nlines", "a | b", "it's 5€"]
 ROWS = [(text, str(k % 2)) for k, text in enumerate(TEXTS + [f"plain row {k}" for k in range(12)])]
@@ -196,7 +195,7 @@ def test_limits(read, monkeypatch):
     assert read(written([(long, "0"), *ROWS]))[0] == (long, "0")
     with pytest.raises(llp.UserError, match="30,000 different values, and the limit is 25,000"):
         read(written([("a b", k) for k in range(30_000)]))
-    for module in (delimited, rows):
+    for module in (grids, rows):
         monkeypatch.setattr(module, "MOST_CHARACTERS", 1000)
     for content, name in [(written([(long, "0")]), "a.csv"), (json.dumps({"text": long, "label": 0}), "a.jsonl")]:
         with pytest.raises(llp.UserError, match="over 1,000 characters"):

@@ -17,9 +17,8 @@ from ll_pretrain.cli.options import read_parameters
 from ll_pretrain.data.pixels import rgb_pixels
 from ll_pretrain.data.sampling import reorder
 from ll_pretrain.data.task import with_labels
-from ll_pretrain.data.user.inspection import inspect_source
+from ll_pretrain.data.user.loading import inspect_source, open_examples
 from ll_pretrain.data.user.options import Options
-from ll_pretrain.data.user.origins import open_examples
 from ll_pretrain.data.user.unlabelled import new_rows
 from ll_pretrain.studies.suggestions import suggest_heads
 

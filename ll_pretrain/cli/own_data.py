@@ -43,7 +43,7 @@ def inspect(
 ) -> None:
     """Show how a data set is read: its rows, columns, labels and splits."""
     os.environ.setdefault("USE_TORCH", "0")  # or `datasets` imports it for a hub id
-    from ll_pretrain.data.user.inspection import inspect_source, inspection_text
+    from ll_pretrain.data.user.loading import inspect_source, inspection_text
     from ll_pretrain.data.user.options import Options
 
     options = Options(text, label, cut_by, cut_classes, sheet=sheet, encoding=encoding, exact_labels=exact_labels)

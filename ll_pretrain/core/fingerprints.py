@@ -8,6 +8,7 @@ __all__ = ['source_files', 'fingerprint']
 # %% ../../nbs/core/fingerprints.ipynb #c3a5e5f4
 import dis
 import inspect
+import io
 import sys
 import sysconfig
 from collections.abc import Iterator
@@ -18,6 +19,7 @@ from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 
 from .digests import digest, file_digest
+from .old_paths import OLD_PATHS
 
 # %% ../../nbs/core/fingerprints.ipynb #367a2e00
 def _file_of(module: ModuleType | None) -> Path | None:
@@ -87,11 +89,22 @@ def source_files(code: object) -> set[Path]:
     return {file for module in (*reached, *map(inspect.getmodule, owners)) if (file := _file_of(module))}
 
 
+def _hash(code: object) -> str:
+    """The hash that `datasets` would give, had none of our modules moved: a pickle names the module of each class."""
+    from datasets.fingerprint import Hasher  # slow to import, and most studies have no code of the user's
+    from datasets.utils.py_utils import Pickler
+
+    class WithOldPaths(Pickler):
+        def save(self, obj: object, save_persistent_id: bool = True) -> None:
+            super().save(OLD_PATHS.get(obj, obj) if type(obj) is str else obj, save_persistent_id)
+
+    WithOldPaths(pickled := io.BytesIO(), recurse=True).dump(code)
+    return Hasher.hash_bytes(pickled.getvalue())
+
+
 def fingerprint(code: object) -> str | None:
     """The digest of a user's function or object, or None if it cannot be serialised."""
-    from datasets.fingerprint import Hasher  # slow to import, and most studies have no code of the user's
-
     try:
-        return digest([Hasher.hash(code), sorted(map(file_digest, source_files(code)))])
+        return digest([_hash(code), sorted(map(file_digest, source_files(code)))])
     except Exception:  # a user's object can fail to serialise in any way
         return None

@@ -8,98 +8,24 @@ __all__ = ['Model', 'named_net', 'find_blueprint']
 # %% ../../nbs/models/choosing.ipynb #ecd2d9b7
 import os
 from collections.abc import Callable
-from importlib.util import find_spec
-from pathlib import Path
 
 from torch import nn
 
 from ..core.calls import called_name, from_call
-from ..core.digests import digest
-from ..core.errors import UserError, suggestion
+from ..core.errors import UserError
 from ..data.task import Task
 from .blueprint import Blueprint
-from .checkpoints import Checkpoint
+from .stock import able_to_read, stock_net
+from .words.nets import WordCNN, WordLSTM
 
 # %% ../../nbs/models/choosing.ipynb #a73a9cd5
 Model = str | os.PathLike[str] | Callable[[], nn.Module] | Blueprint
 
 
-def _registered_net(name: str) -> Blueprint | None:
-    owner, _, net = name.rpartition("/")
-    if owner not in ("", "timm", "torchvision"):
-        return None
-    import timm
-    import torchvision
-
-    from ll_pretrain.models.images import TimmNet, TorchvisionNet
-
-    if owner != "torchvision" and timm.is_model(net) and ("." not in net or timm.list_pretrained(net)):
-        hub_id = getattr(timm.get_pretrained_cfg(net), "hf_hub_id", None)
-        return TimmNet(name, net, Checkpoint(hub_id) if hub_id else None)
-    if owner != "timm" and net in torchvision.models.list_models(torchvision.models):
-        return TorchvisionNet(name, net)
-    return None
-
-
-def _described_net(name: str, checkpoint: Checkpoint) -> Blueprint:
-    """The model that the checkpoint's config.json describes."""
-    config = checkpoint.read_json("config.json")
-    if config is None and checkpoint.local:
-        raise UserError(f"The folder {checkpoint.source!r} holds no config.json, so it is not a saved model.")
-    if config is None:
-        raise UserError(
-            f"Unknown model {name!r}: it is no folder, and the Hugging Face hub has no model of that name with a "
-            "config.json. If it is private, log in with `hf auth login`."
-        )
-    if "architecture" in config:
-        from ll_pretrain.models.images import TimmNet
-
-        return TimmNet(name, None, checkpoint)
-    from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_NAMES as ENCODERS
-
-    from ll_pretrain.models.transformers import Transformer
-
-    if config.get("model_type") not in ENCODERS or config.get("is_encoder_decoder"):
-        raise UserError(
-            f"The model {name!r} is of type {config.get('model_type')!r}, which is not a text encoder like BERT. "
-            "For images use a timm or torchvision name; for anything else, pass a function that builds the net."
-        )
-    folder = checkpoint.require("config.json").parent
-    return Transformer(name, checkpoint, folder, digest(checkpoint.identity(folder, with_weights=False)))
-
-
-def _near_image_net(name: str) -> str:
-    import timm
-
-    near = suggestion(name, timm.list_models())
-    return near and f" It is no timm or torchvision net either.{near}"
-
-
-def _hub_net(name: str, for_texts: bool) -> Blueprint:
-    try:
-        return _described_net(name, Checkpoint(name))
-    except UserError as error:
-        if for_texts and find_spec("timm") and (net := _registered_net(name)):
-            return net
-        if for_texts or "/" in name.removeprefix("timm/").removeprefix("torchvision/"):
-            raise
-        raise UserError(f"{error}{_near_image_net(name)}") from error
-
-
 def named_net(name: str, for_texts: bool = False) -> Blueprint:
     if called_name(name) in ("cnn", "lstm"):
-        from ll_pretrain.models.words.nets import WordCNN, WordLSTM
-
         return from_call("model", name, {"cnn": WordCNN, "lstm": WordLSTM})
-    folder = Path(name).expanduser()
-    hub_first = for_texts and "/" not in name
-    if not hub_first and not (folder / "config.json").is_file() and (net := _registered_net(name)):
-        return net
-    if name and folder.is_dir():
-        return _described_net(folder.resolve().name, Checkpoint(str(folder.resolve())))
-    if folder.is_absolute() or name.startswith(".") or not name:
-        raise UserError(f"Unknown model {name!r}: there is no such folder.")
-    return _hub_net(name, for_texts)
+    return stock_net(name, for_texts)
 
 
 def find_blueprint(model: Model, task: Task) -> Blueprint:
@@ -118,6 +44,4 @@ def find_blueprint(model: Model, task: Task) -> Blueprint:
         raise UserError(
             f"A model is a name, a folder, or a function that builds an nn.Module; not a {type(model).__name__}."
         )
-    if blueprint.kind != kind:
-        raise UserError(f"The {blueprint.kind} model {blueprint.name!r} cannot read the {kind} task {task.name!r}.")
-    return blueprint
+    return able_to_read(blueprint, task)

@@ -20,11 +20,10 @@ import pyarrow.compute as pc
 
 from ...core.errors import UserError, some, suggestion
 from ..arrow import class_names
+from .examples import loose_label
 from .grids import Table
 from .images import IMAGE_SUFFIXES
-from .labels import loose_label
-from .names import LABEL_NAMES, PAIR_NAMES, TEXT_NAMES, is_number, simplified
-from .options import Options
+from .options import LABEL_NAMES, PAIR_NAMES, TEXT_NAMES, Options, is_number, simplified
 
 # %% ../../../nbs/data/user/columns.ipynb #25797169
 def holds_images(rows: pa.Table, name: str) -> bool:

@@ -4,13 +4,16 @@
 
 # %% auto #0
 __all__ = ['Record', 'JSON_SUFFIXES', 'TABLE_SUFFIXES', 'cell_text', 'frame_table', 'records_table', 'json_tables',
-           'table_suffix', 'reading', 'read_tables']
+           'table_suffix', 'reading', 'read_tables', 'plain_row', 'unnested', 'tidied']
 
 # %% ../../../nbs/data/user/formats.ipynb #a6642e89
 import datetime
 import json
 import math
+import os
+import re
 import warnings
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import chain, islice
@@ -24,11 +27,19 @@ import pyarrow.parquet as pq
 from PIL.Image import Image
 
 from ...core.errors import UserError, choose, first_line, some
-from .decoding import find_encoding, open_text, readable
-from .delimited import read_delimited
-from .grids import Line, Table, distinct_names, grid_table
-from .names import SPLIT_NAMES, expected_names, simplified, split_in
-from .options import Options
+from .columns import one_hot_columns
+from .examples import loose_label
+from ll_pretrain.data.user.grids import (
+    Line,
+    Table,
+    distinct_names,
+    find_encoding,
+    grid_table,
+    open_text,
+    read_delimited,
+    readable,
+)
+from .options import SPLIT_NAMES, TEXT_NAMES, Options, expected_names, simplified, split_in
 
 # %% ../../../nbs/data/user/formats.ipynb #e158e9ce
 def cell_text(value: object) -> str:
@@ -216,3 +227,69 @@ def read_tables(path: Path, options: Options) -> dict[str | None, Table]:
         if suffix in JSON_SUFFIXES:
             return json_tables(path, encoding, options)
         return {None: read_delimited(path, encoding, expected_names(options))}
+
+# %% ../../../nbs/data/user/formats.ipynb #e4f1c74d
+def _annotated(row: Record, annotations: list[Record]) -> Record:
+    """Label Studio's export, and its like. Each question gets a column, with the answer that most annotations give."""
+    votes: dict[str, Counter[str]] = defaultdict(Counter)
+    for annotation in (annotation for annotation in annotations if not annotation.get("was_cancelled")):
+        for result in annotation.get("result") or [{"value": annotation}]:
+            value = result.get("value") or {}
+            found: Any = next(
+                (value[k] for k in ("choices", "taxonomy", "rating", "label") if value.get(k) is not None), []
+            )
+            answers = [
+                "/".join(a) if isinstance(a, list) else a for a in (found if isinstance(found, list) else [found])
+            ]
+            if answers:
+                question = loose_label(str(result.get("from_name", "annotations")))
+                votes[f"label: {question}"][", ".join(sorted(map(str, answers)))] += 1
+    best = {name: count.most_common(2) for name, count in votes.items()}
+    agreed = {name: top[0][0] for name, top in best.items() if len(top) == 1 or top[0][1] > top[1][1]}
+    return (row["data"] if isinstance(row.get("data"), dict) else row) | agreed
+
+
+def _chat(row: Record, messages: list[Record]) -> Record:
+    """The last answer is the label, and the turns before it, less the system's, are the text."""
+    turns = []
+    for message in messages:
+        role = simplified(message.get("role") or message.get("from"))
+        said = message.get("content") or message.get("value") or ""
+        if role not in ("system", "developer"):
+            turns.append((role, " ".join(p.get("text") or "" for p in said) if isinstance(said, list) else str(said)))
+    answered = turns and turns[-1][0] in ("assistant", "gpt", "model", "bot")
+    label = {"label": turns.pop()[1]} if answered else {}
+    named = {} if any(simplified(name) in TEXT_NAMES[0] for name in row) else {"text": "\n".join(t for _, t in turns)}
+    return label | named | row if named else row
+
+
+_NESTED: dict[str, Callable[..., Record]] = dict.fromkeys(["annotations", "completions"], _annotated)
+_NESTED |= dict.fromkeys(["messages", "conversations", "conversation"], _chat)
+
+
+def plain_row(row: Record) -> Record:
+    for name in _NESTED.keys() & row.keys():
+        own_label = _NESTED[name] is _annotated and "label" in row
+        if isinstance(row[name], list) and all(isinstance(item, dict) for item in row[name]) and not own_label:
+            return _NESTED[name](row, row[name])
+    if isinstance(row.get("accept"), list) and "answer" in row:  # Prodigy's multiple choice
+        return row | {"label": ", ".join(sorted(map(str, row["accept"])))}
+    return row
+
+
+def unnested(table: Table) -> Table:
+    """The same for a table from Parquet or `datasets`."""
+    kinds = [field.type for field in table.rows.schema if field.name in _NESTED and field.type.num_fields]
+    if "text" in table.rows.column_names or not any(pa.types.is_struct(kind.field(0).type) for kind in kinds):
+        return table
+    return records_table(map(plain_row, table.rows.to_pylist()), table.where)
+
+
+def tidied(table: Table, options: Options) -> Table:
+    """Any table to train on, with its nested rows laid flat, and one-hot columns as one column of labels."""
+    if not (marks := one_hot_columns(table := unnested(table), options)):
+        return table
+    prefix = re.sub(r"[^\W_]*$", "", os.path.commonprefix(list(marks)))  # noqa: RUF071 (as in label_bad)
+    labels = np.select(list(marks.values()), [name.removeprefix(prefix) for name in marks], "")
+    rows = table.rows.drop_columns(list(marks)).append_column("label", pa.array(labels))
+    return Table(table.where, rows, (*table.notes, f"The label is whichever of {some(marks, 6)} is marked."))

@@ -28,11 +28,9 @@ from ...core.errors import UserError, first_line, notify, some
 from ..pixels import is_deep, rgb_pixels, strips, usual_range
 from ..sampling import reorder
 from ..task import SPLITS
-from .decoding import readable
-from .examples import Examples, Reader
-from .labels import find_classes
-from .names import split_in
-from .options import MOST_CLASSES, MOST_PIXELS, Options
+from .examples import Examples, Reader, find_classes
+from .grids import readable
+from .options import MOST_CLASSES, MOST_PIXELS, Options, split_in
 
 # %% ../../../nbs/data/user/images.ipynb #8639aaec
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF")  # not EPS, which is a program

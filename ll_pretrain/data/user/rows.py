@@ -21,13 +21,10 @@ from ...core.errors import UserError, some
 from ..arrow import take_rows
 from ..task import SPLITS
 from .columns import Columns, column_text, find_columns, holds_images, named_column, stray_columns
-from .decoding import readable
-from .examples import Examples, Reader
-from .grids import Table, distinct_names
+from .examples import Classes, Examples, Reader, doubtful_labels, find_classes, no_label_marks
+from .grids import Table, distinct_names, readable
 from .images import image_reader
-from .labels import Classes, doubtful_labels, find_classes, no_label_marks
-from .names import SPLIT_NAMES, simplified
-from .options import MOST_CHARACTERS, MOST_CLASSES, MOST_TASKS, Options
+from .options import MOST_CHARACTERS, MOST_CLASSES, MOST_TASKS, SPLIT_NAMES, Options, simplified
 
 # %% ../../../nbs/data/user/rows.ipynb #2f635be5
 Parts = Sequence[tuple[str | None, Table]]  # each table with its split, if it is one

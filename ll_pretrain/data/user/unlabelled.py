@@ -19,15 +19,13 @@ import pandas as pd
 from ...core.errors import UserError, existing_path, notify, some
 from ..task import KINDS, Split
 from .columns import column_text, find_inputs, holds_images
-from .decoding import readable
 from .examples import Reader
-from .formats import TABLE_SUFFIXES, table_suffix
-from .grids import Table
+from .formats import TABLE_SUFFIXES, table_suffix, unnested
+from .grids import Table, readable
 from .images import IMAGE_SUFFIXES, image_reader, visible_files
-from .layouts import LISTED_IMAGE, read_source, unnested
-from .names import PAIR_NAMES, TEXT_NAMES, simplified
-from .options import Options
-from .origins import memory_table
+from .layouts import LISTED_IMAGE, read_source
+from .loading import memory_table
+from .options import PAIR_NAMES, TEXT_NAMES, Options, simplified
 from .rows import image_column_reader, text_reader
 
 # %% ../../../nbs/data/user/unlabelled.ipynb #176780cf

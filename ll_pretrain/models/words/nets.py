@@ -19,8 +19,8 @@ from ...core.calls import as_call
 from ...core.errors import UserError, choose, flag, real_number, whole_number
 from ...data.task import Task
 from ..blueprint import INITS, Blueprint
-from ..choosing import find_blueprint
 from ..classifier import Encoder
+from ..stock import able_to_read, stock_net
 from .embedding import Embedder, Embedding
 from .encoders import CNN, LSTM
 from .lookup import Lookup
@@ -44,7 +44,7 @@ def find_embedding(name: int | str | os.PathLike[str], colliding: bool, task: Ta
     from ll_pretrain.models.transformers import Transformer
     from ll_pretrain.models.words.contextual import Contextual
 
-    if not isinstance(transformer := find_blueprint(name, task), Transformer):
+    if not isinstance(transformer := able_to_read(stock_net(os.fspath(name), for_texts=True), task), Transformer):
         raise UserError(f"{os.fspath(name)!r} is no Hugging Face encoder, so it cannot be an embedding.")
     return Contextual(transformer)
 
@@ -127,7 +127,7 @@ class WordNet(Blueprint):
 
     def for_tasks(self, tasks: Sequence[Task]) -> Self:
         for task in tasks:
-            find_blueprint(self, task)
+            able_to_read(self, task)
         return self._with(find_embedding(self.embedding, self.colliding_ids, tasks[0]).for_tasks(tasks))
 
     def for_task(self, task: Task) -> Self:
