@@ -117,9 +117,10 @@ def test_a_grid_too_large_to_plan_is_refused(grid, message):
 
 @pytest.mark.parametrize("name", ["compare", "quickstart"])
 def test_the_status_is_1_when_every_run_failed(name, tmp_path, capsys):
+    earlier = {path: path.read_bytes() for path in shutil.copytree(FORMAT_1 / "report", tmp_path / "out").iterdir()}
     assert status("run", name, "--scale", "smoke", "-p", "seeds", 1, "-p", "lr", 1e30, "--out", tmp_path / "out") == 1
     assert "Error: Every run failed" in capsys.readouterr().err
-    assert (tmp_path / "out/report.html").exists() == (name == "compare")  # whose report says how each failed
+    assert {path: path.read_bytes() for path in (tmp_path / "out").iterdir()} == earlier
 
 
 @pytest.mark.parametrize("value", [float("nan"), float("inf")])

@@ -188,7 +188,13 @@ def test_predictions_replace_only_predictions_that_nobody_corrected(tmp_path):
     def predict(out):
         return status("predict", FORMAT_1 / "model", FORMAT_1 / "a.csv", "--task", "a", "--out", out)
 
-    own, earlier = (Path(shutil.copy(FORMAT_1 / name, tmp_path)) for name in ("b.csv", "predictions.csv"))
+    own, earlier = Path(shutil.copy(FORMAT_1 / "b.csv", tmp_path)), tmp_path / "earlier.csv"
+    (foreign := tmp_path / "foreign.csv").write_text("id,prediction,confidence\n1,cat,0.9\n")
+    assert (predict(foreign), foreign.read_text()) == (2, "id,prediction,confidence\n1,cat,0.9\n")
+    assert predict(tmp_path / "elsewhere/earlier.csv") == 0
+    shutil.copy(tmp_path / "elsewhere/earlier.csv", earlier)  # unlisted here, but the same to the byte
+    report = shutil.copytree(FORMAT_1 / "report", tmp_path / "report")
+    assert predict(report / "scores.csv") == 2
     (empty := tmp_path / "empty.csv").touch()
     assert [predict(path) for path in (own, earlier, empty, empty)] == [2, 0, 0, 0]
     assert own.read_bytes() == (FORMAT_1 / "b.csv").read_bytes()
@@ -245,6 +251,13 @@ def test_no_file_that_may_be_replaced_stays_mapped(bert, tmp_path):
     later.save_model(folder)
     assert all([*held, model.tasks])
     assert [line for line in maps.read_text().splitlines() if str(tmp_path) in line] == []
+
+
+def test_predictions_do_not_make_a_user_s_folder_ours(bert, tmp_path):
+    own = Path(shutil.copy(FORMAT_1 / "a.csv", tmp_path))
+    assert status("predict", FORMAT_1 / "model", own, "--task", "a", "--out", tmp_path / "answers.csv") == 0
+    with pytest.raises(llp.UserError, match="holds files and no saved model"):
+        text_study(bert, TEXTS[:1]).save_model(tmp_path)
 
 
 def test_save_indices_replaces_its_own_file_and_no_other(tmp_path):

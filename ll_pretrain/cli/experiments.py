@@ -13,7 +13,7 @@ from typing import Annotated, Any
 from typer import Argument, Context, Option
 
 from .options import Dry, Out, Scheduler, StoreFolder, Workers, read_parameters
-from ..core.errors import Unfinished, UserError, choose, real_number
+from ..core.errors import UserError, choose, real_number
 from ..reports.catalogue import SCALES, default_folder, experiments, find_experiment
 
 # %% ../../nbs/cli/experiments.ipynb #6075077c
@@ -31,17 +31,11 @@ def run_experiment(
     experiment = find_experiment(name)
     experiment.check(parameters)
     from ll_pretrain.reports.render import plan, render
-    from ll_pretrain.results.spreadsheets import read_csv
 
     given = {key: str(v) if isinstance(v, Path) else v for key, v in options.items() if v is not None}
     folder = out or Path(str(parameters.pop("out", None) or default_folder(name)))
     parameters = parameters | given
-    if dry_run:
-        print(plan(experiment, parameters))
-        return
-    print(f"Report: {(page := render(experiment, parameters, folder))}")
-    if (runs := page.with_name("runs.csv")).exists() and all(failures := read_csv(runs, ["failure"])["failure"]):
-        raise Unfinished(f"Every run failed; the first did so {failures[0]}.")
+    print(plan(experiment, parameters) if dry_run else f"Report: {render(experiment, parameters, folder)}")
 
 
 def run(

@@ -30,10 +30,14 @@ def predict(
     """Label new rows or images with a saved model, as CSV."""
     if out and (out.is_dir() or out.resolve() == Path(path).resolve()):
         raise UserError(f"--out must be a file other than the input, not {out}.")
-    from ll_pretrain.store.folders import check_replaceable, publishing
+    from ll_pretrain.store.folders import check_replaceable, our_files, publishing
+    from ll_pretrain.store.unlisted import holds_predictions
 
     if out:
-        check_replaceable(out.parent, [out.name])
+        if (kind := our_files(out.parent).get(out.name, "predictions")) != "predictions":
+            raise UserError(f"{out} belongs to the {kind} in that folder, so it is left alone. Choose another name.")
+        # Unlisted predictions may prove to be the very ones that are made now.
+        check_replaceable(out.parent, [] if holds_predictions(out) else [out.name])
     from ll_pretrain.results.spreadsheets import csv_text, write_csv
     from ll_pretrain.saved.predicting import load_model
 

@@ -16,7 +16,7 @@ from typing import Any
 import nbformat
 import pandas as pd
 
-from ..core.errors import UserError, choose
+from ..core.errors import Unfinished, UserError, choose
 from .catalogue import DRY_RUN, SCALES, DryRun, default_folder, experiments
 from .claims import Claim
 from .guards import REPORT, check_folder, injected_parameters, set_aside_notebook
@@ -161,6 +161,11 @@ class Report(Writer):
     def finish(self, shown_notes: Sequence[str] = ()) -> None:
         """Show the settings and the notes not yet shown, and write the report's folder."""
         results = self.results
+        if (failures := results.runs["failure"]).ne("").all():
+            raise Unfinished(
+                f"Every run failed, so no report is written and an earlier one is kept. In the first run, "
+                f"{failures.iloc[0]}. A lower learning rate (lr) usually helps."
+            )
         self.table(settings_table(results))
         self.table(
             tasks_table(results),

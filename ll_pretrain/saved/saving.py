@@ -60,7 +60,8 @@ def check_saving(runs: Sequence[Run], folder: Path) -> None:
         )
     tokenizer = ["tokenizer.json", "tokenizer_config.json"]
     check_replaceable(folder, [MANIFEST, HEADS, "config.json", "model.safetensors", *tokenizer])
-    if any(path.is_file() for path in folder.glob("[!.]*")) and not our_files(folder):  # a loader might read them
+    ours = set(our_files(folder).values()) - {"predictions"}  # those are written among a user's own files
+    if any(path.is_file() for path in folder.glob("[!.]*")) and not ours:  # a loader might read them
         raise UserError(f"{folder} holds files and no saved model, so it is left alone. Choose another folder.")
 
 

@@ -8,7 +8,7 @@ __all__ = ['LIST', 'Written', 'our_files', 'check_replaceable', 'publishing']
 # %% ../../nbs/store/folders.ipynb #a2568c8b
 import os
 import tempfile
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -16,7 +16,7 @@ from typing import NamedTuple
 from ..core.digests import file_digest
 from ..core.errors import UserError, some
 from .files import UNFINISHED, intact, read_json, try_writing, write_json, writing
-from .unlisted import holds_predictions, recognised
+from .unlisted import recognised
 
 # %% ../../nbs/store/folders.ipynb #e6d2b582
 LIST = ".ll_pretrain-files.json"
@@ -33,20 +33,19 @@ def _plain_file(folder: Path, name: str) -> bool:
     return (folder / name).is_file() and (folder / name).resolve() == folder.resolve() / name
 
 
-def _listed(folder: Path, names: Iterable[str] = ()) -> list[Written]:
-    """What was written and is still there, edited or not. Earlier predictions are looked for only under `names`."""
+def _listed(folder: Path) -> list[Written]:
+    """What was written and is still there, edited or not."""
     content = read_json(folder / LIST)
-    listed = [Written(*entry) for entry in content["files"]] if content else []
-    unlisted = {name: "predictions" for name in names if holds_predictions(folder / name)}
-    for name, kind in (unlisted if content else unlisted | recognised(folder)).items():
-        if all(file.name != name for file in listed):
-            listed.append(Written(name, file_digest(folder / name), kind))
+    if content:
+        listed = [Written(*entry) for entry in content["files"]]
+    else:
+        listed = [Written(name, file_digest(folder / name), kind) for name, kind in recognised(folder).items()]
     return [file for file in listed if _plain_file(folder, file.name)]
 
 
-def our_files(folder: Path, names: Iterable[str] = ()) -> dict[str, str]:
+def our_files(folder: Path) -> dict[str, str]:
     """The files that are still as we wrote them, each with its kind."""
-    return {file.name: file.kind for file in _listed(folder, names) if intact(folder / file.name, file.digest)}
+    return {file.name: file.kind for file in _listed(folder) if intact(folder / file.name, file.digest)}
 
 
 def check_replaceable(folder: Path, names: Sequence[str]) -> None:
@@ -55,14 +54,14 @@ def check_replaceable(folder: Path, names: Sequence[str]) -> None:
         nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
         if not nearest.is_dir():
             raise UserError(f"A folder is needed at {folder}, but {nearest} is a file, so it is left alone.")
-        ours = our_files(folder, names)
+        ours = our_files(folder)
         taken = [name for name in names if name not in ours and os.path.lexists(folder / name)]
         # An empty file, such as mktemp makes, has nothing to lose.
         if theirs := [name for name in taken if not _plain_file(folder, name) or (folder / name).stat().st_size]:
             them = "it" if len(theirs) == 1 else "them"
             raise UserError(
-                f"{folder} holds {some(theirs)}, which ll_pretrain did not write or which changed afterwards, so the "
-                f"folder is left alone. Move or delete {them}, or choose another place."
+                f"{folder.absolute()} holds {some(theirs)}, which ll_pretrain did not write or which changed "
+                f"afterwards, so the folder is left alone. Choose another place, or move {them} away."
             )
         try_writing(nearest)
 
@@ -83,8 +82,11 @@ def _move_all(moves: Sequence[tuple[Path, Path]]) -> None:
 def _move_in(workspace: Path, folder: Path, kind: str, supersedes: Container[str]) -> None:
     drafts = [path for path in sorted((workspace / "new").rglob("*")) if path.is_file() and path.name != LIST]
     new = [Written(path.relative_to(workspace / "new").as_posix(), file_digest(path), kind) for path in drafts]
-    check_replaceable(folder, names := [file.name for file in new])
-    listed = _listed(folder, names)
+    names, listed = [file.name for file in new], _listed(folder)
+    unchanged = {
+        file.name for file in new if _plain_file(folder, file.name) and intact(folder / file.name, file.digest)
+    }
+    check_replaceable(folder, [name for name in names if name not in unchanged])
     stale = [file.name for file in listed if file.kind in supersedes and intact(folder / file.name, file.digest)]
     going = [name for name in dict.fromkeys(names + stale) if (folder / name).exists()]
     write_json(folder / LIST, {"files": listed + new})

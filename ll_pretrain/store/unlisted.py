@@ -95,4 +95,5 @@ def recognised(folder: Path) -> dict[str, str]:
 
 
 def holds_predictions(path: Path) -> bool:
+    """Whose they are, a header cannot show."""
     return path.is_file() and has_header(path, "(.*,)?prediction,confidence")
