@@ -32,7 +32,8 @@ def _check_models(stages: Sequence[Stage]) -> None:
     }
     for stage in distinct.values():
         encoder, recipe = initial_encoder(stage.arm, stage.seed), stage.arm.recipe
-        normalises = any(isinstance(layer, torch.nn.modules.batchnorm._BatchNorm) for layer in encoder.modules())
+        moving = set(encoder.modules()) - set(encoder.held)
+        normalises = any(isinstance(layer, torch.nn.modules.batchnorm._BatchNorm) for layer in moving)
         if normalises and recipe.batch_size == 1 and not recipe.freeze:
             raise UserError(f"{stage.arm.blueprint.name!r} has BatchNorm layers, so batch_size must be at least 2.")
 

@@ -39,4 +39,6 @@ def read_csv(path: Path, texts: Container[str]) -> pd.DataFrame:
     names = list(pd.read_csv(path, nrows=0))
     written, missing = [name for name in names if name in texts], {name: [""] for name in names if name not in texts}
     table = pd.read_csv(path, dtype=dict.fromkeys(written, str), keep_default_na=False, na_values=missing)
+    if floats := list(table.select_dtypes("float")):  # the parser of pandas 2 can miss a number's last digit
+        table[floats] = pd.read_csv(path, usecols=floats, dtype=object).astype(float)
     return table.assign(**{name: table[name].str.removeprefix("'") for name in written})

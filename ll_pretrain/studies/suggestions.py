@@ -119,7 +119,8 @@ def suggest_settings(tasks: Sequence[Task], device: torch.device, given: dict[st
     if tasks[0].kind == "image":
         side = max(max(task.train.inputs.shape[1:3]) for task in tasks if task.kind == "image")
         cheap = Suggestion(min(max(side, 64), 128), "the images' own size, kept between 64 and 128 for a CPU")
-        found["image_size"] = cheap if device.type == "cpu" else Suggestion(224, "what ImageNet models are trained on")
+        own = find_blueprint(settled("model"), tasks[0]).defaults.get("image_size", 224)
+        found["image_size"] = cheap if device.type == "cpu" else Suggestion(own, "what the model was made for")
     if tasks[0].kind == "image" and find_blueprint(settled("model"), tasks[0]).manifest:
         del found["image_size"]  # a saved model has its own
     return {name: suggestion for name, suggestion in found.items() if name not in given}
