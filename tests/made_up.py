@@ -15,7 +15,7 @@ PLAIN |= {"heads": "per-task", "failure": "", "examples_kept": 0, **asdict(Recip
 
 
 def made_up(*cells):
-    """Three seeds of each cell, which is a dict of `lost`, perhaps `learned`, and any of a run's columns.
+    """Each cell is a dict of `lost`, perhaps `learned`, and any of a run's columns. With no `seed`, it gets three.
 
     Each task scores `learned` (1 if not given) straight after its training, and `lost` less from the next stage on.
     So forgetting is `lost`, and the final accuracy of two tasks is `learned - lost / 2`. A list gives `lost` for each
@@ -26,8 +26,8 @@ def made_up(*cells):
         cell = PLAIN | cell
         learned, lost, tasks = cell.pop("learned", 1), cell.pop("lost"), cell["order"].split(" > ")
         losses = {"test": lost, "validation": cell.pop("lost_on_validation", lost)}
-        for seed, spread in SPREAD.items():
-            run = f"{cell.get('run', number)}, seed {seed}"
+        for seed in [cell["seed"]] if "seed" in cell else SPREAD:
+            run, spread = cell.get("run", f"{number}, seed {seed}"), SPREAD.get(seed, 1)
             runs.append(cell | {"run": run, "seed": seed, "identity": "", "length": len(tasks)})
             for stage, trained in enumerate(tasks, start=1):
                 where = {"run": run, "stage": stage, "trained_task": trained}

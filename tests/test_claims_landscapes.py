@@ -87,7 +87,7 @@ def test_an_order_of_magnitude_is_half_a_power_of_ten_or_more(results, orders, e
 
 @both_worlds
 def test_tracking_is_a_correlation_of_logarithms(results, sign):
-    """Centred, the logarithms of the first and last seeds are (-1, 0, 1) and (-1, 1, 0), whose correlation is 0.5."""
+    """Centred, two seeds' logarithms are (-1, 0, 1) and (-1, 1, 0), whose correlation is 0.5."""
     both = pd.DataFrame(
         {"seed": seed, "sharpness": 10.0**x, "eigenvalue": 10.0 ** (sign * y)}
         for seed, top in {1: 2, 2: 2.1, 3: 2}.items()
@@ -95,7 +95,7 @@ def test_tracking_is_a_correlation_of_logarithms(results, sign):
     )
     claim = flatness.tracking_claim(results, both)
     assert claim.verdict == {1: "supported", -1: "contradicted"}[sign]
-    assert claim.effect == pytest.approx(sign * 0.492, abs=1e-3)  # the second seed's is 0.476
+    assert claim.effect == pytest.approx(sign * 0.492, abs=1e-3)  # the other seed's is 0.476
 
 
 @pytest.mark.parametrize(("sign", "ratio", "effect"), [(1, 1.5, 1 / 3 - 1 / 5), (-1, 3, -1 / 6), (-1, 1 / 3, -1 / 6)])
