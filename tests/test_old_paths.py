@@ -78,7 +78,7 @@ def test_stages_have_the_keys_that_the_release_gives_them(tmp_path):
     archive = ["git", "archive", "--output", tmp_path / "release.zip", RELEASE, "ll_pretrain"]
     if not shutil.which("git") or subprocess.run(archive, cwd=ROOT, capture_output=True).returncode:
         pytest.skip(f"the commit {RELEASE} is not in this copy's history")
-    shutil.unpack_archive(tmp_path / "release.zip", tmp_path)
+    shutil.unpack_archive(tmp_path / "release.zip", installed := tmp_path / "site-packages")
 
     def keys(root):
         places = {"PYTHONPATH": str(root), "IPYTHONDIR": str(tmp_path / "ipython")}
@@ -86,4 +86,4 @@ def test_stages_have_the_keys_that_the_release_gives_them(tmp_path):
         assert Path(found["package"]).parent.parent.samefile(root)
         return found["keys"]
 
-    assert keys(tmp_path) == keys(ROOT)
+    assert keys(installed) == keys(ROOT)

@@ -93,10 +93,15 @@ def _hash(code: object) -> str:
     """The hash that `datasets` would give, had none of our modules moved: a pickle names the module of each class."""
     from datasets.fingerprint import Hasher  # slow to import, and most studies have no code of the user's
     from datasets.utils.py_utils import Pickler
+    from dill._dill import _import_module
 
     class WithOldPaths(Pickler):
         def save(self, obj: object, save_persistent_id: bool = True) -> None:
-            super().save(OLD_PATHS.get(obj, obj) if type(obj) is str else obj, save_persistent_id)
+            ours = isinstance(obj, ModuleType) and obj.__name__.partition(".")[0] == "ll_pretrain"
+            if ours and id(obj) not in self.memo:  # by name, as when installed: in a clone, dill takes all its contents
+                self.save_reduce(_import_module, (vars(obj)["__name__"],), obj=obj)
+            else:
+                super().save(OLD_PATHS.get(obj, obj) if type(obj) is str else obj, save_persistent_id)
 
     WithOldPaths(pickled := io.BytesIO(), recurse=True).dump(code)
     return Hasher.hash_bytes(pickled.getvalue())
