@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from ll_pretrain.studies.results import Results
+from ll_pretrain.results.results import Results
 from ll_pretrain.training.recipe import Recipe
 
 SPREAD = {1: 0.9, 2: 1.0, 3: 1.1}  # by seed. Its mean is 1, and it gives every difference an interval

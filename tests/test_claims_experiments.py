@@ -8,12 +8,12 @@ import pytest
 from made_up import SPREAD, assert_claims, made_up
 
 import ll_pretrain as llp
-from ll_pretrain.data.toy import toy_texts
+from ll_pretrain.papers.arora.setting import Arora
 from ll_pretrain.reports import claims as judging
-from ll_pretrain.reports.arora import Arora
 from ll_pretrain.reports.catalogue import experiments
 from ll_pretrain.reports.report import Report
-from ll_pretrain.studies.results import Results
+from ll_pretrain.results.results import Results
+from ll_pretrain.testing.tasks import toy_texts
 
 TOOLS = ["interpolation", "contours", "sharpness", "curvature", "connection"]
 SHOWING = {Report: "say figure table warn finish", Arora: "show show_stopping", Results: "plot", llp: "plot_landscape"}

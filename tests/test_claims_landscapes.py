@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 from made_up import SPREAD, assert_claims, both_worlds, made_up
 
-from ll_pretrain.reports import flatness, remedies, second_order, widths
-from ll_pretrain.reports.explanation import step_in_words
+from ll_pretrain.compare.explanation import step_in_words
+from ll_pretrain.papers.mehta import flatness, remedies, second_order, widths
 
 INITS = ["pretrained", "random", "shuffled"]
 
@@ -144,3 +144,12 @@ def test_the_highest_barrier_over_the_higher_end_decides_a_connection(barrier, v
 def test_a_step_is_put_in_the_words_that_fit_it(weights, statistics, predicted, words):
     step = {"rise_from_weights": weights, "rise_from_statistics": statistics, "rise": weights + statistics}
     assert words in step_in_words(pd.Series(step | {"distance": 1, "first_order": -1, "second_order": predicted + 1}))
+
+
+@pytest.mark.parametrize(
+    ("step", "verdict"), [({"bound": -1.0}, "untested"), ({"bound": 1.0, "rise_from_weights": -500.0}, "supported")]
+)
+def test_a_negative_bound_is_not_skipped_and_a_fall_does_not_break_a_bound(results, step, verdict):
+    steps = by_init("bound", (1, 2, 3)).assign(distance=1, rise_from_weights=1.0, second_order=1.0)
+    steps.loc[steps["init"] == "random", list(step)] = list(step.values())
+    assert second_order.equation_claims(results, steps)[0].verdict == verdict

@@ -3,10 +3,11 @@
 import pytest
 from made_up import assert_claims, both_worlds, made_up
 
-from ll_pretrain.reports import comparison, remedies, table_one, table_two
+from ll_pretrain.compare import comparison
+from ll_pretrain.papers.arora.sequence_forgetting import forgets_less_when_stable
+from ll_pretrain.papers.mehta import remedies, table_one, table_two
+from ll_pretrain.papers.mehta.pretraining import pretraining_claims
 from ll_pretrain.reports.claims import Claim, weakest
-from ll_pretrain.reports.pretraining import pretraining_claims
-from ll_pretrain.reports.sequence_forgetting import forgets_less_when_stable
 
 
 def better(sign, by, **cell):

@@ -81,3 +81,8 @@ def test_only_stored_stages_whose_frozen_statistics_moved_are_trained_again(monk
         earlier.setattr(CustomNet, "held_layers", [])
         image_study(IMAGES[:2], model, freeze=freeze)
     assert image_study(IMAGES[:2], model, freeze=freeze).trained == trained
+
+
+def test_a_batch_of_one_row_will_do_if_every_batchnorm_is_frozen():
+    frozen = partial(net, lambda n: [layer.eval() for layer in (n[0][1], n[2])])
+    assert moved(image_study(IMAGES[:2], frozen, batch_size=1, lr=1e-3)) == [False, False]

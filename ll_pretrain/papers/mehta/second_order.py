@@ -20,9 +20,11 @@ def equation_claims(results: Results, curvature: pd.DataFrame) -> list[Claim]:
     """Eq. 2's inequality and its approximation, which speak of the rise that is due to the weights."""
     steps = curvature.dropna(subset="distance")
     rise = steps["rise_from_weights"]
-    holds = np.log10((steps["bound"] / rise.abs()).where(lambda ratio: ratio > 0))
+    # A fall that stays under the bound has no ratio, and is passed over. Nor has a bound below zero, which is not.
+    room = np.log10((steps["bound"] / rise.abs()).where(steps["bound"] > 0))
+    holds = room.mask((rise <= 0) & (steps["bound"] >= rise), np.inf)
     error = (steps["second_order"] - rise).abs() / (steps["second_order"].abs() + rise.abs())
-    bound = mean_interval(holds.groupby(steps["seed"]).min())
+    bound = mean_interval(holds.groupby(steps["seed"]).agg(lambda logs: logs.min(skipna=False)).replace(np.inf, np.nan))
     near = mean_interval((1 / 3 - error).groupby(steps["seed"]).mean())
     return [
         judge_overall(

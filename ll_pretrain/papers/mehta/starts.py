@@ -33,7 +33,7 @@ def judge_against(results: Results, other: str, claim: str, section: str, measur
 def judge_overall(results: Results, claim: str, section: str, measure: str, interval: Interval) -> Claim:
     """A claim about all the starts at once."""
     claim = f"On {benchmark_of(results)}, {claim}"
-    return judge(claim, f"after Mehta et al. {section}", measure, interval, results, unit="")
+    return judge(claim, f"after Mehta et al. {section}", measure, interval, results, unit="", counted=False)
 
 
 def lower_when_pretrained(
