@@ -49,7 +49,8 @@ class _AroundApplesFaults(TorchFunctionMode):
 # %% ../../nbs/models/devices.ipynb #d5f9c68e
 def _float32_switches() -> list[tuple[Any, str, Any]]:
     """Each switch's owner, its name, and the value that means no shortcut. PyTorch renamed them in 2.9."""
-    cudnn, mkldnn, matmul = torch.backends.cudnn, torch.backends.mkldnn, torch.backends.cuda.matmul
+    backends: Any = torch.backends  # which switches it has depends on the version
+    cudnn, mkldnn, matmul = backends.cudnn, backends.mkldnn, backends.cuda.matmul
     if not hasattr(cudnn, "conv"):
         return [(owner, "allow_tf32", False) for owner in (cudnn, matmul)]
     owners = (matmul, *(getattr(library, op) for library in (cudnn, mkldnn) for op in ("conv", "rnn")), mkldnn.matmul)
