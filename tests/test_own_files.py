@@ -160,6 +160,43 @@ def test_dropped_rows_are_counted(read):
     assert "no 'label': 2, the first being row 2" in read.notes
 
 
+@pytest.mark.parametrize("encoding", [None, "utf-8", "utf-8-sig"])
+@pytest.mark.parametrize("start", ["", "\ufeff"])
+@pytest.mark.parametrize("word", ["café", "“so”", "Чайник", "\ufffd"])
+def test_damaged_utf8_names_its_line(read, word, start, encoding):
+    content = start + written([(f"{word} {k}", k % 2) for k in range(1000)])
+    with pytest.raises(llp.UserError, match=r"(?i)line 1,002: this is not UTF-8"):
+        read(content.encode() + b"\xff,1\nlast row,0\n", encoding=encoding)
+
+
+@pytest.mark.parametrize(("word", "encoding"), [("Чайник", "cp1251"), ("这个", "gbk")])
+def test_what_passes_for_windows_1252_is_shown(read, word, encoding):
+    rows = [(f"The kettle broke at once {word if k == 5 else k}", str(k % 2)) for k in range(30)]
+    read(written(rows).encode(encoding))
+    assert word.encode(encoding).decode("cp1252")[:2] in read.notes and "--encoding" in read.notes
+    assert read(None, encoding=encoding) == rows and not read.notes
+
+
+REVIEWS = [("nice kettle", "bad")] + [(f"The kettle {k} works", ["good", "bad"][k % 2]) for k in range(30)]
+
+
+@pytest.mark.parametrize(
+    "first",
+    [("Terrible!", "angry"), ("Where is it?", "question"), ("what they said", "tone"), ("text des kunden", "urteil")],
+)
+def test_a_doubtful_header_is_quoted_and_can_be_made_data(read, first):
+    assert read(written(REVIEWS, first)) == REVIEWS
+    assert f"({first[0]!r}, {first[1]!r}) is taken as the header. If it is data, put a header above it" in read.notes
+    assert read(written([first, *REVIEWS])) == [first, *REVIEWS] and not read.notes
+
+
+def test_a_doubtful_first_row_is_quoted_and_can_be_made_the_header(read):
+    first = ("what our own buyers said", "tone")
+    assert read(written(REVIEWS, first)) == [first, *REVIEWS]
+    assert "('what our own buyers said', 'tone') is a header, give its names with --text and --label" in read.notes
+    assert read(None, text=first[0], label=first[1]) == REVIEWS and not read.notes
+
+
 def test_another_encoding_is_asked_for_and_not_guessed(read):
     rows = [("очень хорошо", "да"), ("совсем плохо", "нет")]
     with pytest.raises(llp.UserError, match="--encoding"):

@@ -1,5 +1,6 @@
 """Data sets as labelling tools and public releases lay them out."""
 
+import gzip
 import json
 import os
 import tracemalloc
@@ -77,6 +78,19 @@ LAYOUTS = {
     "no agreed label": {"a.tsv": lines("{}\t{}", [("text", "label"), ("unsure", "-"), *ROWS])},
     "chat": {"a.jsonl": jsonl({"messages": chat(*row)} for row in ROWS)},
     "sharegpt": {"a.json": json.dumps([{"conversations": chat(*r, "from", "value", "human", "gpt")} for r in ROWS])},
+    "gemini": {
+        "a.jsonl": jsonl(
+            {"contents": chat([{"text": x}], [{"text": y}], "role", "parts", "user", "model")} for x, y in ROWS
+        )
+    },
+    "columns by split": {
+        "a.json": json.dumps(
+            {
+                k: pd.DataFrame(v, columns=["text", "label"]).to_dict("list")
+                for k, v in [("train", ROWS[:20]), ("test", ROWS[20:])]
+            }
+        )
+    },
     "fasttext": {"a.train": lines("__label__{1} {0}")},
     "fasttext, label last": {"a.txt": lines("{0} __label__{1}")},
     "at": {"a.txt": lines("{}@{}")},
@@ -130,6 +144,11 @@ def test_a_chat_in_parquet(tmp_path):
 @pytest.mark.parametrize(
     ("files", "note"),
     [
+        *(
+            ({"a.tsv": lines("{}\t{}", [*ROWS, *[("a b", f"bad{mark}good")] * 4])}, "4 rows seem to have several")
+            for mark in " +/"
+        ),
+        ({"a.tsv": lines("{}\t{}", [*ROWS, ("a b", "Unlabeled")])}, "'Unlabeled' counts as a value"),
         (LAYOUTS["prodigy"], "2 rows that 'answer' marks as rejected or ignored are left out"),
         (LAYOUTS["no agreed label"], "no label but '-'"),
         (LAYOUTS["stray columns"], "unnamed columns, which are not read: 2"),
@@ -139,6 +158,54 @@ def test_a_chat_in_parquet(tmp_path):
 )
 def test_what_is_left_out_or_doubtful_is_said(tmp_path, files, note):
     assert note in read(write(tmp_path, files))[1]
+
+
+@pytest.mark.parametrize(("name", "option"), [("sentiment", None), ("Gold_Label", None), ("verdict", "verdict")])
+@pytest.mark.parametrize(
+    "nested",
+    [
+        lambda x: {"text": x, "annotations": [{"worker": 1, "label": x[-1]}]},
+        lambda x: {"messages": chat(x, x[-1])},
+        lambda x: studio(x, x[-1]),
+    ],
+)
+def test_a_label_column_outranks_annotations_and_answers(tmp_path, nested, name, option):
+    source = write(tmp_path, {"a.jsonl": jsonl(nested(x) | {name: y} for x, y in ROWS)})
+    assert read(source, label=option)[0] == ROWS
+
+
+def test_a_span_is_no_label(tmp_path):
+    rows = ({"text": x, "verdict": y, "annotations": [{"start": 0, "end": 3, "label": x[-1]}]} for x, y in ROWS)
+    assert read(write(tmp_path, {"a.jsonl": jsonl(rows)}))[0] == ROWS
+
+
+def test_a_comma_in_every_text_is_no_separator(tmp_path):
+    rows = [(f"The item {k} came , said he .", y) for k, (_, y) in enumerate(ROWS)]
+    assert read(write(tmp_path, {"a.txt": lines("{}@{}", rows)}))[0] == rows
+    rows = [(f"The item {k} came @{'ab'[k % 2]}", y) for k, (_, y) in enumerate(ROWS)]
+    for form in ("{1},{0}", "{1}, {0}"):
+        assert read(write(tmp_path, {"a.txt": lines(form, rows)}))[0] == rows
+
+
+def test_labels_of_two_words_are_not_lists():
+    names = ["good", "very good", "very bad", "bad", "Sci/Tech"]
+    assert not read(pd.DataFrame({"text": [x for x, _ in ROWS], "label": names * 6}))[1]
+
+
+def test_files_without_a_suffix_are_known_by_their_bytes(tmp_path):
+    frame = pd.DataFrame(ROWS, columns=["text", "label"])
+    frame.to_excel(tmp_path / "a.xlsx", index=False)
+    for data in (frame.to_parquet(), (tmp_path / "a.xlsx").read_bytes(), gzip.compress(jsonl(PRODIGY).encode())):
+        (tmp_path / "rows").write_bytes(data)
+        assert read(tmp_path / "rows")[0] == ROWS
+
+
+def test_texts_in_folders_show_what_became_of_their_accents(tmp_path):
+    for layout in ("text folders", "parallel files"):
+        for name, text in LAYOUTS[layout].items():
+            (file := tmp_path / layout / name).parent.mkdir(parents=True, exist_ok=True)
+            file.write_text(text.replace("item", "café"), encoding="cp1252")
+        assert "Windows-1252, which gives 'café'" in read(tmp_path / layout)[1]
 
 
 def test_a_minus_beside_a_plus_is_a_class():
@@ -166,6 +233,9 @@ def test_a_wordy_header_is_still_a_header(tmp_path, header):
         ({"a.csv": "text\n" + lines("{0}")}, "only one column"),
         ({"a.csv": "text,a,b,c\n" + lines("{},{},{},{}", [*ONE_HOT, ("Total", 10, 10, 10)])}, "row 31: the one-hot"),
         ({"a.txt": lines("{0}")}, "only one column"),
+        ({"a.csv": "x,label\nNA,0\n?,1\n" + lines("{},{}", [(k / 7, k % 2) for k in range(30)])}, "numbers in 'x'"),
+        ({"a.jsonl": jsonl({"text": x, "label": marks} for x, *marks in ONE_HOT)}, "In place of a one-hot list"),
+        ({"X_train.csv": lines('"{0}"'), "y_train.csv": lines("{1}")}, "labels are kept apart, in 'y_train.csv'"),
         ({"a.csv": "x,label\n" + lines("{},{}", [(k / 7, k % 2) for k in range(30)])}, "numbers in 'x', and no text"),
         ({"a.csv": lines("{},{},{}", [(k % 2, k, 3 * k) for k in range(30)])}, "not vectors of numbers"),
         ({"texts.txt": lines("{0}"), "labels.txt": lines("{1}", ROWS[1:])}, "30 lines, but labels.txt has 29"),
@@ -187,7 +257,7 @@ def picture(path, values):
     Image.fromarray(values).save(path)
 
 
-@pytest.mark.parametrize("cell", ["images/{}.png", "images\\{}.png", "{}.png"])
+@pytest.mark.parametrize("cell", ["images/{}.png", "images\\{}.png", "{}.png", "{}", "images/{}"])
 def test_a_table_of_image_paths(tmp_path, cell):
     for k in range(12):
         picture(tmp_path / f"images/{k}.png", np.full((4, 4), k, np.uint8))
@@ -196,6 +266,36 @@ def test_a_table_of_image_paths(tmp_path, cell):
         assert [(x[0][0][0], y) for x, y in read(source)[0]] == [(k, str(k % 2)) for k in range(12)]
     rows = new_rows(table, "image", Options(image_size=2))
     assert rows.shown["file"][3].endswith("3.png") and rows.read(np.array([3]))[0].max() == 3
+
+
+def test_a_list_of_image_paths_with_a_space_before_the_label(tmp_path):
+    for k in range(12):
+        picture(tmp_path / f"my images/{k}.png", np.full((4, 4), k, np.uint8))
+    rows = [(k, str(k % 2)) for k in range(12)]
+    listing = write(tmp_path, {"list.txt": lines("my images/{}.png {}", rows)})
+    assert [(x[0][0][0], y) for x, y in read(listing)[0]] == rows
+
+
+@pytest.mark.parametrize("folders", [["bus", "test", "train"], ["control/a", "control/b", "test/a", "test/b"]])
+@pytest.mark.parametrize("suffix", [".png", ".txt"])
+def test_classes_that_pass_for_splits_are_refused_with_a_cure_that_works(tmp_path, folders, suffix):
+    for file in (f"{folder}/{k}{suffix}" for folder in folders for k in range(3)):
+        if suffix == ".png":
+            picture(tmp_path / file, np.zeros((4, 4), np.uint8))
+        else:
+            write(tmp_path, {file: "a few words"})
+    with pytest.raises(llp.UserError, match=r"If they are classes, .* as to 'tests'"):
+        read(tmp_path)
+    for split in list(tmp_path.glob("t*")):
+        split.rename(f"{split}s")
+    assert {label for _, label in read(tmp_path)[0]} == {folder.name for folder in tmp_path.iterdir()}
+
+
+@pytest.mark.parametrize(("kind", "white"), [(np.uint16, 2**10 - 1), (np.uint16, 2**14 - 1), (np.float32, 2**-7)])
+def test_other_depths_keep_their_contrast(tmp_path, kind, white):
+    for name, share in [("bright", 1), ("dim", 1 / 3)]:
+        picture(tmp_path / name / "0.tif", np.full((4, 4), share * white, kind))
+    assert [x[0][0][0] for x, _ in read(tmp_path)[0]] == [255, 85]
 
 
 def test_a_class_called_train_may_have_subfolders(tmp_path):

@@ -22,9 +22,9 @@ def usual_range(low: float, high: float) -> tuple[float, float]:
     """The levels of black and white for such values. The steps are few, so that like images get the same range."""
 
     def ceiling(value: float) -> float:
-        return next((top for top in (1, 4, 16, 255, 4095, 65535) if value <= top), 0) or 2 ** math.ceil(
-            math.log2(value)
-        )
+        if 0 < value <= 1 / 16 or value > 65535:
+            return 2 ** math.ceil(math.log2(value))
+        return next(top for top in (1, 4, 16, 255, 1023, 4095, 16383, 65535) if value <= top)
 
     return -ceiling(-low) if low < -high / 10 else 0, ceiling(high)
 
@@ -54,7 +54,7 @@ def rgb_pixels(image: Image.Image, side: int | None = None, levels: tuple[float,
     if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
         image = ImageOps.exif_transpose(image)
     if is_deep(image) and not levels:
-        levels = (0, 65535) if image.mode != "F" else usual_range(0, np.nan_to_num(np.asarray(image)).max())
+        levels = (0, 65535) if image.mode != "F" else usual_range(0, np.nan_to_num(np.asarray(image)).max(initial=1))
     levels = levels if is_deep(image) else None
     if side and image.width * image.height > 2**22:  # Pillow too squeezes the width first, so the pixels are the same
         narrow = [

@@ -18,6 +18,7 @@ import numpy as np
 import pyarrow as pa
 
 from ...core.errors import UserError, some
+from .options import NO_VALUE
 
 # %% ../../../nbs/data/user/examples.ipynb #75bd0ea7
 def plain_label(label: str) -> str:
@@ -65,7 +66,7 @@ def find_classes(cells: pa.ChunkedArray, what: str, most: int, exact: bool = Fal
     notes = []
     if merged := [" = ".join(counts) for counts in spellings.values() if len(counts) > 1]:
         notes.append(f"Spellings of one value are merged: {some(merged, 5)}. --exact-labels keeps them apart.")
-    if blanks := [name for name in names if re.fullmatch(r"n/?a|nan|null|#[a-z/0]+[!?]|#n/a", name, re.IGNORECASE)]:
+    if blanks := [name for name in names if NO_VALUE.fullmatch(name)]:
         notes.append(f"{some(blanks)} counts as a value like any other. If it marks a missing one, empty those cells.")
     return Classes(tuple(names), numbers, tuple(notes))
 
@@ -84,6 +85,10 @@ def doubtful_labels(classes: Classes) -> list[str]:
     counts = np.bincount(classes.numbers[classes.numbers >= 0], minlength=len(names))
     parts = [re.split(r"\s*(?:[;|]|,(?!\d{3}\b))\s*|(?<=\d) (?=\d)", name) for name in names]
     parts = [[part.strip("[]()'\" ") for part in split] for split in parts]
+    known = set(names)
+    for k, name in enumerate(names):  # these marks also occur within one label, as in "very good" and "Sci/Tech"
+        if len(words := re.split(r"\s*[+/&]\s*", name)) > 1 or len(words := name.split()) > 1:
+            parts[k] = words if known.issuperset(words) else parts[k]
     uses = Counter(part for split in parts for part in set(split))
     if lists := [k for k, split in enumerate(parts) if len(split) > 1 and any(uses[part] > 1 for part in split)]:
         notes.append(

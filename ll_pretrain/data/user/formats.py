@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['Record', 'JSON_SUFFIXES', 'TABLE_SUFFIXES', 'cell_text', 'frame_table', 'records_table', 'json_tables',
-           'table_suffix', 'reading', 'read_tables', 'plain_row', 'unnested', 'tidied']
+           'table_suffix', 'true_suffix', 'reading', 'read_tables', 'plain_row', 'unnested', 'tidied']
 
 # %% ../../../nbs/data/user/formats.ipynb #a6642e89
 import datetime
@@ -13,6 +13,7 @@ import math
 import os
 import re
 import warnings
+import zipfile
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -27,7 +28,7 @@ import pyarrow.parquet as pq
 from PIL.Image import Image
 
 from ...core.errors import UserError, choose, first_line, some
-from .columns import one_hot_columns
+from .columns import ANNOTATION, LAST_ANSWER, one_hot_columns
 from .examples import loose_label
 from ll_pretrain.data.user.grids import (
     Line,
@@ -39,7 +40,15 @@ from ll_pretrain.data.user.grids import (
     read_delimited,
     readable,
 )
-from .options import SPLIT_NAMES, TEXT_NAMES, Options, expected_names, simplified, split_in
+from ll_pretrain.data.user.options import (
+    LABEL_NAMES,
+    SPLIT_NAMES,
+    TEXT_NAMES,
+    Options,
+    expected_names,
+    simplified,
+    split_in,
+)
 
 # %% ../../../nbs/data/user/formats.ipynb #e158e9ce
 def cell_text(value: object) -> str:
@@ -157,7 +166,11 @@ def json_tables(
     documents = _documents(path, encoding)
     if len(start := list(islice(documents, 2))) != 1:
         return {None: table(chain(start, documents), str(path))}
-    lists = {k: v for k, v in start[0].items() if isinstance(v, list) and v} if isinstance(start[0], dict) else {}
+    lists = {}
+    for key, value in start[0].items() if isinstance(start[0], dict) else ():
+        by_column = split_in(key) and isinstance(value, dict) and all(isinstance(v, list) for v in value.values())
+        if value and (by_column or isinstance(value, list)):
+            lists[key] = _unwrapped(value)
     keys = [key for key in lists if key.lower() in SPLIT_NAMES] or [key for key in lists if split_in(key)]
     if len(splits := {split_in(key): key for key in keys}) < max(2, len(keys)):
         is_row = table_suffix(path) in (".jsonl", ".ndjson") and isinstance(start[0], dict)
@@ -204,6 +217,14 @@ def table_suffix(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
+def true_suffix(path: Path) -> str:
+    """The same, but Parquet files and workbooks are known by their bytes, whatever they are called."""
+    with path.open("rb") as file:
+        if (start := file.read(5)).startswith(b"PK\3\4") and zipfile.is_zipfile(file):
+            return ".xlsx" if "xl/workbook.xml" in zipfile.ZipFile(file).namelist() else table_suffix(path) or ".zip"
+    return ".parquet" if start == b"PAR1\x15" else table_suffix(path)
+
+
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
     """A damaged file fails in as many ways as there are parsers. Each becomes a message."""
@@ -218,7 +239,7 @@ def reading(path: Path) -> Iterator[None]:
 def read_tables(path: Path, options: Options) -> dict[str | None, Table]:
     """The table of a plain file, under None; or one for each split, if its sheets or lists are named so."""
     with reading(path):
-        if (suffix := table_suffix(path)) == ".parquet":
+        if (suffix := true_suffix(path)) == ".parquet":
             with path.open("rb") as file:  # Arrow takes only names that are UTF-8
                 return {None: Table(str(path), pq.ParquetFile(file).read())}
         if suffix in (".xlsx", ".xlsm"):
@@ -232,9 +253,12 @@ def read_tables(path: Path, options: Options) -> dict[str | None, Table]:
 def _annotated(row: Record, annotations: list[Record]) -> Record:
     """Label Studio's export, and its like. Each question gets a column, with the answer that most annotations give."""
     votes: dict[str, Counter[str]] = defaultdict(Counter)
+    studio = isinstance(row.get("data"), dict)  # there the annotations are newer than any label in the data
     for annotation in (annotation for annotation in annotations if not annotation.get("was_cancelled")):
         for result in annotation.get("result") or [{"value": annotation}]:
             value = result.get("value") or {}
+            if "start" in value:  # a span's label is not the row's
+                continue
             found: Any = next(
                 (value[k] for k in ("choices", "taxonomy", "rating", "label") if value.get(k) is not None), []
             )
@@ -243,51 +267,56 @@ def _annotated(row: Record, annotations: list[Record]) -> Record:
             ]
             if answers:
                 question = loose_label(str(result.get("from_name", "annotations")))
-                votes[f"label: {question}"][", ".join(sorted(map(str, answers)))] += 1
+                votes[f"{'label' if studio else ANNOTATION}: {question}"][", ".join(sorted(map(str, answers)))] += 1
     best = {name: count.most_common(2) for name, count in votes.items()}
     agreed = {name: top[0][0] for name, top in best.items() if len(top) == 1 or top[0][1] > top[1][1]}
-    return (row["data"] if isinstance(row.get("data"), dict) else row) | agreed
+    return (row["data"] if studio else row) | agreed
 
 
 def _chat(row: Record, messages: list[Record]) -> Record:
     """The last answer is the label, and the turns before it, less the system's, are the text."""
+    if not all("role" in message or "from" in message for message in messages):
+        return row
     turns = []
     for message in messages:
         role = simplified(message.get("role") or message.get("from"))
-        said = message.get("content") or message.get("value") or ""
+        said = message.get("content") or message.get("value") or message.get("parts") or ""
         if role not in ("system", "developer"):
             turns.append((role, " ".join(p.get("text") or "" for p in said) if isinstance(said, list) else str(said)))
     answered = turns and turns[-1][0] in ("assistant", "gpt", "model", "bot")
-    label = {"label": turns.pop()[1]} if answered else {}
+    label = {LAST_ANSWER: turns.pop()[1]} if answered else {}
     named = {} if any(simplified(name) in TEXT_NAMES[0] for name in row) else {"text": "\n".join(t for _, t in turns)}
     return label | named | row if named else row
 
 
-_NESTED: dict[str, Callable[..., Record]] = dict.fromkeys(["annotations", "completions"], _annotated)
-_NESTED |= dict.fromkeys(["messages", "conversations", "conversation"], _chat)
+_NESTED: dict[str, Callable[..., Record]] = dict.fromkeys(
+    ["messages", "conversations", "conversation", "contents"], _chat
+) | dict.fromkeys(["annotations", "completions"], _annotated)
 
 
-def plain_row(row: Record) -> Record:
-    for name in _NESTED.keys() & row.keys():
-        own_label = _NESTED[name] is _annotated and "label" in row
-        if isinstance(row[name], list) and all(isinstance(item, dict) for item in row[name]) and not own_label:
-            return _NESTED[name](row, row[name])
+def plain_row(row: Record, label: str | None = None) -> Record:
+    """`row` with columns for what its lists hold. `label` is the column that the user names, if any."""
+    for name, dig in _NESTED.items():
+        if isinstance(row.get(name), list) and all(isinstance(item, dict) for item in row[name]):
+            labels = frozenset(map(simplified, str(label or "label").split("|"))).union(*LABEL_NAMES)
+            if dig is _chat or not ("label" in row or ("data" in row and labels & set(map(simplified, row)))):
+                row = dig(row, row[name])
     if isinstance(row.get("accept"), list) and "answer" in row:  # Prodigy's multiple choice
         return row | {"label": ", ".join(sorted(map(str, row["accept"])))}
     return row
 
 
-def unnested(table: Table) -> Table:
+def unnested(table: Table, label: str | None = None) -> Table:
     """The same for a table from Parquet or `datasets`."""
     kinds = [field.type for field in table.rows.schema if field.name in _NESTED and field.type.num_fields]
     if "text" in table.rows.column_names or not any(pa.types.is_struct(kind.field(0).type) for kind in kinds):
         return table
-    return records_table(map(plain_row, table.rows.to_pylist()), table.where)
+    return records_table((plain_row(row, label) for row in table.rows.to_pylist()), table.where)
 
 
 def tidied(table: Table, options: Options) -> Table:
     """Any table to train on, with its nested rows laid flat, and one-hot columns as one column of labels."""
-    if not (marks := one_hot_columns(table := unnested(table), options)):
+    if not (marks := one_hot_columns(table := unnested(table, options.label), options)):
         return table
     prefix = re.sub(r"[^\W_]*$", "", os.path.commonprefix(list(marks)))  # noqa: RUF071 (as in label_bad)
     labels = np.select(list(marks.values()), [name.removeprefix(prefix) for name in marks], "")

@@ -23,19 +23,34 @@ import charset_normalizer
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...core.errors import UserError
-from .options import MOST_CHARACTERS, is_number, simplified
+from ...core.errors import UserError, some
+from .options import MOST_CHARACTERS, TEXT_NAMES, is_number, simplified
 
 # %% ../../../nbs/data/user/grids.ipynb #20be9913
 def _open_bytes(path: Path) -> IO[bytes]:
-    return cast(IO[bytes], gzip.open(path)) if path.suffix.lower() == ".gz" else path.open("rb")
+    with path.open("rb") as file:
+        zipped = file.read(2) == b"\x1f\x8b"
+    return cast(IO[bytes], gzip.open(path)) if zipped else path.open("rb")
 
 
-def _stray_byte(data: bytes) -> int | None:
-    """Where a file that is mostly UTF-8 stops being so. As Windows-1252, all its other accents would be garbled."""
+def _mostly_utf8(data: bytes) -> bool:
+    """Whether it is damaged UTF-8. As Windows-1252, all its sound accents would be garbled."""
     sound = data.decode(errors="ignore")
     letters, strays = len(sound) - len(sound.encode("ascii", "ignore")), len(data) - len(sound.encode())
-    return len(data.decode(errors="replace").partition("\ufffd")[0].encode()) if letters >= strays > 0 else None
+    return letters >= strays > 0
+
+
+def _checked(path: Path, data: bytes, encoding: str) -> str:
+    """`encoding`, if all the `data` is in it."""
+    try:
+        data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = len(re.findall(r"\r\n?|\n", error.object[: error.start].decode(encoding, "replace"))) + 1
+        raise UserError(
+            f"{path}, line {line:,}: this is not {encoding}. Mend that line, or if the whole file is in another "
+            "encoding, name it with --encoding."
+        ) from error
+    return encoding
 
 
 def find_encoding(path: Path, named: str | None = None) -> str:
@@ -47,15 +62,14 @@ def find_encoding(path: Path, named: str | None = None) -> str:
     # A text that mentions "charset=" declares nothing, and the usual threshold refuses Swedish and some French.
     found = charset_normalizer.from_bytes(data, cp_isolation=offered, threshold=0.5, preemptive_behaviour=False).best()
     if named and not (found and found.bom):
-        return named
+        return _checked(path, data, named)
+    if (found is None or found.encoding == "cp1252") and _mostly_utf8(data):
+        return _checked(path, data, "UTF-8")
     if found is None:
         raise UserError(
             f"{path} is not UTF-8, UTF-16 or Windows-1252 text. Save it as UTF-8, or name its encoding, as in "
             "--encoding cp1251 (Cyrillic) or shift_jis. If it is a workbook, save it as .xlsx."
         )
-    if found.encoding == "cp1252" and (place := _stray_byte(data)) is not None:
-        line = data.count(b"\n", 0, place) + 1
-        raise UserError(f"{path}, line {line:,}: this is not UTF-8, though most of the file is. Mend that line.")
     return "utf_8_sig" if found.bom and found.encoding == "utf_8" else found.encoding
 
 
@@ -130,7 +144,7 @@ def _like_data(row: list[str], below: Sequence[list[str]], expected: frozenset[s
         elif cell.endswith(("?", ":")) and not any(other.endswith(cell[-1]) for other in column):
             signs.append(-1)
         else:
-            signs.append(1 if size(cell) >= max(2, min(4, *map(size, column))) else 0)
+            signs.append(1 if size(cell) >= max(2, min(4, median_high(map(size, column)))) else 0)
     return min(signs, default=-1) >= 0 and max(signs) > 0
 
 
@@ -191,6 +205,12 @@ def _further_headers(header: list[str], below: Sequence[Line]) -> int:
     return int(header[:2] == ["Respondent ID", "Collector ID"] and firsts[:1] == [""])  # SurveyMonkey: kinds of answer
 
 
+def _known_name(name: str, cells: pa.ChunkedArray, expected: frozenset[str]) -> bool:
+    """Over a column of few values, a word such as "question" may be one more label."""
+    few = len(cells[:300].unique()) <= len(cells[:300]) / 2
+    return simplified(name) in (expected - TEXT_NAMES[1] if few else expected)
+
+
 STARTS_LATE = "The table starts on line {}; what stands above it is left out."
 
 
@@ -208,10 +228,14 @@ def grid_table(lines: Iterable[Line], where: str, expected: frozenset[str]) -> T
     notes = []
     if at:
         notes.append(STARTS_LATE.format(start[at][0]))
+    first = some((cell.strip()[:60] for cell in start[at][1] if cell.strip()), 3)
     if not has_header:
-        notes.append("There is no header, so the columns are called 'column 1', 'column 2' and so on.")
-    elif not expected & set(map(simplified, header)) and len((longest := max(header, key=len)).split()) > 2:
-        notes.append(f"The row with {longest[:60]!r} is taken as the header. If it is data, put a header above it.")
+        notes.append(
+            "There is no header, so the columns are called 'column 1', 'column 2' and so on. "
+            f"If the first row ({first}) is a header, give its names with --text and --label."
+        )
+    elif not any(_known_name(name, cells, expected) for name, cells in zip(header, columns, strict=True)):
+        notes.append(f"The row ({first}) is taken as the header. If it is data, put a header above it.")
     if repeats:
         notes.append(f"{len(repeats):,} repeats of the header are left out.")
     return Table(where, pa.table(columns, distinct_names(header)), tuple(notes))

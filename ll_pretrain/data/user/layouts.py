@@ -7,17 +7,19 @@ __all__ = ['LISTED_IMAGE', 'LAYOUTS', 'Source', 'by_split', 'read_source']
 
 # %% ../../../nbs/data/user/layouts.ipynb #3fced9da
 import csv
+import glob
 import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ...core.errors import UserError, some
 from .columns import column_text, path_column
@@ -31,6 +33,7 @@ from ll_pretrain.data.user.formats import (
     reading,
     records_table,
     table_suffix,
+    true_suffix,
 )
 from ll_pretrain.data.user.grids import (
     SEPARATORS,
@@ -68,6 +71,18 @@ class Source:
         with open_text(self.path, self.encoding) as file:
             yield from file
 
+    def encoding_notes(self) -> tuple[str, ...]:
+        """Other encodings can pass for Windows-1252, so the user is shown what became of the accents."""
+        if self.options.encoding or vars(self).get("encoding") != "cp1252":  # a workbook never had one found
+            return ()
+        accented = (line for line in self.lines() if not line.isascii())
+        words = (word for line in accented for word in re.findall(r"\w{0,20}[^\0-\x7f]\w{0,20}", line))
+        return (
+            f"{readable(self.path.name)} is not UTF-8, and is read as Windows-1252, which gives "
+            f"{' '.join(dict.fromkeys(islice(words, 8)))!r}. If that is garbled, name its encoding, as in "
+            "--encoding cp1251 (Cyrillic) or gbk.",
+        )
+
     @cached_property
     def start(self) -> list[str]:
         """The first lines that are not blank."""
@@ -99,7 +114,7 @@ _NOT_TABLES = r"\.(pkl|pickle|pt|np[yz]|xls|ods|numbers|zip|tar|pdf|docx?|html?|
 
 def _binary(source: Source) -> Parts | None:
     """Parquet and workbooks. Any other file must be text, whatever its name ends in."""
-    if (suffix := table_suffix(source.path)) in (".parquet", ".xlsx", ".xlsm"):
+    if (suffix := true_suffix(source.path)) in (".parquet", ".xlsx", ".xlsm"):
         return list(read_tables(source.path, source.options).items())
     if re.fullmatch(_NOT_TABLES, suffix) or IMAGE_SUFFIXES.fullmatch(suffix):
         raise UserError(f"{source.path} is of no kind that can be read. Save it as CSV, JSON Lines, Parquet or xlsx.")
@@ -112,7 +127,8 @@ def _json(source: Source) -> Parts | None:
     suffix, opening = table_suffix(source.path), re.match(r'\s*(\[\s*)?[\[{]\s*"', "".join(source.start[:3]))
     if suffix not in JSON_SUFFIXES and not (opening and suffix not in (".csv", ".tsv") and "\t" not in source.start[0]):
         return None
-    return list(json_tables(source.path, source.encoding, source.options, plain_row).items())
+    reshape = partial(plain_row, label=source.options.label)
+    return list(json_tables(source.path, source.encoding, source.options, reshape).items())
 
 
 def _fasttext(source: Source) -> Parts | None:
@@ -129,9 +145,14 @@ def _fasttext(source: Source) -> Parts | None:
 def _other_separator(source: Source) -> Parts | None:
     """`It works.@good`, or `1 It works.`: a label at one end of the line, set off by an unusual mark."""
     start, expected = [line.strip() for line in source.start], expected_names(source.options)
-    if source.fit > (False, 0.9) or not start or start[0].strip('",;').lower() in expected:
+    if source.fit[0] or not start or start[0].strip('",;').lower() in expected:
         return None
-    in_prose = "#$=*: " if source.labelled else ""
+    if even := source.fit[1] > 0.9:  # as a CSV file is, but so is prose with a comma and a space in every line
+        bare = [line.replace(", ", " ") for line in start]
+        label_first = len({line.partition(",")[0] for line in start}) <= len(start) / 2
+        if label_first or any(separator_fit(bare, separator, expected)[1] > 0.9 for separator in SEPARATORS):
+            return None
+    in_prose = "#$=*: " if source.labelled and not even else ""
     for mark in ("::", *"\x01\x1f@~^§¦", *in_prose):
         for split, end in [(str.split, 0)] if mark == " " else [(str.rsplit, 1), (str.split, 0)]:
             ends = (split(line, mark, 1)[end].strip() for line in start if mark in line)
@@ -143,6 +164,15 @@ def _other_separator(source: Source) -> Parts | None:
                 table = grid_table(enumerate(cells, start=1), str(source.path), expected)
                 return [(None, table._replace(notes=(f"The separator is taken to be {mark!r}.", *table.notes)))]
     return None
+
+
+def _image_list(source: Source) -> Parts | None:
+    """`images/7.png cat`"""
+    row = re.compile(rf"(?i)[^{SEPARATORS}]+{IMAGE_SUFFIXES.pattern} +[\w-]+\s*")
+    if sum(bool(row.fullmatch(line)) for line in source.start) <= 0.9 * len(source.start):
+        return None
+    cells = (line.rsplit(maxsplit=1) for line in source.lines())
+    return [(None, grid_table(enumerate(cells, start=1), str(source.path), expected_names(source.options)))]
 
 
 def _one_column(source: Source) -> Parts | None:
@@ -171,9 +201,29 @@ def _delimited(source: Source) -> Parts:
 
 # %% ../../../nbs/data/user/layouts.ipynb #442bec2f
 LISTED_IMAGE = pa.struct({"bytes": pa.binary(), "path": pa.binary()})  # as in `datasets`, but for any file name
+_NAME_TYPES = (pa.string(), pa.large_string(), pa.int32(), pa.int64())
+
+
+def _with_suffixes(table: Table, source: Source) -> Table:
+    """`table`, with the suffix added to a column that names the images near it without one."""
+
+    def suffixed(name: str, suffix: str) -> Table:
+        cells = pc.replace_substring_regex(column_text(table, name), "(.)$", rf"\1{suffix}")
+        return table._replace(rows=table.rows.set_column(table.rows.column_names.index(name), name, cells))
+
+    for name in table.rows.column_names:
+        if not re.fullmatch(r"(image|img|file|photo|picture)(id|name)?|id", simplified(name)):
+            continue
+        if table.rows[name].type in _NAME_TYPES and path_column(suffixed(name, ".png"), source.options):
+            stem = glob.escape(Path("_", column_text(table, name)[0].as_py()).name)
+            for file in (file for depth in ("", "*/") for file in sorted(source.path.parent.glob(f"{depth}{stem}.*"))):
+                if IMAGE_SUFFIXES.fullmatch(file.suffix):
+                    return suffixed(name, file.suffix)
+    return table
 
 
 def _with_images(table: Table, source: Source) -> Table:
+    table = table if path_column(table, source.options) else _with_suffixes(table, source)
     if not (name := path_column(table, source.options)):
         return table
     paths, home = [cell.replace("\\", "/") for cell in column_text(table, name).to_pylist()], source.path.parent
@@ -199,12 +249,14 @@ def _text_folders(source: Source) -> Parts | None:
     if len(classed) < 3 * len({label for *_, label in classed}) and any(split_in(str(file)) for file in source.files):
         return None  # a few tables, or notes on them
     rows: dict[str, list[Record]] = defaultdict(list)
+    notes: tuple[str, ...] = ()
     for file, split, label in classed:
-        text = "".join(Source(source.path / file, source.options).lines())
-        rows[split].append({"text": text, "label": readable(label)})
-    strays = sorted(set(source.files) - {file for file, *_ in classed})
-    notes = (f"{len(strays):,} files are not texts in a class's folder, and are left out: {some(strays, 3)}.",)
-    return [(k, records_table(v, str(source.path))._replace(notes=notes if strays else ())) for k, v in rows.items()]
+        text = Source(source.path / file, source.options)
+        rows[split].append({"text": "".join(text.lines()), "label": readable(label)})
+        notes = notes or text.encoding_notes()
+    if strays := sorted(set(source.files) - {file for file, *_ in classed}):
+        notes += (f"{len(strays):,} files are not texts in a class's folder, and are left out: {some(strays, 3)}.",)
+    return [(k, records_table(v, str(source.path))._replace(notes=notes)) for k, v in rows.items()]
 
 
 def _parallel_files(source: Source) -> Parts | None:
@@ -223,20 +275,23 @@ def _parallel_files(source: Source) -> Parts | None:
         texts = named(others, "text|x|sentence|input|in|src|data|doc|tweet|review") or (others if split else [])
         if len(labels) == len(texts) == 1:
             used |= {*texts, *labels}
-            a, b = (
-                "".join(Source(source.path / f, source.options).lines()).rstrip().split("\n") for f in texts + labels
-            )
+            pair = [Source(source.path / file, source.options) for file in texts + labels]
+            a, b = ("".join(file.lines()).rstrip().split("\n") for file in pair)
             if len(a) != len(b):
                 if any(table_suffix(file) in TABLE_SUFFIXES[:2] for file in source.files) or len(set(b)) == len(b):
                     return None  # a list of the classes, beside a table
                 raise UserError(f"{source.path / texts[0]} has {len(a):,} lines, but {labels[0]} has {len(b):,}.")
             header = {simplified(a[0]), simplified(b[0])} <= expected_names(source.options)
-            tables[split or "all"] = Table(str(source.path / texts[0]), pa.table({"text": a, "label": b})[header:])
+            rows, notes = (
+                pa.table({"text": a, "label": b})[header:],
+                pair[0].encoding_notes() + pair[1].encoding_notes(),
+            )
+            tables[split or "all"] = Table(str(source.path / texts[0]), rows, notes)
     if not tables:
         return None
     note = f"Left out, as they are no pair of texts and labels: {some(f for f in source.files if f not in used)}."
     notes = (note,) if len(used) < len(source.files) else ()
-    return by_split({split: table._replace(notes=notes) for split, table in tables.items()}, str(source.path))
+    return by_split({split: t._replace(notes=t.notes + notes) for split, t in tables.items()}, str(source.path))
 
 
 def _split_files(source: Source) -> Parts:
@@ -246,16 +301,23 @@ def _split_files(source: Source) -> Parts:
     others = [file for file in tables if file not in named and table_suffix(file) not in (".txt", ".json")]
     bare = [file for file in source.files if split_in(file.suffix or file.name)]  # train, or cooking.train
     chosen = named or others or bare or tables[: len(tables) == 1]
+    apart = [file for file in chosen if re.search(r"(?i)(?<![a-z])(y|labels?|targets?)(?![a-z])", file.name)]
+    join = (
+        f" If the labels are kept apart, in {some(apart, 2)}, join them to their texts as a column, or save both as "
+        ".txt files with a line for each row."
+    ) * bool(apart)
     if not named and len(others) > 1:
         raise UserError(
-            f"{folder} holds {some(chosen, 4)}, but no train file. If each is a task, give the files, not their folder."
+            f"{folder} holds {some(chosen, 4)}, but no train file.{join} If each is a task, give the files, not their "
+            "folder."
         )
     if not chosen:
         raise UserError(f"{folder} holds neither data files nor a folder of images or texts for each of two classes.")
     shards = [(split_in(str(file)), re.sub(r"\d+", "", str(file))) for file in chosen]
     if len(set(shards)) > len(dict(shards)):
         raise UserError(
-            f"{folder} has different files for one split, among {some(chosen)}. Keep one data set a folder."
+            f"{folder} has different files for one split, among {some(chosen)}."
+            + (join or " Keep one data set a folder.")
         )
     if len(chosen) == 1 and not (named and others):
         return read_source(folder / chosen[0], source.options)
@@ -264,7 +326,7 @@ def _split_files(source: Source) -> Parts:
 
 # %% ../../../nbs/data/user/layouts.ipynb #56c2ce15
 LAYOUTS: dict[str, list[Callable[[Source], Any]]] = {
-    "file": [_binary, _json, _fasttext, _other_separator, _one_column, _delimited],
+    "file": [_binary, _json, _fasttext, _image_list, _other_separator, _one_column, _delimited],
     "folder": [_text_folders, _parallel_files, _split_files],
 }
 
@@ -276,6 +338,5 @@ def read_source(path: Path, options: Options, labelled: bool = True) -> Parts:
         parts = next(filter(None, (layout(source) for layout in LAYOUTS[kind])))
         if kind == "folder":
             return parts
-        guessed = vars(source).get("encoding") == "cp1252" and not options.encoding
-        notes = ("The file is not UTF-8, and is read as Windows-1252.",) if guessed else ()
+        notes = source.encoding_notes()
         return [(split, _with_images(table._replace(notes=(*notes, *table.notes)), source)) for split, table in parts]

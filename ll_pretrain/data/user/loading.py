@@ -8,7 +8,8 @@ __all__ = ['memory_table', 'default_name', 'open_examples', 'read_tasks', 'load_
 # %% ../../../nbs/data/user/loading.ipynb #838040ab
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
@@ -24,7 +25,7 @@ from .formats import TABLE_SUFFIXES, frame_table, table_suffix, tidied
 from .grids import Table, readable
 from .images import classed_images, folder_examples, visible_files
 from .layouts import by_split, read_source
-from .options import SPLIT_NAMES, Options
+from .options import SPLIT_NAMES, Options, split_in
 from .rows import Parts, table_examples
 from .tasks import cut_examples, make_task, read_rows, sample_rows
 
@@ -77,6 +78,27 @@ def _saved_dataset(folder: Path) -> object:
         raise UserError(f"{folder} cannot be read: {first_line(error)}") from error
 
 
+@contextmanager
+def _classes_like_splits(folder: Path, files: Sequence[Path]) -> Iterator[None]:
+    """A folder that cannot be read as splits may be one of classes, such as "test" beside "control"."""
+    try:
+        yield
+    except UserError as error:
+        tops = {(file.parts[0], file.suffix) for file in files if len(file.parts) > 1}
+        splits = sorted({top for top, _ in tops if split_in(top)})
+        others = sorted({top for top, suffix in tops if top not in splits and any((s, suffix) in tops for s in splits)})
+        if not others:
+            raise
+        raise UserError(
+            f"{folder}: the folders are read as splits, because of {some(splits)}. If they are classes, like "
+            f"{some(others, 3)}, change each such name, as to {splits[0].lower() + 's'!r}. As splits: {error}"
+        ) from error
+
+
+def _tidy_examples(name: str, parts: Parts, options: Options) -> Examples:
+    return table_examples(name, [(split, tidied(table, options)) for split, table in parts], options)
+
+
 def open_examples(name: str, source: Any, options: Options) -> Examples:
     """The examples in one data set."""
     if isinstance(source, Mapping):  # such as a DatasetDict
@@ -87,11 +109,12 @@ def open_examples(name: str, source: Any, options: Options) -> Examples:
         parts = _hub_parts(hub_id)
     elif ((path := existing_path(source)) / "dataset_dict.json").is_file() or any(path.glob("data-*.arrow")):
         return open_examples(name, _saved_dataset(path), options)
-    elif (files := visible_files(path)) and len({label for _, _, label in classed_images(files)}) > 1:
-        return folder_examples(name, path, files, options)
     else:
-        parts = read_source(path, options)
-    return table_examples(name, [(split, tidied(table, options)) for split, table in parts], options)
+        with _classes_like_splits(path, files := visible_files(path)):
+            if len({label for _, _, label in classed_images(files)}) > 1:
+                return folder_examples(name, path, files, options)
+            return _tidy_examples(name, read_source(path, options), options)
+    return _tidy_examples(name, parts, options)
 
 # %% ../../../nbs/data/user/loading.ipynb #5aea4a28
 def _names(sources: Sequence[Any], given: Sequence[str] | None) -> list[str]:
