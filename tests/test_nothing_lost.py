@@ -79,7 +79,7 @@ def test_saved_tables_replace_only_saved_tables(tmp_path):
 
     (own := tmp_path / "own").mkdir()
     for folder in (out, own):
-        first.scores.to_csv(folder / "scores.csv", index=False)
+        first.scores.head(2).to_csv(folder / "scores.csv", index=False)
         before = contents(folder)
         with pytest.raises(llp.UserError, match=r"holds 'scores\.csv', which"):
             first.save(folder)

@@ -57,7 +57,8 @@ class _DryKernel(_OwnKernel):
     dry = True
 
 
-USER_ERRORS = {"UserError", "MissingCorpus", "Collinear", "Unfinished"}  # a kernel reports only the class's name
+# A kernel reports only the name of the class.
+USER_ERRORS = {"UserError", "MissingCorpus", "DownloadFailed", "Collinear", "Unfinished"}
 KERNEL_DIED = (
     "The Python process that ran the experiment died, most often because the machine ran out of memory. Run it again "
     "with a smaller batch_size or model, or fewer rows. Finished stages are kept, and so is an earlier report."

@@ -116,12 +116,12 @@ class Study:
 
         for source in benchmarks:
             given = {seed: source.sequence(seed) for seed in seeds}
-            sequences = fitted_to_heads(given, axis("model", model), "shared" in head_kinds)
+            blueprints = [find_blueprint(name, given[seeds[0]][0]) for name in axis("model", model)]
+            sequences = fitted_to_heads(given, blueprints, "shared" in head_kinds)
             every_task = list(dict.fromkeys(task for sequence in sequences.values() for task in sequence))
             self.notes += [*source.notes, *(note for task in every_task for note in task.notes)]
             ordered = {seed: read_orders(sequence, orders) for seed, sequence in sequences.items()}
-            for name in axis("model", model):
-                blueprint = find_blueprint(name, every_task[0]).for_tasks(every_task)
+            for blueprint in (found.for_tasks(every_task) for found in blueprints):
                 recipes = [make_recipe(blueprint.kind, hardware, **blueprint.defaults | _given(cell)) for cell in grid]
                 for start in inits or blueprint.inits[:1]:
                     identity = self._model_identity(blueprint, start)
