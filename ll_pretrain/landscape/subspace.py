@@ -48,10 +48,11 @@ class Subspace:
 
     def _correlate(self, g: Tensor) -> np.ndarray:
         """The sum over i of r[i + j] g[i], for each j."""
-        total = np.zeros(self.p)
-        for rows, spectrum in self._blocks():
-            total += irfft(spectrum * rfft(g[rows].to(self.r.dtype), self._size).conj())[: self.p].cpu().numpy()
-        return total
+        sums = [
+            irfft(spectrum * rfft(g[rows].to(self.r.dtype), self._size).conj())[: self.p].clone()
+            for rows, spectrum in self._blocks()
+        ]
+        return torch.stack(sums).cpu().double().numpy().sum(axis=0)  # one wait for a GPU, not one a block
 
     def times(self, z: np.ndarray) -> Tensor:
         """A z."""
