@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: quickstart quick test test-lowest lab export lint bench scorecard install-check
+.PHONY: quickstart quick test test-lowest lab export lint bench reports scorecard install-check
 
 quickstart: $(INSTALLED)  ## Run the first experiment into outputs/runs/quickstart/
 	$(BIN)/ll-pretrain run quickstart
@@ -34,6 +34,10 @@ export: $(INSTALLED)  ## Format and clean the notebooks, and write the package f
 bench: $(INSTALLED)  ## Speed and memory against the baselines; `make bench ONLY="text ewc"` runs some parts
 	$(BIN)/python -m pip install --quiet --editable ".[bench]"
 	PYTHONPATH=tests $(BIN)/python -m benchmarks $(ONLY)
+
+reports: $(INSTALLED)  ## Redraw every published report from its tables, and the scorecard
+	for folder in outputs/*/provenance.json; do $(BIN)/ll-pretrain render $$(dirname $$folder) || exit; done
+	$(MAKE) scorecard
 
 scorecard: $(INSTALLED)  ## Write outputs/README.md from the published reports
 	$(BIN)/python tools/scorecard.py

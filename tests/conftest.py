@@ -11,6 +11,7 @@ from ll_pretrain.core.errors import UserError
 from ll_pretrain.models.checkpoints import Checkpoint
 from ll_pretrain.testing.models import tiny_transformer
 
+pytest_plugins = ["notebook_cells"]
 matplotlib.use("agg")
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")

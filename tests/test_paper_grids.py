@@ -10,7 +10,7 @@ from helpers import IMAGES, TEXTS
 from ll_pretrain.data.benchmarks.sequences import Benchmark
 from ll_pretrain.models.blueprint import Blueprint
 from ll_pretrain.papers.mehta import setting as mehta
-from ll_pretrain.reports import report
+from ll_pretrain.reports import measurer, report
 from ll_pretrain.reports.catalogue import DRY_RUN, DryRun, experiments
 from ll_pretrain.reports.claims import Claim
 from ll_pretrain.studies import plan
@@ -40,7 +40,7 @@ def planned(monkeypatch, tmp_path):
     monkeypatch.setenv(DRY_RUN, "1")
     monkeypatch.setattr(mehta, "_benchmark", made_up)
     monkeypatch.setattr(plan, "find_blueprint", find)
-    monkeypatch.setattr(report, "dry_run", lambda found, *_: runs.extend(found) or "")
+    monkeypatch.setattr(measurer, "dry_run", lambda found, *_: runs.extend(found) or "")
 
     def dry_run(name):
         cells = nbformat.read(experiments()[name].path, as_version=4).cells

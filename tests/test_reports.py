@@ -37,7 +37,7 @@ class Page(HTMLParser):
 
     def handle_starttag(self, tag, attributes):
         self.tags.add(tag)
-        self.addresses += [value for name, value in attributes if name in ("src", "href")]
+        self.addresses += [value for name, value in attributes if name == "src" or (name, tag) == ("href", "link")]
 
     def handle_data(self, data):
         self.text += data
@@ -60,7 +60,7 @@ def test_every_experiment_runs_at_smoke_scale(name, tmp_path):
     assert set(pd.read_csv(out / "claims.csv")["verdict"]) == {"untested"}
     assert set(pd.read_csv(out / "scores.csv")["seed"]) == {4, 5}
     assert json.loads((out / "provenance.json").read_text())["scale"] == "smoke"
-    assert not any(str(tmp_path).encode() in path.read_bytes() for path in out.iterdir())
+    assert not any(str(tmp_path).encode() in path.read_bytes() for path in out.rglob("*.*"))
 
 
 @pytest.mark.parametrize(
@@ -180,7 +180,7 @@ def test_published_reports_are_current_and_name_no_machine_path(folder):
 
     assert json.loads((folder / "provenance.json").read_text())["training_version"] == TRAINING_VERSION
     assert pd.read_csv(folder / "summary.csv")["n"].min() >= 5
-    for path in folder.iterdir():
+    for path in folder.rglob("*.*"):
         if path.suffix != ".png":
             assert not re.search(rf"[ \"'](/tmp/|/home/|{re.escape(sys.prefix)})", path.read_text(encoding="utf-8"))
 

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 
 from typer import Typer
 
-from .experiments import list_experiments, run, show_store
+from .experiments import list_experiments, render_report, run, show_store
 from .options import TAKES_PARAMETERS
 from .own_data import compare, inspect
 from .predict import predict
@@ -28,6 +28,7 @@ app = Typer(
 )
 app.command("list")(list_experiments)
 app.command(context_settings=TAKES_PARAMETERS)(run)
+app.command("render")(render_report)
 app.command(context_settings=TAKES_PARAMETERS)(compare)
 app.command()(inspect)
 app.command()(predict)

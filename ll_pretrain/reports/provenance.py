@@ -14,6 +14,9 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
+from .earlier import Earlier
 from .guards import WHERE
 from ..results.loading import REPORT_FORMAT
 from ..results.results import Results
@@ -25,8 +28,14 @@ PACKAGES = ["ll_pretrain", "torch", "torchvision", "timm", "transformers", "data
 
 
 def write_provenance(
-    folder: Path, experiment: str, scale: str | None, parameters: dict[str, Any], results: Results
+    folder: Path,
+    experiment: str,
+    scale: str | None,
+    parameters: dict[str, Any],
+    results: Results,
+    earlier: Earlier | None = None,
 ) -> None:
+    """A report that extends an `earlier` one lists its `parts`, each with where it was made."""
     stages = results.stages.drop_duplicates("key")
     provenance = {
         "format": REPORT_FORMAT,
@@ -41,5 +50,21 @@ def write_provenance(
         "versions": {"python": platform.python_version()} | {name: version(name) for name in PACKAGES},
         "notes": results.notes,
     }
+    if earlier:
+        added = results.stages["run"].isin(earlier.results.runs["run"]).eq(False)
+        first = earlier.about.get("parts") or [_part(earlier.about, earlier.results.stages)]
+        provenance["parts"] = first + [_part(provenance, results.stages[added])] * bool(added.any())
     with replacing(folder / "provenance.json") as draft:
         draft.write_text(json.dumps(provenance, indent=2, default=str) + "\n", encoding="utf-8")
+
+
+def _part(about: dict[str, Any], stages: pd.DataFrame) -> dict[str, Any]:
+    found = {
+        name: stages[column].drop_duplicates().tolist()
+        for name, column in [("benchmarks", "benchmark"), ("seeds", "seed"), ("hardware", "hardware")]
+    }
+    return (
+        {"runs": stages["run"].nunique()}
+        | found
+        | {name: about.get(name) for name in ("finished", "machine", "versions")}
+    )

@@ -6,8 +6,6 @@
 __all__ = ['Report']
 
 # %% ../../nbs/reports/report.ipynb #6380e5b0
-import os
-import tempfile
 from collections.abc import Sequence
 from dataclasses import asdict, fields, replace
 from pathlib import Path
@@ -15,31 +13,24 @@ from typing import Any
 
 import nbformat
 import pandas as pd
+from matplotlib.figure import Figure
 
 from ..core.errors import Unfinished, UserError, choose
-from .catalogue import DRY_RUN, SCALES, DryRun, default_folder, experiments
+from .catalogue import SCALES, default_folder, experiments
 from .claims import Claim
 from .guards import REPORT, check_folder, injected_parameters, set_aside_notebook
-from .learning import unlearned_tasks
 from .markdown import escape
+from .measurer import Measurer
 from .pages import with_prose, write_pages
 from .provenance import write_provenance
-from .summaries import claims_table, differing_axes, settings_table, tasks_table
-from .writer import Writer
-from ..results.plots.style import cell_name
-from ..results.results import Results
-from ..results.run_study import run_studies
+from .summaries import claims_table, settings_table, tasks_table, unlearned_in_words
 from ..results.spreadsheets import write_csv
 from ..store.folders import publishing
 from ..store.stages import Store
-from ..studies.arguments import Tasks, check_size
-from ..studies.estimate import dry_run
 from ..studies.place import Place
-from ..studies.plan import Study
-from ..training.hardware import find_device
 
 # %% ../../nbs/reports/report.ipynb #3c8e6996
-class Report(Writer):
+class Report(Measurer):
     """One experiment at one scale, or, with a scale of None, on the user's own data."""
 
     def __init__(
@@ -53,18 +44,14 @@ class Report(Writer):
         scheduler: str | None = None,
     ) -> None:
         self.experiment, self.scale = experiment, scale and choose("scale", scale, SCALES)
-        self.out, self.store = Path(out).expanduser() if out else default_folder(experiment), Store(store)
-        self.place = Place(device or "auto", workers, scheduler)
+        self.out = Path(out).expanduser() if out else default_folder(experiment)
+        super().__init__(Store(store), Place(device or "auto", workers, scheduler))
         self.injected = injected_parameters()
         if self.injected and experiment in experiments():
             experiments()[experiment].check(self.injected)
         check_folder(self.out)
         self.changed: dict[str, Any] = {}
         self.claims: list[Claim] = []
-        self._results: list[Results] = []
-        self._tables: dict[str, list[pd.DataFrame]] = {}
-        self._scratch = tempfile.TemporaryDirectory()
-        self.scratch = Path(self._scratch.name)  # for the smoke scale's tiny models
 
     def given(self, **parameters: Any) -> dict[str, Any]:
         """The notebook's parameters that are not None."""
@@ -79,84 +66,50 @@ class Report(Writer):
                 raise UserError(f"{self.experiment} takes one value of {name}, not a list. For a grid, use run_study.")
         return by_scale[choose("scale", self.scale, SCALES)] | self.given(**parameters)
 
-    def study(self, tasks: Tasks, **arguments: Any) -> Study:
-        """A checked grid, for the hardware that will train it."""
-        check_size(tasks, **arguments)
-        return Study(tasks, hardware=self.place.hardware, **arguments)
+    def judge(self, *claims: Claim, topic: str = "", level: str = "") -> list[Claim]:
+        """Enter the claims in the report, and return them as entered.
 
-    def _train(self, studies: Sequence[Study], caveat: str) -> Results:
-        if os.environ.get(DRY_RUN):
-            device = find_device() if self.place.scheduler else self.place.hardware.device
-            raise DryRun(dry_run([run for study in studies for run in study.runs], self.store, device) + caveat)
-        return run_studies(studies, self.store, self.place)
-
-    def tune(self, *studies: Study) -> Results:
-        """Train studies that only choose a setting, and are left out of the report's tables."""
-        return self._train(
-            studies, "\nThis is only the first trial of a setting. The far larger main grid depends on it."
-        )
-
-    def run(self, *studies: Study) -> Results:
-        """Train the studies. All of them were checked when they were made, so none fails late on a bad setting."""
-        self._results.append(self._train(studies, ""))
-        return self._results[-1]
-
-    @property
-    def results(self) -> Results:
-        """Every run so far."""
-        return sum(self._results[1:], self._results[0])
-
-    def judge(self, *claims: Claim) -> list[Claim]:
-        """Enter the claims in the report, and return them as entered."""
-        entered = [claim.untested("smoke scale") if self.scale == "smoke" else claim for claim in claims]
-        self.claims += entered
+        Those that bear on a claim of a paper have its `topic` in the scorecard, and the `level` of their evidence.
+        """
+        entered = [replace(claim, topic=topic or claim.topic, level=level or claim.level) for claim in claims]
+        entered = [claim.untested("smoke scale") if self.scale == "smoke" else claim for claim in entered]
+        for claim in entered:
+            self._enter(self.claims, claim)
         return entered
 
-    def answer(self, *claims: Claim) -> list[Claim]:
-        """Enter the claims in the report, and say how each fared."""
-        entered = self.judge(*claims)
-        self.bullets("Findings", (f"{c.claim}: {c.outcome}; {c.measure}: {c.evidence}." for c in entered))
+    def answer(self, *claims: Claim, topic: str = "", level: str = "") -> list[Claim]:
+        """`judge` the claims, and say how each fared."""
+        if entered := self.judge(*claims, topic=topic, level=level):
+            self.say("\n".join(f"- {escape(c.claim)}. **{c.answer}:** {escape(c.in_words)}." for c in entered))
         return entered
-
-    def keep(self, name: str, table: pd.DataFrame) -> pd.DataFrame:
-        """Add the table's rows to the report's landscape-NAME.csv, and return it."""
-        return self.attach(f"landscape-{name}", table)
-
-    def attach(self, name: str, table: pd.DataFrame) -> pd.DataFrame:
-        """Add the table's rows to the report's NAME.csv, and return it."""
-        self._tables.setdefault(name, []).append(table)
-        return table
 
     def paper_claim(self, claim: str, source: str, evidence: Claim, stand_in: str) -> Claim:
         """A claim of a paper, which `evidence` tests unless a `stand_in` took the place of its model or data."""
         return Claim(claim, source).untested(stand_in) if stand_in else replace(evidence, claim=claim, source=source)
 
+    def headline(self, answer: str, figure: Figure | None, caption: str, trust: str) -> None:
+        """The page's first screen: the `answer` in two or three sentences, one figure, and how far to `trust` it."""
+        smoke = "not at all. This is the smoke scale, whose numbers mean nothing."
+        with self.at_the_top():
+            self.say(answer)
+            if figure:
+                self.figure(figure, caption)
+            self.say(f"**How far to trust it:** {smoke if self.scale == 'smoke' else trust}")
+
     def state_scale(self, departures: Sequence[str] = ()) -> None:
         """Say what the scale means, and each way in which this run departs from the paper."""
         self.say(f"**Scale: {self.scale}.** {SCALES[self.scale or 'laptop']}")
-        self.bullets("Departures from the paper, at this scale's own settings", departures)
+        self.bullets("Departures from the paper", departures)
         self.bullets("Changed for this run", (f"{name} is {value}." for name, value in self.changed.items()))
 
     def warn(self) -> None:
         """Show what a reader must know before trusting the numbers."""
-        results = self.results
-        axes, tasks = differing_axes(results), results.tasks.query("metric != 'accuracy'")
-        by = dict(zip(tasks["task"], " by " + tasks["metric"].str.upper(), strict=True))
-        unlearned = [
-            f"{row['eval_task']} ({cell_name(row[axes].to_dict())}) scored {row['score']:.1%}"
-            f"{by.get(row['eval_task'], '')}, against {row['majority']:.1%} for the majority class."
-            for _, row in unlearned_tasks(results).iterrows()
-        ]
-        more = [f"And {len(unlearned) - 12} more."] if len(unlearned) > 12 else []
-        self.bullets(
-            "Warning: these tasks were not learned clearly above their majority class, so forgetting means little",
-            unlearned[:12] + more,
-        )
+        title = "Warning: some tasks were barely learned, so their forgetting means little"
+        self.bullets(title, unlearned_in_words(self.results))
 
     def show_claims(self) -> None:
-        self.table(
-            claims_table(self.claims), "Intervals are paired Student-t intervals over seeds, each at 95% on its own."
-        )
+        caption = "Each interval is a paired Student-t interval over seeds. Unclear means that it allows either answer."
+        self.table(claims_table(self.claims), caption)
 
     def finish(self, shown_notes: Sequence[str] = ()) -> None:
         """Show the settings and the notes not yet shown, and write the report's folder."""
@@ -174,10 +127,10 @@ class Report(Writer):
         self.bullets("Notes", (note for note in results.notes if note not in shown_notes))
         claims = pd.DataFrame(map(asdict, self.claims), columns=[f.name for f in fields(Claim)])
         with publishing(self.out, "report", supersedes=REPORT) as draft:
-            results.save(draft)
-            for name, tables in (self._tables | {"claims": [claims]}).items():
-                write_csv(pd.concat(tables), draft / f"{name}.csv")
-            write_provenance(draft, self.experiment, self.scale, self.injected, results)
+            self._save_tables(draft)
+            write_csv(claims, draft / "claims.csv")
+            if not self.redrawing:
+                write_provenance(draft, self.experiment, self.scale, self.injected, results, self.earlier)
             write_pages(with_prose(self.shown, self._original_cells()), draft)
             set_aside_notebook(self.out)
 

@@ -8,8 +8,8 @@ __all__ = ['Writer']
 # %% ../../nbs/reports/writer.ipynb #7eb97be4
 import base64
 import io
-from collections.abc import Iterable
-from functools import cached_property
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import pandas as pd
@@ -18,24 +18,57 @@ from IPython.display import display
 from matplotlib.figure import Figure
 from nbformat import NotebookNode
 from nbformat.v4 import new_code_cell, new_output
+from PIL import Image
 
+from ..core.errors import notify
 from .markdown import escape, markdown_table, to_html
+from .pages import HEADLINE
 
 # %% ../../nbs/reports/writer.ipynb #44057dc1
+def _png(figure: Figure) -> bytes:
+    """In 256 colours, which a plot does not miss, and a third of the size."""
+    drawn, small = io.BytesIO(), io.BytesIO()
+    figure.savefig(drawn, format="png", dpi=120)
+    Image.open(drawn).convert("RGB").quantize(method=Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE).save(
+        small, "png", optimize=True
+    )
+    return small.getvalue()
+
+# %% ../../nbs/reports/writer.ipynb #34963dae
 class Writer:
-    @cached_property
-    def shown(self) -> dict[str, NotebookNode]:
-        """The cells that have shown something, by id, with their outputs. A cell that runs again starts afresh."""
-        return {}
+    def __init__(self) -> None:
+        self.shown: dict[str, NotebookNode] = {}  # the cells that have shown something, with their outputs
+        self._entered: dict[str, list[tuple[list[Any], Any]]] = {}  # by cell: each list, and what was added to it
+        self._marks: dict[str, Any] = {}
+        self._cell = self._source = ""
+        if shell := get_ipython():
+            self._source = shell.history_manager.input_hist_raw[-1] if shell.history_manager else ""
+            shell.events.register("pre_run_cell", self._begin_cell)
+
+    def _begin_cell(self, cell: Any) -> None:
+        self._cell, self._source = cell.cell_id or cell.raw_cell, cell.raw_cell  # only JupyterLab gives an id
+        for entries, entry in self._entered.pop(self._cell, []):
+            entries[:] = [other for other in entries if other is not entry]
+
+    def _enter(self, entries: list[Any], entry: Any) -> None:
+        """Add `entry` to the list, until the running cell runs again."""
+        entries.append(entry)
+        self._entered.setdefault(self._cell, []).append((entries, entry))
 
     def _show(self, data: dict[str, str], metadata: dict[str, Any]) -> None:
-        display(data, metadata=metadata, raw=True)
-        shell = get_ipython()
-        history = shell.history_manager.input_hist_raw if shell and shell.history_manager else [""]
-        name = getattr(shell, "parent_header", {}).get("metadata", {}).get("cellId") or history[-1]  # JupyterLab's
-        if name not in self.shown or self.shown[name].execution_count != len(history):
-            self.shown[name] = new_code_cell(history[-1], execution_count=len(history))
-        self.shown[name].outputs.append(new_output("display_data", data, metadata=metadata))
+        display(data, metadata=metadata | self._marks, raw=True)
+        cell = self.shown.setdefault(self._cell, new_code_cell())
+        cell.source = self._source
+        self._enter(cell.outputs, new_output("display_data", data, metadata=metadata | self._marks))
+
+    @contextmanager
+    def at_the_top(self) -> Iterator[None]:
+        """What is shown within goes straight under the page's title, wherever the cell stands."""
+        self._marks = {HEADLINE: True}
+        try:
+            yield
+        finally:
+            self._marks = {}
 
     def say(self, markdown: str) -> None:
         """Show a paragraph. Pass any of the user's text through `escape` first."""
@@ -50,8 +83,11 @@ class Writer:
         self.say(markdown_table(table) + (f"\n\n*{escape(caption)}*" if caption else ""))
 
     def figure(self, figure: Figure, caption: str) -> None:
-        png = io.BytesIO()
-        figure.savefig(png, format="png", dpi=110, metadata={"Software": None})
-        data = {"image/png": base64.b64encode(png.getvalue()).decode(), "text/plain": caption}
+        data = {"image/png": base64.b64encode(_png(figure)).decode(), "text/plain": caption}
         self._show(data, {"image/png": {"alt": caption}})
         self.say(f"*{escape(caption)}*")
+
+    def missing(self, what: str) -> None:
+        """Say that a part is left out, since the report's folder has no table of `what`."""
+        notify(message := f"This report's folder has no table of {what}, so that part is left out.")
+        self.say(f"> {escape(message)}")

@@ -33,13 +33,16 @@ class Landscapes:
     """
 
     def __init__(self, runs: pd.DataFrame, origin: Origin, rows: int | None, split: str) -> None:
+        runs = runs[~runs["run"].isin(origin.carried)]
         self._runs, self._origin, self._trained = runs, origin, {run: origin.run(run) for run in runs["run"]}
         self._rows = None if rows is None else whole_number("rows", rows)
         self._split = choose("split", split, ["test", "validation", "train"])
-        self._length = min(len(trained.run.last.tasks) for trained in self._trained.values())
+        self._length = min((len(trained.run.last.tasks) for trained in self._trained.values()), default=0)
 
     def _table(self, name: str, stage: Stages, later: int, measure: Measure, task: int | None = None) -> pd.DataFrame:
         """`measure` at every run and stage. It needs so many `later` stages."""
+        if self._runs.empty:
+            return pd.DataFrame()
         stages = list(dict.fromkeys(whole_number("stage", number) for number in axis("stage", stage)))
         if (needed := max(max(stages) + later, 0 if task is None else whole_number("task", task))) > self._length:
             raise UserError(f"{name} needs {needed} tasks here, but a run has only {self._length}.")

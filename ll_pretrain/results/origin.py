@@ -26,10 +26,14 @@ class Origin:
     trained: Mapping[str, Trained] = field(default_factory=dict)  # by run
     stores: tuple[Store, ...] = ()
     landscapes: dict[str, pd.DataFrame] = field(default_factory=dict)  # by tool
+    carried: frozenset[str] = frozenset()  # the runs of a report that is being extended, whose landscapes are measured
 
     def __add__(self, other: "Origin") -> "Origin":
-        both = Origin({**self.trained, **other.trained}, self.stores + other.stores, dict(self.landscapes))
-        for tool, table in other.landscapes.items():
+        shared = self.landscapes is other.landscapes  # as all of one report's results do
+        landscapes = self.landscapes if shared else dict(self.landscapes)
+        trained, carried = {**self.trained, **other.trained}, self.carried | other.carried
+        both = Origin(trained, self.stores + other.stores, landscapes, carried)
+        for tool, table in () if shared else other.landscapes.items():
             both.remember(tool, table)
         return both
 

@@ -67,6 +67,7 @@ class Results:
     def __add__(self, other: "Results") -> "Results":
         """Both studies' runs. A setting on which they differ becomes an axis."""
         tables = {name: pd.concat([table, other._tables[name]]) for name, table in self._tables.items()}
+        tables["runs"] = tables["runs"].where(tables["runs"].notna(), np.nan)  # off is None in a study, NaN in a folder
         return Results(tables, self.notes + other.notes, self.trained + other.trained, self._origin + other._origin)
 
     def __radd__(self, other: int) -> "Results":

@@ -1,0 +1,139 @@
+"""A report is redrawn from its tables alone, and grows by the runs that it lacks."""
+
+import json
+import shutil
+from dataclasses import replace
+
+import pandas as pd
+import pytest
+from helpers import IMAGES
+from IPython.core.interactiveshell import InteractiveShell
+
+import ll_pretrain as llp
+from ll_pretrain.cli.main import main
+from ll_pretrain.reports.catalogue import EXTEND, REDRAW, experiments
+from ll_pretrain.reports.guards import extending
+from ll_pretrain.reports.report import Report
+from ll_pretrain.testing.models import tiny_cnn
+from ll_pretrain.training import hardware
+
+TASKS = IMAGES[:2]
+
+
+def write(out, store, seeds, tasks=TASKS, **settings):
+    """A report with a trial, a study and a landscape."""
+    report, recipe = Report("quickstart", "smoke", str(out), str(store)), {"image_size": 8} | settings
+    trials = report.trial(lambda: llp.run_study(tasks, tiny_cnn, seeds=[0], lr=[0.01, 0.1], **recipe))
+    results = report.measure(lambda: llp.run_study(tasks, tiny_cnn, method=["finetune", "er"], seeds=seeds, **recipe))
+    results.landscapes(8).interpolation(points=2)
+    report.finish()
+    return trials.trained + results.trained
+
+
+def table(folder, name):
+    found = pd.read_csv(folder / f"{name}.csv").drop(columns="seconds", errors="ignore")
+    return found.sort_values(list(found)).reset_index(drop=True)
+
+
+@pytest.fixture
+def first(tmp_path, monkeypatch):
+    write(tmp_path / "report", tmp_path / "first store", [1], precision="fp32")
+    monkeypatch.setenv(EXTEND, str(tmp_path / "report"))
+    return tmp_path / "report"
+
+
+def test_an_extended_report_equals_an_unbroken_one(first, tmp_path, monkeypatch):
+    monkeypatch.setattr(hardware, "_fastest_precision", lambda _: "bf16")  # another machine, which must not choose it
+    monkeypatch.setattr("ll_pretrain.studies.job.describe_device", lambda _: "the other machine")
+    assert write(first, tmp_path / "empty store", [1, 2]) == 3  # one first stage, and a second for each method
+    assert len(list((tmp_path / "empty store" / "stages").iterdir())) == 3
+
+    monkeypatch.delenv(EXTEND)
+    write(whole := tmp_path / "whole", tmp_path / "first store", [1, 2], precision="fp32")
+    for name in ("runs", "scores", "stages", "tasks", "summary", "landscape-interpolation", "trials/runs"):
+        pd.testing.assert_frame_equal(table(first, name), table(whole, name))
+    one, two = json.loads((first / "provenance.json").read_text())["parts"]
+    assert (one["seeds"], two["seeds"], two["runs"]) == ([1], [2], 2)
+    assert (one["hardware"][0][:3], two["hardware"]) == ("CPU", ["the other machine"])
+
+
+def test_a_report_that_lacks_nothing_trains_nothing(first, tmp_path):
+    before = table(first, "landscape-interpolation")
+    assert write(first, tmp_path / "empty store", [1]) == 0
+    assert not (tmp_path / "empty store").exists()
+    pd.testing.assert_frame_equal(table(first, "landscape-interpolation"), before)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"epochs": 2}, "a run with epochs 1, not 2"),
+        ({"precision": "bf16"}, "precision fp32, not bf16"),
+        ({"tasks": [replace(TASKS[0], train=TASKS[0].train[1:]), TASKS[1]]}, "its data"),
+    ],
+)
+def test_other_settings_or_data_are_refused_before_training(first, tmp_path, change, message):
+    before = (first / "runs.csv").read_bytes()
+    with pytest.raises(llp.UserError, match=message):
+        write(first, tmp_path / "empty store", [1, 2], **change)
+    assert not (tmp_path / "empty store").exists()
+    assert (first / "runs.csv").read_bytes() == before
+
+
+def test_only_parameters_that_add_runs_may_change(first):
+    quickstart = experiments()["quickstart"]
+    assert extending(quickstart, first, {"seeds": [4, 1]})["seeds"] == [1, 4]
+    assert extending(quickstart, first, {"seeds": 3})["seeds"] == [1, 2, 3]
+    with pytest.raises(llp.UserError, match="made without epochs"):
+        extending(quickstart, first, {"epochs": 3})
+    with pytest.raises(llp.UserError, match="holds a report of quickstart"):
+        extending(experiments()["pooling"], first, {})
+
+
+def test_a_redrawing_refuses_to_train(first, tmp_path, monkeypatch):
+    monkeypatch.setenv(REDRAW, str(first))
+    with pytest.raises(llp.UserError, match="Give this cell the tag 'measure'"):
+        write(first, tmp_path / "store", [1])
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (shutil.rmtree, "There is no file or folder"),
+        (lambda folder: (folder / "provenance.json").unlink(), "it has no provenance.json"),
+        (lambda folder: (folder / "provenance.json").write_text("[]"), "is damaged"),
+    ],
+)
+def test_what_is_no_report_is_not_redrawn(first, damage, message, capsys):
+    damage(first)
+    with pytest.raises(SystemExit, match="2"):
+        main(["render", str(first)])
+    assert message in capsys.readouterr().err
+
+
+@pytest.fixture
+def shell():
+    yield InteractiveShell.instance()
+    InteractiveShell.clear_instance()
+
+
+def test_a_cell_that_runs_again_replaces_what_it_entered(shell, tmp_path):
+    def run(source, cell):
+        shell.run_cell(source, store_history=True, cell_id=cell).raise_error()
+
+    shell.user_ns.update(Report=Report, llp=llp, tasks=TASKS, net=tiny_cnn, out=str(tmp_path / "out"))
+    run("from ll_pretrain.reports.claims import Claim; report = Report('quickstart', 'smoke', out)", "setup")
+    study = "report.measure(lambda: llp.run_study(tasks, net, seeds={}, image_size=8))"
+    paths = "paths = report.keep('interpolation', report.results.landscapes(8).interpolation(points=2))"
+    for seeds, claim in [([1, 2], "First"), ([1], "Second"), ([1], "Second")]:
+        run(study.format(seeds), "study")
+        run(paths, "paths")
+        run(f"report.answer(Claim({claim!r}, ''))", "claim")
+    run("report.finish()", "end")
+
+    assert list(table(tmp_path / "out", "runs")["seed"]) == [1]
+    assert list(table(tmp_path / "out", "claims")["claim"]) == ["Second"]
+    assert list(table(tmp_path / "out", "landscape-interpolation")["alpha"]) == [0, 1]
+    assert (tmp_path / "out" / "README.md").read_text("utf-8").count("Second.") == 1
+    run("pass", "claim")
+    assert shell.user_ns["report"].claims == []
