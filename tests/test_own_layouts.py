@@ -63,7 +63,7 @@ def chat(text, label, role="role", content="content", user="user", assistant="as
 
 
 ONE_HOT = [(f'"{text}"', *(int(label == name) for name in LABELS)) for text, label in ROWS]
-PRODIGY = [{"text": text, "label": label, "answer": "accept"} for text, label in ROWS]
+PRODIGY = [{"text": text, "label": label, "answer": "accept", "_task_hash": 7} for text, label in ROWS]
 LAYOUTS = {
     "label studio": {"a.json": json.dumps([studio(*row) for row in ROWS])},
     "label studio with disagreement": {
@@ -172,6 +172,57 @@ def test_what_is_left_out_or_doubtful_is_said(tmp_path, files, note):
 def test_a_label_column_outranks_annotations_and_answers(tmp_path, nested, name, option):
     source = write(tmp_path, {"a.jsonl": jsonl(nested(x) | {name: y} for x, y in ROWS)})
     assert read(source, label=option)[0] == ROWS
+
+
+DEVICES = {"is_mobile": [0, 1] * 15, "is_desktop": [1, 0] * 15}
+
+
+@pytest.mark.parametrize("other", [[y for _, y in ROWS], [0] * 20 + [1] * 10])
+def test_one_hot_columns_do_not_beat_another_label_column(other):
+    frame = pd.DataFrame({"text": [x for x, _ in ROWS], "department": other} | DEVICES)
+    with pytest.raises(llp.UserError, match=r"It could be 'department', 'is_mobile\+is_desktop'"):
+        read(frame)
+    assert [y for _, y in read(frame, label="department")[0]] == list(map(str, other))
+    rows, notes = read(frame, label="is_mobile+is_desktop")
+    assert [y for _, y in rows] == ["desktop", "mobile"] * 15
+    assert "the label is 'is_mobile+is_desktop'. Other columns: 'department'." in notes
+
+
+def test_one_hot_columns_beside_a_split_a_cut_or_withheld_labels():
+    frame = pd.DataFrame({"text": [x for x, _ in ROWS]} | DEVICES)
+    assert len(llp.load_tasks(frame.assign(split=["train"] * 26 + ["test"] * 4))[0].test) == 4
+    assert len(llp.load_tasks(frame.assign(month=["May"] * 16 + ["June"] * 14), cut_by="month")) == 2
+    assert "test split has no labels" in read({"train": frame, "test": frame[["text"]]})[1]
+    with pytest.raises(llp.UserError, match="row 2: several of the one-hot columns"):
+        read(frame.assign(is_desktop=1), label="is_mobile+is_desktop")
+
+
+def test_a_column_called_answer_is_not_enough_to_lose_rows():
+    rows, notes = read(pd.DataFrame(ROWS, columns=["text", "label"]).assign(answer=["accept", "reject"] * 15))
+    assert rows == ROWS
+    assert "15 rows that 'answer' marks as rejected or ignored are used all the same" in notes
+
+
+@pytest.mark.parametrize("header", ["", "text,label\n", "Avis,Note\n"])
+@pytest.mark.parametrize(("name", "separator"), [("a.csv", ","), ("a.txt", ","), ("a.txt", "\t"), ("a.csv", ", ")])
+def test_a_table_whose_texts_hold_fasttext_s_mark_is_a_table(tmp_path, header, name, separator):
+    rows = [(f"__label__x item {k} came", y) for k, (_, y) in enumerate(ROWS)]
+    assert read(write(tmp_path, {name: (header + lines("{},{}", rows)).replace(",", separator)}))[0] == rows
+
+
+def test_predict_keeps_fasttext_s_mark_under_a_header(tmp_path):
+    rows = new_rows(write(tmp_path, {"a.csv": "text\n" + "__label__x it came\n" * 9}), "text", Options())
+    assert rows.shown["text"].tolist() == ["__label__x it came"] * 9
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.xlsx"])
+@pytest.mark.parametrize("column", ["text", "label", "month"])
+def test_an_empty_column_is_named(tmp_path, name, column):
+    frame = pd.DataFrame(ROWS, columns=["text", "label"]).assign(month="May").assign(**{column: ""})
+    (frame.to_csv if name == "a.csv" else frame.to_excel)(tmp_path / name, index=False)
+    with pytest.raises(llp.UserError, match=f"the column '{column}' is empty") as caught:
+        read(tmp_path / name, cut_by="month")
+    assert ("formulas" in str(caught.value)) == (name == "a.xlsx")
 
 
 def test_a_span_is_no_label(tmp_path):
@@ -377,9 +428,8 @@ def test_a_final_model_needs_no_test_rows(bert, tmp_path, share, trained, scored
 def test_a_file_that_lacks_a_label_is_announced_and_can_be_renumbered():
     frame = pd.DataFrame(ROWS, columns=["text", "label"])
     full, short = llp.load_tasks(frame, frame[frame["label"] != "good"])
-    assert (
-        "lacks the label 'good'" in short.notes[-1] and "lacks the label 'good'" in suggest_heads([full, short]).reason
-    )
+    assert short.notes[-1] == "task 2: It lacks the label 'good', which another task has."  # true of any heads
+    assert "lacks the label 'good'; for one head, give --heads shared" in suggest_heads([full, short]).reason
     wide = with_labels(short, full.labels)
     assert [wide.labels[k] for k in wide.train.targets] == [short.labels[k] for k in short.train.targets]
 

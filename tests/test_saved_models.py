@@ -88,6 +88,53 @@ def test_image_files_are_read_as_for_training_and_timm_opens_the_model(tmp_path,
     assert torch.equal(net.state_dict()["conv1.0.weight"], stored(results, 1)["encoder.net.conv1.0.weight"])
 
 
+def deep_images(folder, brightest, kind=np.uint16):
+    for k in range(20):
+        (path := folder / "ab"[k % 2] / f"{k:02}.tif").parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(np.full((8, 8), brightest * (k + 1) / 20, kind)).save(path)
+    return folder
+
+
+def test_deep_images_are_predicted_in_the_range_that_was_trained_on(tmp_path, caplog):
+    tasks = llp.load_tasks(deep_images(tmp_path / "twelve", 4000), deep_images(tmp_path / "sixteen", 60000))
+    image_study(tasks, "resnet10t", heads="shared", **RANDOM).save_model(tmp_path / "first")
+    image_study(IMAGES[:1], tmp_path / "first", lr=1e-12).save_model(tmp_path / "later")
+    for model in map(llp.load_model, (tmp_path / "first", tmp_path / "later")):
+        for task in tasks:
+            files = sorted((tmp_path / task.name).glob("*/*"))
+            together = model.predict(files, task.name)["confidence"].to_numpy()
+            assert model.predict(files[:1], task.name)["confidence"].item() == pytest.approx(together[0], rel=1e-4)
+            as_trained = model.predict(task.train, task.name)["confidence"].to_numpy()
+            assert together[task.train.rows] == pytest.approx(as_trained, rel=1e-4)
+    with pytest.raises(llp.UserError, match=r"different ranges.*--task"):
+        llp.load_model(tmp_path / "first").predict(files)
+    assert "clipped" not in caplog.text
+    model.predict(files, "twelve")
+    assert "4,095 is white, as in training. Values from 3,000 to 60,000 are clipped" in caplog.text
+
+
+@pytest.mark.parametrize(("kind", "value", "white"), [(np.uint16, 4000, 65535), ("f", 3, 255), ("f", 0.05, 1)])
+def test_a_model_without_a_range_reads_deep_images_as_version_0_1_0_did(tmp_path, caplog, kind, value, white):
+    image_study(IMAGES[:1], "resnet10t", **RANDOM).save_model(tmp_path / "saved")
+    assert "levels" not in (tmp_path / "saved/ll_pretrain.json").read_text()
+    Image.fromarray(np.full((8, 8), value, kind)).save(tmp_path / "deep.tif")
+    Image.new("L", (8, 8), round(value / white * 255)).save(tmp_path / "plain.png")
+    deep, plain = llp.load_model(tmp_path / "saved").predict([tmp_path / "deep.tif", tmp_path / "plain.png"]).confidence
+    assert deep == pytest.approx(plain, rel=1e-6)
+    assert "records no range" in caplog.text
+
+
+@pytest.mark.parametrize("content", ["mine\n", "id,prediction,confidence\n1,cat,0.9\n"])
+def test_predict_s_refusal_speaks_of_the_file(saved, tmp_path, capsys, content):
+    (out := tmp_path / "mine.csv").write_text(content)
+    (tmp_path / "new.csv").write_text("text\nw1 w2\n")
+    with pytest.raises(SystemExit, match="2"):
+        main(["predict", str(saved), str(tmp_path / "new.csv"), "--task", "keywords 0", "--out", str(out)])
+    message = capsys.readouterr().err
+    assert f"{out} exists" in message and "folder" not in message.replace(str(out), "")
+    assert out.read_text() == content
+
+
 def test_predict_keeps_every_row_and_column_as_text(saved, tmp_path, capsys):
     (tmp_path / "new.csv").write_text("id,text,=x\n007,w1 w2,a\n008,,b\n009,=1+1,NA\n")
     with pytest.raises(SystemExit, match="0"):

@@ -6,6 +6,7 @@
 __all__ = ['predict']
 
 # %% ../../nbs/cli/predict.ipynb #8718f748
+import filecmp
 import io
 import sys
 from pathlib import Path
@@ -17,6 +18,13 @@ from .options import Encoding, Sheet, Text
 from ..core.errors import UserError
 
 # %% ../../nbs/cli/predict.ipynb #a02ed889
+def _refusal(out: Path) -> UserError:
+    return UserError(
+        f"{out} exists, and ll_pretrain did not write it or it changed afterwards, so it is left alone. "
+        "Choose another name, or move it away."
+    )
+
+
 def predict(
     model: Annotated[Path, Argument(help="The folder of a saved model.")],
     path: Annotated[str, Argument(help="A data file, an image, or a folder of images.")],
@@ -33,11 +41,16 @@ def predict(
     from ll_pretrain.store.folders import check_replaceable, our_files, publishing
     from ll_pretrain.store.unlisted import holds_predictions
 
+    theirs = False
     if out:
-        if (kind := our_files(out.parent).get(out.name, "predictions")) != "predictions":
+        ours = our_files(out.parent)
+        if (kind := ours.get(out.name, "predictions")) != "predictions":
             raise UserError(f"{out} belongs to the {kind} in that folder, so it is left alone. Choose another name.")
+        theirs = out.name not in ours and out.is_file() and out.stat().st_size > 0
         # Unlisted predictions may prove to be the very ones that are made now.
-        check_replaceable(out.parent, [] if holds_predictions(out) else [out.name])
+        if out.is_symlink() or (out.exists() and not out.is_file()) or (theirs and not holds_predictions(out)):
+            raise _refusal(out)
+        check_replaceable(out.parent, [])
     from ll_pretrain.results.spreadsheets import csv_text, write_csv
     from ll_pretrain.saved.predicting import load_model
 
@@ -46,6 +59,8 @@ def predict(
     if out:
         with publishing(out.parent, "predictions") as draft:
             write_csv(table, draft / out.name)
+            if theirs and not filecmp.cmp(out, draft / out.name, shallow=False):
+                raise _refusal(out)
         return
     if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
         sys.stdout.reconfigure(encoding="utf-8")  # a file or a pipe gets every letter, whatever the locale

@@ -47,14 +47,15 @@ def strips(image: Image.Image) -> Iterator[Image.Image]:
 def rgb_pixels(image: Image.Image, side: int | None = None, levels: tuple[float, float] | None = None) -> np.ndarray:
     """The image as a viewer shows it, shaped (height, width, 3), and squeezed to a square if `side` is given.
 
-    `levels` are the values of black and white in an image of more than 8 bits.
+    `levels` are the values of black and white in an image of more than 8 bits. Without them, white is 65,535 for
+    whole numbers, and 1 or 255 for floats.
     """
     if side:
         image.draft("RGB", (side, side))  # a large JPEG decodes several times faster at a fraction of its size
     if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
         image = ImageOps.exif_transpose(image)
     if is_deep(image) and not levels:
-        levels = (0, 65535) if image.mode != "F" else usual_range(0, np.nan_to_num(np.asarray(image)).max(initial=1))
+        levels = 0, 65535 if image.mode != "F" else 1 if np.nan_to_num(np.asarray(image)).max() <= 1 else 255
     levels = levels if is_deep(image) else None
     if side and image.width * image.height > 2**22:  # Pillow too squeezes the width first, so the pixels are the same
         narrow = [

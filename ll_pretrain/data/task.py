@@ -61,6 +61,7 @@ class Task:
     source: str = ""  # shared by the tasks that were cut from one data set
     notes: tuple[str, ...] = ()  # what a reader of the results should know about these rows
     columns: tuple[str, ...] = ()  # of a user's table, which the inputs were read from
+    levels: tuple[float, float] | None = None  # the values that became black and white, in images of over 8 bits
 
     def __post_init__(self) -> None:
         choose("metric", self.metric, METRICS)

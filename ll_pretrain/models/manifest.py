@@ -7,8 +7,9 @@ __all__ = ['MODEL_FORMAT', 'MANIFEST', 'HEADS', 'SAVE_AGAIN', 'Head', 'Manifest'
 
 # %% ../../nbs/models/manifest.ipynb #4e84cee2
 import json
-from collections.abc import Sequence
-from dataclasses import dataclass
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from safetensors import SafetensorError
@@ -37,6 +38,7 @@ class Head:
     shared: bool
     weight: Tensor
     bias: Tensor
+    levels: Mapping[str, tuple[float, float]] = field(default_factory=dict, hash=False)  # see `Task.levels`; by task
 
     def tensors(self) -> dict[str, Tensor]:
         return {"weight": self.weight, "bias": self.bias}
@@ -57,7 +59,8 @@ class Manifest:
         tensors = {f"{k}.{name}": t.clone() for k, head in enumerate(self.heads) for name, t in head.tensors().items()}
         save_file(tensors, folder / HEADS)
         heads = [
-            {name: value for name, value in vars(head).items() if name not in head.tensors()} for head in self.heads
+            {name: value for name, value in vars(head).items() if name not in head.tensors() and value != {}}
+            for head in self.heads
         ]
         content = {"format": MODEL_FORMAT, "size": self.size, "precision": self.precision, "heads": heads}
         content["heads_digest"] = file_digest(folder / HEADS)  # a study's keys cover this file, and so the heads
@@ -94,7 +97,10 @@ def _head(about: dict, weight: Tensor, bias: Tensor) -> Head:
     if (kind := about["kind"]) not in KINDS.values():
         raise ValueError(f"a head is for tasks of the unknown kind {kind!r}")
     tasks, labels, columns = (tuple(about[name]) for name in ("tasks", "labels", "columns"))
-    return Head(tasks, labels, kind, columns, about["side"], about["shared"], weight, bias)
+    levels = {task: (black, white) for task, (black, white) in dict(about.get("levels", {})).items()}
+    if not all(-math.inf < black < white < math.inf for black, white in levels.values()):
+        raise ValueError(f"a head has the levels {levels}")
+    return Head(tasks, labels, kind, columns, about["side"], about["shared"], weight, bias, levels)
 
 
 def unmap(module: nn.Module) -> None:

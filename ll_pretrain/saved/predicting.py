@@ -7,6 +7,7 @@ __all__ = ['BLOCK', 'SavedModel', 'load_model']
 
 # %% ../../nbs/saved/predicting.ipynb #5466e0b7
 import os
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,18 +16,36 @@ import torch
 
 from ..core.errors import UserError, choose, existing_path, notify, some
 from ..core.progress import progress_bar
+from ..data.user.images import ImageReader
 from ..data.user.options import Options
 from ..data.user.unlabelled import new_rows
 from ..models.choosing import named_net
 from ..models.classifier import Classifier, Rows
 from ..models.devices import moved_to
-from ..models.manifest import MANIFEST, SAVE_AGAIN, read_manifest, unmap
+from ..models.manifest import MANIFEST, SAVE_AGAIN, Head, read_manifest, unmap
 from ..models.seeding import seeded
 from ..training.evaluation import all_logits
 from ..training.hardware import find_hardware
 
 # %% ../../nbs/saved/predicting.ipynb #f87f8a18
 BLOCK = 1024  # rows that are read at once
+
+
+def _as_in_training(read: ImageReader, count: int, head: Head, task: str | None) -> ImageReader:
+    """Images of over 8 bits get the range that was trained on, so that no answer depends on the other images."""
+    ranges = {levels for name, levels in head.levels.items() if task in (None, name)}
+    levels = next(iter(ranges)) if len(ranges) == 1 else None
+    if found := read.value_range(count):
+        if len(ranges) > 1:
+            raise UserError(f"The images of {some(head.levels)} had different ranges. Choose one with --task.")
+        if not levels:
+            notify("The model records no range for images of over 8 bits, so white is 65,535, or 1 or 255 for floats.")
+        elif found[0] < levels[0] or found[1] > levels[1]:
+            notify(
+                f"{levels[0]:,} is black and {levels[1]:,} is white, as in training. Values from {found[0]:,g} to "
+                f"{found[1]:,g} are clipped to that range."
+            )
+    return replace(read, levels=levels)
 
 
 class SavedModel:
@@ -96,6 +115,8 @@ class SavedModel:
         rows = new_rows(source, about.kind, options, about.columns)
         if taken := {"prediction", "confidence"} & set(rows.shown):
             raise UserError(f"The input already has a column {some(sorted(taken))}. Rename it first.")
+        if isinstance(rows.read, ImageReader):
+            rows = rows._replace(read=_as_in_training(rows.read, len(rows.usable), about, task))
         usable, answers, faults = np.flatnonzero(rows.usable), [], dict[int, str]()
         with progress_bar(len(usable) if len(usable) > BLOCK else 0, "Predicting", "row") as bar:
             for start in range(0, len(usable), BLOCK):

@@ -25,11 +25,12 @@ from ..training.trainer import initial_encoder, initial_model
 def _trained_heads(stage: Stage, model: Classifier) -> Iterator[Head]:
     shared = stage.arm.heads == "shared"
     for task, layer, saved in zip(stage.tasks, model.heads, stage.saved_heads or repeat(None), strict=False):
-        names = [*(saved.tasks if saved else ()), *(task.name for task in stage.tasks)] if shared else [task.name]
+        trained, inherited = (stage.tasks, saved) if shared else ([task], None)
+        names = tuple(dict.fromkeys([*(inherited.tasks if inherited else ()), *(each.name for each in trained)]))
         side = task.train.inputs.shape[1] if task.kind == "image" else None
-        yield Head(
-            tuple(dict.fromkeys(names)), task.labels, task.kind, task.columns, side, shared, **layer.state_dict()
-        )
+        levels = {**(saved.levels if saved else {}), **{each.name: each.levels for each in trained if each.levels}}
+        levels = {name: levels[name] for name in names if name in levels}
+        yield Head(names, task.labels, task.kind, task.columns, side, shared, **layer.state_dict(), levels=levels)
 
 
 def _heads(stage: Stage, model: Classifier) -> list[Head]:
@@ -37,14 +38,15 @@ def _heads(stage: Stage, model: Classifier) -> list[Head]:
     heads, manifest = list(_trained_heads(stage, model)), stage.arm.blueprint.manifest
     labels, carried = {name: head.labels for head in heads for name in head.tasks}, []
     for old in manifest.heads if manifest and stage.saved_heads else ():
-        names = []
+        names = {}
         for name in (name for name in old.tasks if labels.get(name) != old.labels):
-            while name in labels:
-                name += " (earlier)"
-            labels[name] = old.labels
-            names.append(name)
+            names[name] = name
+            while names[name] in labels:
+                names[name] += " (earlier)"
+            labels[names[name]] = old.labels
         if names:
-            carried.append(replace(old, tasks=tuple(names)))
+            levels = {new: old.levels[name] for name, new in names.items() if name in old.levels}
+            carried.append(replace(old, tasks=tuple(names.values()), levels=levels))
     if carried:
         passed = some(name for head in carried for name in head.tasks)
         notify(f"The heads for {passed} are passed on, but this study did not score them. Check them with predict.")

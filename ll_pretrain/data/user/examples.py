@@ -121,10 +121,7 @@ class Examples:
     def __post_init__(self) -> None:
         targets, names = self.classes.numbers, self.classes.names
         if not len(self.rows):
-            raise UserError(
-                f"{self.name}: no row has both an input and a label. (A workbook's formulas count "
-                "only once a spreadsheet program has saved their values.)"
-            )
+            raise UserError(f"{self.name}: no row has both an input and a label.")
         if not (trained := targets[(self.splits == 0) & (targets >= 0)]).size:
             raise UserError(f"{self.name} has no training rows.")
         if unseen := [names[k] for k in np.setdiff1d(targets[self.rows], trained)]:

@@ -4,14 +4,12 @@
 
 # %% auto #0
 __all__ = ['Record', 'JSON_SUFFIXES', 'TABLE_SUFFIXES', 'cell_text', 'frame_table', 'records_table', 'json_tables',
-           'table_suffix', 'true_suffix', 'reading', 'read_tables', 'plain_row', 'unnested', 'tidied']
+           'table_suffix', 'true_suffix', 'reading', 'read_tables', 'plain_row', 'unnested']
 
 # %% ../../../nbs/data/user/formats.ipynb #a6642e89
 import datetime
 import json
 import math
-import os
-import re
 import warnings
 import zipfile
 from collections import Counter, defaultdict
@@ -28,7 +26,7 @@ import pyarrow.parquet as pq
 from PIL.Image import Image
 
 from ...core.errors import UserError, choose, first_line, some
-from .columns import ANNOTATION, LAST_ANSWER, one_hot_columns
+from .columns import ANNOTATION, LAST_ANSWER
 from .examples import loose_label
 from ll_pretrain.data.user.grids import (
     Line,
@@ -312,13 +310,3 @@ def unnested(table: Table, label: str | None = None) -> Table:
     if "text" in table.rows.column_names or not any(pa.types.is_struct(kind.field(0).type) for kind in kinds):
         return table
     return records_table((plain_row(row, label) for row in table.rows.to_pylist()), table.where)
-
-
-def tidied(table: Table, options: Options) -> Table:
-    """Any table to train on, with its nested rows laid flat, and one-hot columns as one column of labels."""
-    if not (marks := one_hot_columns(table := unnested(table, options.label), options)):
-        return table
-    prefix = re.sub(r"[^\W_]*$", "", os.path.commonprefix(list(marks)))  # noqa: RUF071 (as in label_bad)
-    labels = np.select(list(marks.values()), [name.removeprefix(prefix) for name in marks], "")
-    rows = table.rows.drop_columns(list(marks)).append_column("label", pa.array(labels))
-    return Table(table.where, rows, (*table.notes, f"The label is whichever of {some(marks, 6)} is marked."))

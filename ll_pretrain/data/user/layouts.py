@@ -93,6 +93,16 @@ class Source:
         """Whether a usual separator reveals a header, and the share of the lines that it cuts alike."""
         return max(separator_fit(self.start, separator, expected_names(self.options)) for separator in SEPARATORS)
 
+    @property
+    def has_header(self) -> bool:
+        """Whether it has a header with a name that we expect."""
+        return self.fit[0] or "".join(self.start[:1]).strip().strip('",;').lower() in expected_names(self.options)
+
+    def has_cells(self, lines: list[str], prose: bool) -> bool:
+        """Whether a usual separator cuts nearly all the `lines` alike. In `prose`, a comma before a space is none."""
+        lines = [line.replace(", ", " ") for line in lines] if prose else lines
+        return any(separator_fit(lines, separator, frozenset())[1] > 0.9 for separator in SEPARATORS)
+
 
 def by_split(tables: Mapping[str, Table], where: str, unread: Sequence[object] = ()) -> Parts:
     """Tables under names such as "train" or "dev-2.csv". One table alone is the whole data set, whatever its name."""
@@ -135,8 +145,11 @@ def _fasttext(source: Source) -> Parts | None:
     """`__label__good It works.`"""
     mark = re.compile(r"(?<!\S)__label__([^\s,;]+)(?: ,)?(?!\S)")
     marked = [bool(mark.search(line)) and line.strip().count("\t") < 2 for line in source.start]
-    if sum(marked) <= len(marked) / 2 or source.fit[0]:
+    if sum(marked) <= len(marked) / 2 or source.has_header:
         return None
+    rest = [mark.sub("", line).strip() for line in source.start]
+    if source.has_cells(rest, prose=table_suffix(source.path) not in (".csv", ".tsv")):
+        return None  # a table, whose texts hold such marks
     lines = filter(str.strip, source.lines())
     rows = ({"text": mark.sub("", line), "label": ", ".join(sorted(set(mark.findall(line))))} for line in lines)
     return [(None, records_table(rows, str(source.path)))]
@@ -145,12 +158,11 @@ def _fasttext(source: Source) -> Parts | None:
 def _other_separator(source: Source) -> Parts | None:
     """`It works.@good`, or `1 It works.`: a label at one end of the line, set off by an unusual mark."""
     start, expected = [line.strip() for line in source.start], expected_names(source.options)
-    if source.fit[0] or not start or start[0].strip('",;').lower() in expected:
+    if source.has_header or not start:
         return None
     if even := source.fit[1] > 0.9:  # as a CSV file is, but so is prose with a comma and a space in every line
-        bare = [line.replace(", ", " ") for line in start]
         label_first = len({line.partition(",")[0] for line in start}) <= len(start) / 2
-        if label_first or any(separator_fit(bare, separator, expected)[1] > 0.9 for separator in SEPARATORS):
+        if label_first or source.has_cells(start, prose=True):
             return None
     in_prose = "#$=*: " if source.labelled and not even else ""
     for mark in ("::", *"\x01\x1f@~^§¦", *in_prose):

@@ -21,7 +21,7 @@ from ...core.errors import UserError, choose, existing_path, first_line, notify,
 from ..benchmarks.sources import hub_tables
 from ..task import Task, common_labels
 from .examples import Examples
-from .formats import TABLE_SUFFIXES, frame_table, table_suffix, tidied
+from .formats import TABLE_SUFFIXES, frame_table, table_suffix, unnested
 from .grids import Table, readable
 from .images import classed_images, folder_examples, visible_files
 from .layouts import by_split, read_source
@@ -96,7 +96,7 @@ def _classes_like_splits(folder: Path, files: Sequence[Path]) -> Iterator[None]:
 
 
 def _tidy_examples(name: str, parts: Parts, options: Options) -> Examples:
-    return table_examples(name, [(split, tidied(table, options)) for split, table in parts], options)
+    return table_examples(name, [(split, unnested(table, options.label)) for split, table in parts], options)
 
 
 def open_examples(name: str, source: Any, options: Options) -> Examples:
@@ -171,8 +171,8 @@ def read_tasks(sources: Sequence[Any], names: Sequence[str] | None, settings: Ma
     labels = common_labels(tasks) or ()
     for k, task in enumerate(tasks):
         if lacks := some(label for label in labels if label not in task.labels):
-            note = f"It lacks the label {lacks}, so it gets a head of its own unless you ask for --heads shared."
-            tasks[k] = replace(task, notes=(*task.notes, f"{task.name}: {note}"))
+            note = f"{task.name}: It lacks the label {lacks}, which another task has."
+            tasks[k] = replace(task, notes=(*task.notes, note))
     return tasks
 
 
@@ -183,7 +183,7 @@ def load_tasks(*sources: Any, names: Sequence[str] | None = None, **options: Any
         subfolder of images or texts a class; hub ids; DataFrames; Datasets; or dicts of the last two by split.
     names: a name for each source, in place of its file's.
     text: the input column, or a list of two for a pair. "a+b" joins two columns, and "a|b" is whichever a source has.
-    label: the label column.
+    label: the label column, or one-hot columns as "a+b+c".
     cut_by: make a task of each value of this column.
     cut_classes: make a task of every so many classes, or of each list of labels in this list.
     test_share, validation_share: the shares of the rows to hold out where a source lacks that split (0.2 and 0.1).

@@ -20,10 +20,19 @@ import pyarrow.compute as pc
 from ...core.errors import UserError, some
 from ..arrow import take_rows
 from ..task import SPLITS
-from .columns import Columns, column_text, find_columns, holds_images, named_column, stray_columns
+from ll_pretrain.data.user.columns import (
+    Columns,
+    column_text,
+    find_columns,
+    holds_images,
+    label_text,
+    named_column,
+    named_columns,
+    stray_columns,
+)
 from .examples import Classes, Examples, Reader, doubtful_labels, find_classes, no_label_marks
 from .grids import Table, distinct_names, readable
-from .images import image_reader
+from .images import ImageReader
 from .options import MOST_CHARACTERS, MOST_CLASSES, MOST_TASKS, SPLIT_NAMES, Options, simplified
 
 # %% ../../../nbs/data/user/rows.ipynb #2f635be5
@@ -31,7 +40,7 @@ Parts = Sequence[tuple[str | None, Table]]  # each table with its split, if it i
 
 
 def _joined(parts: Parts, name: str) -> pa.ChunkedArray:
-    columns = [column_text(table, named_column(table, name)) for _, table in parts]
+    columns = [label_text(table, name) for _, table in parts]
     return pa.chunked_array([chunk for column in columns for chunk in column.chunks], pa.large_string())
 
 
@@ -50,20 +59,21 @@ def _aligned(table: Table, first: Table, options: Options) -> Table:
 
 def _has_labels(table: Table, label: str) -> bool:
     """Published test sets often come with their labels withheld: absent, empty, or all -1."""
-    if simplified(label) not in map(simplified, table.rows.column_names):
+    try:
+        named_columns(table, label)
+    except UserError:
         return False
-    return bool(set(column_text(table, named_column(table, label)).unique().to_pylist()) - {"", "-1"})
+    return bool(set(label_text(table, label).unique().to_pylist()) - {"", "-1"})
 
 
 def _choice_notes(table: Table, columns: Columns, options: Options) -> list[str]:
-    used = [name for names in columns.inputs for name in names]
+    used, labels = [name for names in columns.inputs for name in names], named_columns(table, columns.label)
     unused = [
-        n
-        for n in table.rows.column_names
-        if n not in (*used, columns.label) and simplified(n) != simplified(options.cut_by)
+        n for n in table.rows.column_names if n not in (*used, *labels) and simplified(n) != simplified(options.cut_by)
     ]
     note = f"The input is {some(used)} and the label is {columns.label!r}. Other columns: {some(unused, 6)}."
-    return [note] if unused and not (options.text_columns and options.label) else []
+    notes = [note] if unused and not (options.text_columns and options.label) else []
+    return [*notes, f"The label is whichever of {some(labels, 6)} is marked."] if len(labels) > 1 else notes
 
 
 def _split_positions(parts: Parts, columns: Columns, options: Options) -> tuple[np.ndarray, list[str]]:
@@ -100,7 +110,7 @@ def text_reader(parts: Parts, columns: list[list[str]]) -> tuple[Reader, np.ndar
     return read, lengths > 0
 
 
-def image_column_reader(parts: Parts, name: str, side: int, fixed: bool = False) -> tuple[Reader, np.ndarray]:
+def image_column_reader(parts: Parts, name: str, side: int, fixed: bool = False) -> tuple[ImageReader, np.ndarray]:
     cells = pa.chunked_array([chunk for _, table in parts for chunk in table.rows[named_column(table, name)].chunks])
 
     def file_of(row: int) -> Path | bytes:
@@ -110,7 +120,7 @@ def image_column_reader(parts: Parts, name: str, side: int, fixed: bool = False)
     def name_of(row: int) -> str:
         return f"row {row + 1:,}" + (f", {readable(file.name)}" if isinstance(file := file_of(row), Path) else "")
 
-    return image_reader(file_of, name_of, side, fixed, len(cells)), cells.is_valid().to_numpy()
+    return ImageReader(file_of, name_of, side, fixed), cells.is_valid().to_numpy()
 
 # %% ../../../nbs/data/user/rows.ipynb #76d5407d
 def _left_out(missing: np.ndarray, what: str) -> list[str]:
@@ -119,7 +129,14 @@ def _left_out(missing: np.ndarray, what: str) -> list[str]:
     return [f"Rows left out for having no {what}: {missing.sum():,}, the first being row {missing.argmax() + 1:,}."]
 
 
+def _refuse_empty(table: Table, name: str, filled: np.ndarray) -> None:
+    if not filled.any():
+        hint = " A workbook's formulas count only once a spreadsheet program has saved their values."
+        raise UserError(f"{table.where}: the column {name!r} is empty.{hint if ', sheet ' in table.where else ''}")
+
+
 _AGAINST = r"reject(ed)?|ignored?|skip(ped)?|discard(ed)?"
+_OF_PRODIGY = {"_input_hash", "_task_hash", "_view_id", "_session_id", "_annotator_id", "accept"}
 
 
 def _rejected(parts: Parts, columns: Columns, options: Options) -> tuple[np.ndarray, list[str]]:
@@ -133,7 +150,7 @@ def _rejected(parts: Parts, columns: Columns, options: Options) -> tuple[np.ndar
             against = [k for k, word in enumerate(found.names) if re.fullmatch(_AGAINST, simplified(word))]
             if against:
                 marked = np.isin(found.numbers, against)
-                if simplified(name) == "answer":
+                if name == "answer" and _OF_PRODIGY & set(parts[0][1].rows.column_names):
                     rejected = marked
                 fate = "left out" if rejected is marked else "used all the same. Remove them if their labels are wrong"
                 notes.append(f"{marked.sum():,} rows that {name!r} marks as rejected or ignored are {fate}.")
@@ -168,9 +185,11 @@ def table_examples(name: str, parts: Parts, options: Options) -> Examples:
     parts = list(compress(parts, kept))
 
     if holds_images(first.rows, columns.inputs[0][0]):
-        read, usable = image_column_reader(parts, columns.inputs[0][0], options.image_size)
+        images, usable = image_column_reader(parts, columns.inputs[0][0], options.image_size)
+        read: Reader = images.fitted(len(usable))
     else:
         read, usable = text_reader(parts, columns.inputs)
+    _refuse_empty(first, columns.inputs[0][0], usable)
     notes += _left_out(~usable, "input")
     rejected, rejections = _rejected(parts, columns, options)
     labels = _joined(parts, columns.label)
@@ -180,6 +199,7 @@ def table_examples(name: str, parts: Parts, options: Options) -> Examples:
     usable = usable & ~rejected & ~unagreed
     for column in [columns.label, *([] if options.cut_by is None else [options.cut_by])]:
         filled = pc.not_equal(_joined(parts, column), "").to_numpy()
+        _refuse_empty(first, column, filled)
         notes += _left_out(usable & ~filled, repr(column))
         usable = usable & filled
 

@@ -174,6 +174,5 @@ def make_task(examples: Examples, cut: Cut, read: Split, options: Options, in_pl
         raise UserError(f"{cut.name}: there are too few different rows in each class to hold any out for testing.")
     notes += _cautions(labels, train, test)
     train, validation, test = _filled([train, validation, test], read, in_place)
-    return Task(
-        cut.name, labels, train, validation, test, options.metric, examples.name, tuple(notes), tuple(examples.inputs)
-    )
+    columns, levels = tuple(examples.inputs), getattr(examples.read, "levels", None)  # only images have levels
+    return Task(cut.name, labels, train, validation, test, options.metric, examples.name, tuple(notes), columns, levels)

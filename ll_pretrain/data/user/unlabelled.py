@@ -22,7 +22,7 @@ from .columns import column_text, find_inputs, holds_images
 from .examples import Reader
 from .formats import TABLE_SUFFIXES, table_suffix, unnested
 from .grids import Table, readable
-from .images import IMAGE_SUFFIXES, image_reader, visible_files
+from .images import IMAGE_SUFFIXES, ImageReader, visible_files
 from .layouts import LISTED_IMAGE, read_source
 from .loading import memory_table
 from .options import PAIR_NAMES, TEXT_NAMES, Options, simplified
@@ -50,7 +50,7 @@ def _images(sources: list[Any], options: Options) -> NewRows:
     if len(images) < len(files):
         notify(f"Left out, as they are not images: {some((file for file in files if file not in set(images)), 3)}.")
     shown = pd.DataFrame({"file": [readable(file.as_posix()) for file in images]})
-    read = image_reader(images.__getitem__, lambda row: images[row].name, options.image_size, True, len(images))
+    read = ImageReader(images.__getitem__, lambda row: images[row].name, options.image_size, fixed=True)
     return NewRows(shown, read, np.ones(len(images), bool))
 
 
