@@ -12,7 +12,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import ll_pretrain as llp
-from ll_pretrain.data.user import grids, rows
+from ll_pretrain.data.user import columns, grids
 from ll_pretrain.data.user.loading import inspect_source, open_examples
 from ll_pretrain.data.user.options import Options
 
@@ -232,7 +232,7 @@ def test_limits(read, monkeypatch):
     assert read(written([(long, "0"), *ROWS]))[0] == (long, "0")
     with pytest.raises(llp.UserError, match="30,000 different values, and the limit is 25,000"):
         read(written([("a b", k) for k in range(30_000)]))
-    for module in (grids, rows):
+    for module in (grids, columns):
         monkeypatch.setattr(module, "MOST_CHARACTERS", 1000)
     for content, name in [(written([(long, "0")]), "a.csv"), (json.dumps({"text": long, "label": 0}), "a.jsonl")]:
         with pytest.raises(llp.UserError, match="over 1,000 characters"):

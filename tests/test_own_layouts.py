@@ -18,9 +18,8 @@ from ll_pretrain.cli.options import read_parameters
 from ll_pretrain.data.pixels import rgb_pixels
 from ll_pretrain.data.sampling import reorder
 from ll_pretrain.data.task import with_labels
-from ll_pretrain.data.user.loading import inspect_source, open_examples
+from ll_pretrain.data.user.loading import inspect_source, new_rows, open_examples
 from ll_pretrain.data.user.options import Options
-from ll_pretrain.data.user.unlabelled import new_rows
 from ll_pretrain.studies.suggestions import suggest_heads
 
 LABELS = ["bad", "good", "plain"]
@@ -195,6 +194,14 @@ def test_one_hot_columns_beside_a_split_a_cut_or_withheld_labels():
     assert "test split has no labels" in read({"train": frame, "test": frame[["text"]]})[1]
     with pytest.raises(llp.UserError, match="row 2: several of the one-hot columns"):
         read(frame.assign(is_desktop=1), label="is_mobile+is_desktop")
+
+
+def test_a_column_s_name_may_hold_a_plus():
+    frame = pd.DataFrame(
+        {"Q+A": [x for x, _ in ROWS], "C++": [1, 0, 0] * 10, "C": [0, 1, 0] * 10, "Go": [0, 0, 1] * 10}
+    )
+    for options in ({}, {"text": "q+a", "label": "C+++C+Go"}):
+        assert [y for _, y in read(frame, **options)[0]] == ["C++", "C", "Go"] * 10
 
 
 def test_a_column_called_answer_is_not_enough_to_lose_rows():

@@ -17,8 +17,8 @@ import torch
 from ..core.errors import UserError, choose, existing_path, notify, some
 from ..core.progress import progress_bar
 from ..data.user.images import ImageReader
+from ..data.user.loading import new_rows
 from ..data.user.options import Options
-from ..data.user.unlabelled import new_rows
 from ..models.choosing import named_net
 from ..models.classifier import Classifier, Rows
 from ..models.devices import moved_to

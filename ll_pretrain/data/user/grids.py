@@ -14,7 +14,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from itertools import chain, dropwhile, islice
+from itertools import chain, dropwhile, islice, product
 from pathlib import Path
 from statistics import median_high
 from typing import IO, Any, NamedTuple, cast
@@ -40,19 +40,6 @@ def _mostly_utf8(data: bytes) -> bool:
     return letters >= strays > 0
 
 
-def _checked(path: Path, data: bytes, encoding: str) -> str:
-    """`encoding`, if all the `data` is in it."""
-    try:
-        data.decode(encoding)
-    except UnicodeDecodeError as error:
-        line = len(re.findall(r"\r\n?|\n", error.object[: error.start].decode(encoding, "replace"))) + 1
-        raise UserError(
-            f"{path}, line {line:,}: this is not {encoding}. Mend that line, or if the whole file is in another "
-            "encoding, name it with --encoding."
-        ) from error
-    return encoding
-
-
 def find_encoding(path: Path, named: str | None = None) -> str:
     """The encoding in which the file is to be read. A byte order mark outranks a `named` one."""
     offered = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
@@ -61,16 +48,22 @@ def find_encoding(path: Path, named: str | None = None) -> str:
         offered = offered[:-1] if b"\0" in data else ["utf_8"]  # or UTF-8 with a few symbols may lose to another
     # A text that mentions "charset=" declares nothing, and the usual threshold refuses Swedish and some French.
     found = charset_normalizer.from_bytes(data, cp_isolation=offered, threshold=0.5, preemptive_behaviour=False).best()
-    if named and not (found and found.bom):
-        return _checked(path, data, named)
-    if (found is None or found.encoding == "cp1252") and _mostly_utf8(data):
-        return _checked(path, data, "UTF-8")
-    if found is None:
+    if found and (found.bom or not (named or (found.encoding == "cp1252" and _mostly_utf8(data)))):
+        return "utf_8_sig" if found.bom and found.encoding == "utf_8" else found.encoding
+    if not named and not _mostly_utf8(data):
         raise UserError(
             f"{path} is not UTF-8, UTF-16 or Windows-1252 text. Save it as UTF-8, or name its encoding, as in "
             "--encoding cp1251 (Cyrillic) or shift_jis. If it is a workbook, save it as .xlsx."
         )
-    return "utf_8_sig" if found.bom and found.encoding == "utf_8" else found.encoding
+    try:
+        data.decode(encoding := named or "UTF-8")
+    except UnicodeDecodeError as error:
+        line = len(re.findall(r"\r\n?|\n", error.object[: error.start].decode(encoding, "replace"))) + 1
+        raise UserError(
+            f"{path}, line {line:,}: this is not {encoding}. Mend that line, or if the whole file is in another "
+            "encoding, name it with --encoding."
+        ) from error
+    return encoding
 
 
 def readable(text: str) -> str:
@@ -95,6 +88,16 @@ class Table(NamedTuple):
     where: str
     rows: pa.Table
     notes: tuple[str, ...] = ()
+
+    @property
+    def names(self) -> list[str]:
+        return self.rows.column_names
+
+    def noted(self, *notes: str) -> "Table":
+        return self._replace(notes=(*self.notes, *notes))
+
+    def with_column(self, name: str, cells: pa.Array) -> "Table":
+        return self._replace(rows=self.rows.set_column(self.names.index(name), name, cells))
 
 
 def distinct_names(names: Iterable[object]) -> list[str]:
@@ -178,23 +181,14 @@ def find_header(lines: Sequence[Line], expected: frozenset[str]) -> tuple[int, b
     return (as_data[0], False) if header in as_data else (header, True)
 
 # %% ../../../nbs/data/user/grids.ipynb #e84aa7f8
-def _blocks(lines: Iterator[Line], header: list[str], where: str, repeats: list[int]) -> Iterator[list[pa.Array]]:
-    width = len(header)
-    while block := list(islice(lines, 20_000)):
-        rows = []
-        for number, cells in block:
-            if len(cells) > width and _filled(cells[width:]):
-                raise UserError(
-                    f"{where}, line {number:,}: there are {len(cells)} cells, but the table has {width} columns. "
-                    "A text that holds the separator must be in double quotes."
-                )
-            if len(cells) != width:
-                cells = (cells + [""] * width)[:width]
-            if cells[-1] == header[-1] and [cells[0].lstrip("\ufeff"), *cells[1:]] == header:
-                repeats.append(number)
-            else:
-                rows.append(cells)
-        yield [pa.array([row[k] for row in rows], pa.large_string()) for k in range(width)]
+def _padded(line: Line, width: int, where: str) -> list[str]:
+    number, cells = line
+    if len(cells) > width and _filled(cells[width:]):
+        raise UserError(
+            f"{where}, line {number:,}: there are {len(cells)} cells, but the table has {width} columns. "
+            "A text that holds the separator must be in double quotes."
+        )
+    return cells if len(cells) == width else (cells + [""] * width)[:width]
 
 
 def _further_headers(header: list[str], below: Sequence[Line]) -> int:
@@ -222,23 +216,25 @@ def grid_table(lines: Iterable[Line], where: str, expected: frozenset[str]) -> T
     at, has_header = find_header(start, expected)
     header = start[at][1] if has_header else [""] * max(len(cells) for _, cells in start[at:])
     del start[at + 1 : at + 1 + _further_headers(header, start[at + 1 :])]
-    repeats: list[int] = []
-    blocks = list(_blocks(chain(start[at + has_header :], lines), header, where, repeats))
-    columns = [pa.chunked_array([block[k] for block in blocks], pa.large_string()) for k in range(len(header))]
-    notes = []
-    if at:
-        notes.append(STARTS_LATE.format(start[at][0]))
+    rows = (_padded(line, len(header), where) for line in chain(start[at + has_header :], lines))
+    schema = pa.schema(dict.fromkeys(distinct_names(header), pa.large_string()))
+    blocks, repeats = [schema.empty_table()], 0
+    while block := list(islice(rows, 20_000)):
+        kept = [row for row in block if row[-1] != header[-1] or [row[0].lstrip("\ufeff"), *row[1:]] != header]
+        blocks.append(pa.table([[row[k] for row in kept] for k in range(len(header))], schema=schema))
+        repeats += len(block) - len(kept)
+    table, notes = pa.concat_tables(blocks), [STARTS_LATE.format(start[at][0])] if at else []
     first = some((cell.strip()[:60] for cell in start[at][1] if cell.strip()), 3)
     if not has_header:
         notes.append(
             "There is no header, so the columns are called 'column 1', 'column 2' and so on. "
             f"If the first row ({first}) is a header, give its names with --text and --label."
         )
-    elif not any(_known_name(name, cells, expected) for name, cells in zip(header, columns, strict=True)):
+    elif not any(_known_name(name, cells, expected) for name, cells in zip(header, table.columns, strict=True)):
         notes.append(f"The row ({first}) is taken as the header. If it is data, put a header above it.")
     if repeats:
-        notes.append(f"{len(repeats):,} repeats of the header are left out.")
-    return Table(where, pa.table(columns, distinct_names(header)), tuple(notes))
+        notes.append(f"{repeats:,} repeats of the header are left out.")
+    return Table(where, table, tuple(notes))
 
 # %% ../../../nbs/data/user/grids.ipynb #f13f5f76
 @contextmanager
@@ -264,15 +260,18 @@ def _lines(text: Iterable[str], where: str, **dialect: Any) -> Iterator[Line]:
 
 # %% ../../../nbs/data/user/grids.ipynb #9b5c4d6e
 SEPARATORS = "\t;,|"
+_QUOTINGS: tuple[Any, ...] = csv.QUOTE_MINIMAL, csv.QUOTE_NONE
 
 
-def separator_fit(start: list[str], separator: str, expected: frozenset[str]) -> tuple[bool, float]:
-    """Whether it reveals a header that we expect, and the share of the rows that it cuts into as many cells."""
+def separator_fit(start: list[str], expected: frozenset[str], separators: str = SEPARATORS) -> tuple[bool, float]:
+    """Whether one reveals a header that we expect, and the share of the rows that it cuts into as many cells."""
     best = False, 0.0
-    for quoting in (csv.QUOTE_MINIMAL, csv.QUOTE_NONE):
+    for separator, quoting in product(separators, _QUOTINGS):
         with suppress(csv.Error):
-            rows = csv.reader(start, delimiter=separator, quoting=quoting, skipinitialspace=True)
-            best = max(best, _evidence([row for row in rows if row], expected))
+            rows = list(filter(None, csv.reader(start, delimiter=separator, quoting=quoting, skipinitialspace=True)))
+            count = max(Counter(len(row) for row in rows if len(row) > 1).values(), default=0)
+            named = any(len(row) > 1 and expected & set(map(simplified, row)) for row in rows[:30])
+            best = max(best, (named and count > len(rows) / 4, count / max(1, len(rows))))
     return best
 
 
@@ -280,15 +279,7 @@ def find_separator(start: list[str], expected: frozenset[str]) -> str:
     """The separator of the lines at the `start` of a file."""
     if start and (declared := re.fullmatch(r'"?sep=(.)"?\s*', start[0])):  # Excel's own convention
         return declared[1]
-    return max(SEPARATORS, key=lambda separator: separator_fit(start, separator, expected))
-
-
-def _evidence(rows: list[list[str]], expected: frozenset[str]) -> tuple[bool, float]:
-    if not (widths := Counter(len(row) for row in rows if len(row) > 1)):
-        return False, 0
-    count = max(widths.values())
-    named = any(len(row) > 1 and expected & set(map(simplified, row)) for row in rows[:30])
-    return named and count > len(rows) / 4, count / len(rows)
+    return max(SEPARATORS, key=lambda separator: separator_fit(start, expected, separator))
 
 # %% ../../../nbs/data/user/grids.ipynb #24aebeb0
 def _is_even(path: Path, encoding: str, separator: str) -> bool:
@@ -329,9 +320,10 @@ def read_delimited(path: Path, encoding: str, expected: frozenset[str]) -> Table
             raise
         if not _swallows_rows(table.rows, separator):
             return table
-        if _is_even(path, encoding, separator):
-            table = read(quoting=csv.QUOTE_NONE)
-            note = "The file has stray quotes, so quotes are read as ordinary characters."
-        else:
-            note = "A quoted cell of several lines seems to hold other rows. Check the file for stray quotes."
-        return table._replace(notes=(*table.notes, note))
+        if not _is_even(path, encoding, separator):
+            return table.noted(
+                "A quoted cell of several lines seems to hold other rows. Check the file for stray quotes."
+            )
+        return read(quoting=csv.QUOTE_NONE).noted(
+            "The file has stray quotes, so quotes are read as ordinary characters."
+        )

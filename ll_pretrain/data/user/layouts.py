@@ -11,9 +11,9 @@ import glob
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -22,33 +22,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...core.errors import UserError, some
-from .columns import column_text, path_column
-from ll_pretrain.data.user.formats import (
-    JSON_SUFFIXES,
-    TABLE_SUFFIXES,
-    Record,
-    json_tables,
-    plain_row,
-    read_tables,
-    reading,
-    records_table,
-    table_suffix,
-    true_suffix,
-)
-from ll_pretrain.data.user.grids import (
-    SEPARATORS,
-    STARTS_LATE,
-    Table,
-    find_encoding,
-    grid_table,
-    open_text,
-    read_delimited,
-    readable,
-    separator_fit,
-)
-from .images import IMAGE_SUFFIXES, classed_images, visible_files
+from . import formats, grids
+from .columns import Parts, column_text, path_column
+from .formats import TABLE_SUFFIXES, Record, records_table, table_suffix
+from .grids import SEPARATORS, Table, readable
+from .images import IMAGE_SUFFIXES, classed_images, stray_notes, visible_files
 from .options import Options, expected_names, simplified, split_in
-from .rows import Parts
 
 # %% ../../../nbs/data/user/layouts.ipynb #67b699e7
 @dataclass
@@ -65,10 +44,10 @@ class Source:
 
     @cached_property
     def encoding(self) -> str:
-        return find_encoding(self.path, self.options.encoding)
+        return grids.find_encoding(self.path, self.options.encoding)
 
     def lines(self) -> Iterator[str]:
-        with open_text(self.path, self.encoding) as file:
+        with grids.open_text(self.path, self.encoding) as file:
             yield from file
 
     def encoding_notes(self) -> tuple[str, ...]:
@@ -91,41 +70,40 @@ class Source:
     @cached_property
     def fit(self) -> tuple[bool, float]:
         """Whether a usual separator reveals a header, and the share of the lines that it cuts alike."""
-        return max(separator_fit(self.start, separator, expected_names(self.options)) for separator in SEPARATORS)
+        return grids.separator_fit(self.start, expected_names(self.options))
 
     @property
     def has_header(self) -> bool:
         """Whether it has a header with a name that we expect."""
         return self.fit[0] or "".join(self.start[:1]).strip().strip('",;').lower() in expected_names(self.options)
 
-    def has_cells(self, lines: list[str], prose: bool) -> bool:
-        """Whether a usual separator cuts nearly all the `lines` alike. In `prose`, a comma before a space is none."""
-        lines = [line.replace(", ", " ") for line in lines] if prose else lines
-        return any(separator_fit(lines, separator, frozenset())[1] > 0.9 for separator in SEPARATORS)
+    def grid(self, rows: Iterable[list[str]], *notes: str) -> Parts:
+        """The file's one table, from the cells of each line."""
+        return [
+            (None, grids.grid_table(enumerate(rows, 1), str(self.path), expected_names(self.options)).noted(*notes))
+        ]
 
 
 def by_split(tables: Mapping[str, Table], where: str, unread: Sequence[object] = ()) -> Parts:
     """Tables under names such as "train" or "dev-2.csv". One table alone is the whole data set, whatever its name."""
-    parts = [
-        (split_in(name) if len(tables) > 1 else None, t)
-        for name, t in tables.items()
-        if split_in(name) or len(tables) == 1
-    ]
-    if len(tables) != 1 and "train" not in dict(parts):
+    parts = [(split_in(name), table) for name, table in tables.items() if split_in(name)]
+    if len(tables) == 1:
+        parts = [(None, table) for table in tables.values()]
+    elif "train" not in dict(parts):
         raise UserError(f"{where} has no training split; it has {some(tables)}.")
     if unused := [*unread, *(name for name in tables if not split_in(name) and len(tables) > 1)]:
-        split, table = parts[0]
-        parts[0] = split, table._replace(notes=(*table.notes, f"Left out, as they name no split: {some(unused)}."))
+        parts[0] = parts[0][0], parts[0][1].noted(f"Left out, as they name no split: {some(unused)}.")
     return parts
 
 # %% ../../../nbs/data/user/layouts.ipynb #be7edc16
+_CSV = (".csv", ".tsv")
 _NOT_TABLES = r"\.(pkl|pickle|pt|np[yz]|xls|ods|numbers|zip|tar|pdf|docx?|html?|xml)"
 
 
 def _binary(source: Source) -> Parts | None:
     """Parquet and workbooks. Any other file must be text, whatever its name ends in."""
-    if (suffix := true_suffix(source.path)) in (".parquet", ".xlsx", ".xlsm"):
-        return list(read_tables(source.path, source.options).items())
+    if (suffix := formats.true_suffix(source.path)) in (".parquet", ".xlsx", ".xlsm"):
+        return list(formats.read_tables(source.path, source.options).items())
     if re.fullmatch(_NOT_TABLES, suffix) or IMAGE_SUFFIXES.fullmatch(suffix):
         raise UserError(f"{source.path} is of no kind that can be read. Save it as CSV, JSON Lines, Parquet or xlsx.")
     if "".join(source.start)[:4096].count("\0") > 50:
@@ -135,10 +113,14 @@ def _binary(source: Source) -> Parts | None:
 
 def _json(source: Source) -> Parts | None:
     suffix, opening = table_suffix(source.path), re.match(r'\s*(\[\s*)?[\[{]\s*"', "".join(source.start[:3]))
-    if suffix not in JSON_SUFFIXES and not (opening and suffix not in (".csv", ".tsv") and "\t" not in source.start[0]):
+    if suffix not in formats.JSON_SUFFIXES and (not opening or suffix in _CSV or "\t" in source.start[0]):
         return None
-    reshape = partial(plain_row, label=source.options.label)
-    return list(json_tables(source.path, source.encoding, source.options, reshape).items())
+    return list(formats.json_tables(source.path, source.encoding, source.options).items())
+
+
+def _has_cells(lines: list[str], prose: bool) -> bool:
+    """Whether a usual separator cuts nearly all the `lines` alike. In `prose`, a comma before a space is none."""
+    return grids.separator_fit([line.replace(", ", " ") if prose else line for line in lines], frozenset())[1] > 0.9
 
 
 def _fasttext(source: Source) -> Parts | None:
@@ -147,8 +129,7 @@ def _fasttext(source: Source) -> Parts | None:
     marked = [bool(mark.search(line)) and line.strip().count("\t") < 2 for line in source.start]
     if sum(marked) <= len(marked) / 2 or source.has_header:
         return None
-    rest = [mark.sub("", line).strip() for line in source.start]
-    if source.has_cells(rest, prose=table_suffix(source.path) not in (".csv", ".tsv")):
+    if _has_cells([mark.sub("", line).strip() for line in source.start], table_suffix(source.path) not in _CSV):
         return None  # a table, whose texts hold such marks
     lines = filter(str.strip, source.lines())
     rows = ({"text": mark.sub("", line), "label": ", ".join(sorted(set(mark.findall(line))))} for line in lines)
@@ -157,13 +138,12 @@ def _fasttext(source: Source) -> Parts | None:
 
 def _other_separator(source: Source) -> Parts | None:
     """`It works.@good`, or `1 It works.`: a label at one end of the line, set off by an unusual mark."""
-    start, expected = [line.strip() for line in source.start], expected_names(source.options)
-    if source.has_header or not start:
+    if source.has_header or not (start := [line.strip() for line in source.start]):
         return None
-    if even := source.fit[1] > 0.9:  # as a CSV file is, but so is prose with a comma and a space in every line
-        label_first = len({line.partition(",")[0] for line in start}) <= len(start) / 2
-        if label_first or source.has_cells(start, prose=True):
-            return None
+    even = source.fit[1] > 0.9  # as a CSV file is, but so is prose with a comma and a space in every line
+    label_first = len({line.partition(",")[0] for line in start}) <= len(start) / 2
+    if even and (label_first or _has_cells(start, prose=True)):
+        return None
     in_prose = "#$=*: " if source.labelled and not even else ""
     for mark in ("::", *"\x01\x1f@~^§¦", *in_prose):
         for split, end in [(str.split, 0)] if mark == " " else [(str.rsplit, 1), (str.split, 0)]:
@@ -173,8 +153,7 @@ def _other_separator(source: Source) -> Parts | None:
                 counts = {line.count(mark) for line in start}  # if every line has several, they part further columns
                 most = min(counts) if len(counts) == 1 and mark != " " else 1
                 cells = (split(line.strip(), mark, most) for line in source.lines())
-                table = grid_table(enumerate(cells, start=1), str(source.path), expected)
-                return [(None, table._replace(notes=(f"The separator is taken to be {mark!r}.", *table.notes)))]
+                return source.grid(cells, f"The separator is taken to be {mark!r}.")
     return None
 
 
@@ -183,8 +162,7 @@ def _image_list(source: Source) -> Parts | None:
     row = re.compile(rf"(?i)[^{SEPARATORS}]+{IMAGE_SUFFIXES.pattern} +[\w-]+\s*")
     if sum(bool(row.fullmatch(line)) for line in source.start) <= 0.9 * len(source.start):
         return None
-    cells = (line.rsplit(maxsplit=1) for line in source.lines())
-    return [(None, grid_table(enumerate(cells, start=1), str(source.path), expected_names(source.options)))]
+    return source.grid(line.rsplit(maxsplit=1) for line in source.lines())
 
 
 def _one_column(source: Source) -> Parts | None:
@@ -195,21 +173,20 @@ def _one_column(source: Source) -> Parts | None:
     titled = any(len(expected & set(map(simplified, re.split(f"[{SEPARATORS}]", line)))) > 1 for line in top)
     if titled or (source.fit > (False, 0.5) and (source.labelled or not number)):
         return None
-    if not number and table_suffix(source.path) not in (".csv", ".tsv"):
-        texts = list(lines)
-    else:
-        try:
-            texts = [",".join(cells).rstrip(",") for cells in csv.reader(islice(lines, number, None), strict=True)]
-        except csv.Error:
-            return None  # the general reader mends it, or says what is wrong
+    if not number and table_suffix(source.path) not in _CSV:
+        return source.grid([line] for line in lines)
+    try:
+        texts = [",".join(cells).rstrip(",") for cells in csv.reader(islice(lines, number, None), strict=True)]
+    except csv.Error:
+        return None  # the general reader mends it, or says what is wrong
     if not number:
-        return [(None, grid_table(enumerate(([text] for text in texts), start=1), str(source.path), expected))]
+        return source.grid([text] for text in texts)
     rows = pa.table({top[number - 1]: pa.array(texts, pa.large_string())})
-    return [(None, Table(str(source.path), rows, (STARTS_LATE.format(number),) if number > 1 else ()))]
+    return [(None, Table(str(source.path), rows, (grids.STARTS_LATE.format(number),) if number > 1 else ()))]
 
 
 def _delimited(source: Source) -> Parts:
-    return [(None, read_delimited(source.path, source.encoding, expected_names(source.options)))]
+    return [(None, grids.read_delimited(source.path, source.encoding, expected_names(source.options)))]
 
 # %% ../../../nbs/data/user/layouts.ipynb #442bec2f
 LISTED_IMAGE = pa.struct({"bytes": pa.binary(), "path": pa.binary()})  # as in `datasets`, but for any file name
@@ -220,10 +197,9 @@ def _with_suffixes(table: Table, source: Source) -> Table:
     """`table`, with the suffix added to a column that names the images near it without one."""
 
     def suffixed(name: str, suffix: str) -> Table:
-        cells = pc.replace_substring_regex(column_text(table, name), "(.)$", rf"\1{suffix}")
-        return table._replace(rows=table.rows.set_column(table.rows.column_names.index(name), name, cells))
+        return table.with_column(name, pc.replace_substring_regex(column_text(table, name), "(.)$", rf"\1{suffix}"))
 
-    for name in table.rows.column_names:
+    for name in table.names:
         if not re.fullmatch(r"(image|img|file|photo|picture)(id|name)?|id", simplified(name)):
             continue
         if table.rows[name].type in _NAME_TYPES and path_column(suffixed(name, ".png"), source.options):
@@ -248,7 +224,7 @@ def _with_images(table: Table, source: Source) -> Table:
     if base in beside and len(rivals := [folder for folder in beside if found[folder] == found[base]]) > 1:
         raise UserError(f"{table.where}: the images could be those in {some(rivals)}. Put the folder into the paths.")
     cells = pa.array([{"path": os.fsencode(base / path)} if path else None for path in paths], LISTED_IMAGE)
-    return table._replace(rows=table.rows.set_column(table.rows.column_names.index(name), name, cells))
+    return table.with_column(name, cells)
 
 # %% ../../../nbs/data/user/layouts.ipynb #23a2212f
 def _text_folders(source: Source) -> Parts | None:
@@ -266,9 +242,8 @@ def _text_folders(source: Source) -> Parts | None:
         text = Source(source.path / file, source.options)
         rows[split].append({"text": "".join(text.lines()), "label": readable(label)})
         notes = notes or text.encoding_notes()
-    if strays := sorted(set(source.files) - {file for file, *_ in classed}):
-        notes += (f"{len(strays):,} files are not texts in a class's folder, and are left out: {some(strays, 3)}.",)
-    return [(k, records_table(v, str(source.path))._replace(notes=notes)) for k, v in rows.items()]
+    notes += tuple(stray_notes(source.files, (file for file, *_ in classed), "texts"))
+    return [(split, records_table(found, str(source.path)).noted(*notes)) for split, found in rows.items()]
 
 
 def _parallel_files(source: Source) -> Parts | None:
@@ -290,20 +265,17 @@ def _parallel_files(source: Source) -> Parts | None:
             pair = [Source(source.path / file, source.options) for file in texts + labels]
             a, b = ("".join(file.lines()).rstrip().split("\n") for file in pair)
             if len(a) != len(b):
-                if any(table_suffix(file) in TABLE_SUFFIXES[:2] for file in source.files) or len(set(b)) == len(b):
+                if any(table_suffix(file) in _CSV for file in source.files) or len(set(b)) == len(b):
                     return None  # a list of the classes, beside a table
                 raise UserError(f"{source.path / texts[0]} has {len(a):,} lines, but {labels[0]} has {len(b):,}.")
             header = {simplified(a[0]), simplified(b[0])} <= expected_names(source.options)
-            rows, notes = (
-                pa.table({"text": a, "label": b})[header:],
-                pair[0].encoding_notes() + pair[1].encoding_notes(),
-            )
-            tables[split or "all"] = Table(str(source.path / texts[0]), rows, notes)
+            notes = pair[0].encoding_notes() + pair[1].encoding_notes()
+            tables[split or "all"] = Table(str(pair[0].path), pa.table({"text": a, "label": b})[header:], notes)
     if not tables:
         return None
     note = f"Left out, as they are no pair of texts and labels: {some(f for f in source.files if f not in used)}."
     notes = (note,) if len(used) < len(source.files) else ()
-    return by_split({split: t._replace(notes=t.notes + notes) for split, t in tables.items()}, str(source.path))
+    return by_split({split: table.noted(*notes) for split, table in tables.items()}, str(source.path))
 
 
 def _split_files(source: Source) -> Parts:
@@ -346,9 +318,8 @@ LAYOUTS: dict[str, list[Callable[[Source], Any]]] = {
 def read_source(path: Path, options: Options, labelled: bool = True) -> Parts:
     """The tables of a file or a folder, each with its split if it is one."""
     source, kind = Source(path, options, labelled), "folder" if path.is_dir() else "file"
-    with reading(path):
+    with formats.reading(path):
         parts = next(filter(None, (layout(source) for layout in LAYOUTS[kind])))
         if kind == "folder":
             return parts
-        notes = source.encoding_notes()
-        return [(split, _with_images(table._replace(notes=(*notes, *table.notes)), source)) for split, table in parts]
+        return [(split, _with_images(table.noted(*source.encoding_notes()), source)) for split, table in parts]

@@ -64,6 +64,10 @@ class Options:
         names = self.text if isinstance(self.text, list | tuple) else [] if self.text is None else [self.text]
         return list(map(str, names))
 
+    @property
+    def named_columns(self) -> list[str]:
+        return [str(name) for name in (*self.text_columns, self.label, self.cut_by) if name is not None]
+
 # %% ../../../nbs/data/user/options.ipynb #4353b178
 def simplified(name: object) -> str:
     """`name` in lower case, with its letters and digits only."""
@@ -108,11 +112,7 @@ PAIR_NAMES = [
 
 def expected_names(options: Options) -> frozenset[str]:
     """The names, usual or given, by which a header can be recognised."""
-    given = [
-        part
-        for name in (*options.text_columns, options.label, options.cut_by)
-        for part in re.split(r"[|+]", str(name or ""))
-    ]
+    given = [part for name in options.named_columns for part in re.split(r"[|+]", name)]
     usual: Iterable[Iterable[str]] = [*LABEL_NAMES, *TEXT_NAMES, *PAIR_NAMES]
     return frozenset(map(simplified, given)).union(*usual) - {"", "y"}
 
