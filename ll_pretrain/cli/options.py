@@ -37,7 +37,10 @@ Text = Annotated[
         help="The input column; twice for a pair. 'a+b' joins two, 'a|b' is whichever a file has.", metavar="COLUMN"
     ),
 ]
-Label = Annotated[str | None, Option(help="The label column. 'a|b' is whichever a file has.", metavar="COLUMN")]
+Label = Annotated[
+    str | None,
+    Option(help="The label column. 'a|b' is whichever a file has; 'a+b+c' names one-hot columns.", metavar="COLUMN"),
+]
 CutBy = Annotated[str | None, Option(help="Make a task of each value of this column.", metavar="COLUMN")]
 CutClasses = Annotated[int | None, Option(help="Make a task of every N classes.", metavar="N")]
 Sheet = Annotated[str | None, Option(help="The sheet of a workbook.", metavar="NAME")]
