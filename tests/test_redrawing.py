@@ -7,7 +7,7 @@ from dataclasses import replace
 import pandas as pd
 import pytest
 from helpers import IMAGES
-from IPython.core.interactiveshell import InteractiveShell
+from shared_kernel import fresh_shell
 
 import ll_pretrain as llp
 from ll_pretrain.cli.main import main
@@ -113,8 +113,8 @@ def test_what_is_no_report_is_not_redrawn(first, damage, message, capsys):
 
 @pytest.fixture
 def shell():
-    yield InteractiveShell.instance()
-    InteractiveShell.clear_instance()
+    with fresh_shell() as shell:
+        yield shell
 
 
 def test_a_cell_that_runs_again_replaces_what_it_entered(shell, tmp_path):
