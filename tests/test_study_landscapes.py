@@ -186,7 +186,7 @@ def test_figures_share_levels_keep_the_papers_colours_and_show_names_as_text():
         figure.savefig(io.BytesIO())
     assert np.array_equal(*(ax.collections[0].levels for ax in planes.axes[:2]))
     colours = {line.get_label(): line.get_color() for line in paths.axes[0].lines}
-    assert (np.argmax(colours["pretrained"]), np.argmax(colours["random"])) == (2, 0)
+    assert (np.argmax(colours["pre-trained"]), np.argmax(colours["random start"])) == (2, 0)
 
 
 def test_tables_of_other_splits_and_statistics_are_kept_and_drawn_apart():

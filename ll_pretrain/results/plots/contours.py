@@ -6,7 +6,6 @@
 __all__ = ['contour_levels', 'plot_contours']
 
 # %% ../../../nbs/results/plots/contours.ipynb #deb946b0
-import textwrap
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,7 +17,8 @@ from matplotlib.contour import QuadContourSet
 from matplotlib.figure import Figure
 
 from ...core.errors import UserError
-from .style import cells, panels, plain
+from .style import cells, page_panels, plain
+from .wrapping import fit_titles, wrapped
 
 # %% ../../../nbs/results/plots/contours.ipynb #1cccdb05
 def contour_levels(table: pd.DataFrame, count: int = 15) -> np.ndarray:
@@ -43,13 +43,12 @@ def _draw_plane(ax: Axes, rows: pd.DataFrame, levels: np.ndarray) -> QuadContour
     corners = rows.query("checkpoint > 0")
     ax.plot(corners["x"], corners["y"], "o--", color="black", markerfacecolor="white", linewidth=0.8)
     label: dict[str, Any] = {
-        "fontsize": 8,
         "ha": "center",
         "bbox": {"boxstyle": "round,pad=0.2", "fc": "white", "lw": 0, "alpha": 0.85},
     }
     for corner in corners.itertuples():
-        text = f"$w_{{{corner.stage + corner.checkpoint - 1}}}$ {corner.loss:.2f}"
-        ax.annotate(text, (corner.x, corner.y), (0, 8 if corner.y else -15), textcoords="offset points", **label)
+        text = f"w{corner.stage + corner.checkpoint - 1}: {corner.loss:.2f}"
+        ax.annotate(text, (corner.x, corner.y), (0, 7 if corner.y else -15), textcoords="offset points", **label)
     return filled
 
 
@@ -58,22 +57,19 @@ def plot_contours(table: pd.DataFrame, axes: Sequence[str]) -> Figure:
     sequences = [rows for _, rows in table.groupby(["stage", "seed", "order", "eval_task"], sort=False)]
     found = [cell for rows in sequences for cell in cells(rows, axes)]
     across = len(list(cells(table, axes)))
-    figure, grid = panels(
-        len(found),
-        across if 1 < across <= 4 else 3,
-        width=3.5 if len(found) > 1 else 5,
-        height=3.1,
-        sharex="row",
-        sharey="row",
-    )
+    figure, grid = page_panels(len(found), 2 if across in (2, 4) else 3, sharex="row", sharey="row")
     levels = contour_levels(table)
     for ax, cell in zip(grid, found, strict=True):
         filled, first = _draw_plane(ax, cell.rows, levels), cell.rows.iloc[0]
         seed = f", seed {first['seed']}" if table["seed"].nunique() > 1 else ""
-        title = f"{textwrap.fill(cell.name, 40)}\n{plain(first['eval_task'], 28)}{seed}"
+        title = f"{cell.name}\n{plain(first['eval_task'], 28)}{seed}"
         ax.set_title(title.strip(), fontsize=10, color=cell.style["color"] if "init" in axes else "black")
-        ax.set_xlabel("Distance in weight space", fontsize=9)
     for ax in grid:
         ax.autoscale(tight=True)
-    figure.colorbar(filled, ax=grid, label="Loss", format="{x:.3g}", shrink=0.8, aspect=30)
+    rows = grid[0].get_gridspec().nrows
+    figure.colorbar(filled, ax=grid, label="Loss (lower is better)", format="{x:.3g}", shrink=0.9 / rows, pad=0.02)
+    stage = table["stage"].min()
+    key = f"Axes: distance between weights. w{stage}: the weights after task {stage}, and their loss."
+    figure.supxlabel(wrapped(key, figure.get_figwidth() - 0.2), fontsize=10)
+    fit_titles(figure)
     return figure

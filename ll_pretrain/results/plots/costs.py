@@ -11,7 +11,8 @@ from itertools import cycle, product
 import pandas as pd
 from matplotlib.figure import Figure
 
-from .style import PALETTE, add_legend, named, panels, plain
+from .names import readable_names
+from .style import PALETTE, add_legend, named, page_panels, plain, set_scale
 
 # %% ../../../nbs/results/plots/costs.ipynb #4109c4f8
 _BENEFITS = {"accuracy": "Final accuracy (%)", "forgetting": "Forgetting (points)"}
@@ -20,17 +21,18 @@ _COSTS = {"seconds": "Seconds a run", "examples_kept": "Old examples kept"}
 
 def plot_costs(per_seed: pd.DataFrame) -> Figure:
     """A marker a `remedy`, at its mean over seeds, with a bar of one standard deviation."""
-    figure, grid = panels(4, 2, width=4.8, height=3.4, sharex="col", sharey="row")
+    figure, grid = page_panels(4, 2, sharex="col", sharey="row")
     remedies = per_seed.groupby("remedy", sort=False)
+    words = readable_names("method", per_seed["remedy"])
     for ax, (benefit, cost) in zip(grid, product(_BENEFITS, _COSTS), strict=True):
         for (name, rows), colour, marker in zip(remedies, cycle(PALETTE), cycle("osD^vPX")):
             x, y = rows[cost].mean(), 100 * rows[benefit]
             ax.errorbar(x, y.mean(skipna=False), y.std(skipna=False), color=colour, alpha=0.35)
-            ax.plot(x, y.mean(skipna=False), marker, color=colour, **named(plain(name)))
+            ax.plot(x, y.mean(skipna=False), marker, color=colour, **named(plain(words.get(name, name))))
         ax.set(xlabel=_COSTS[cost], ylabel=_BENEFITS[benefit])
         ax.grid(alpha=0.3)
         ax.label_outer()
-    grid[1].set_xscale("symlog", linthresh=10)
+    set_scale(grid[1].xaxis, "symlog", linthresh=10)
     grid[1].set_xlim(left=-2)
     add_legend(figure, columns=6)
     return figure

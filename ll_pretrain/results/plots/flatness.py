@@ -14,7 +14,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ...metrics.intervals import mean_of_all
-from .style import Cell, add_legend, axis_scale, cells, named, panels
+from .style import Cell, add_legend, axis_scale, cells, named, page_panels, set_scale
+from .wrapping import fit_titles, wrapped
 
 # %% ../../../nbs/results/plots/flatness.ipynb #ca78902f
 def _dots(ax: Axes, cell: Cell, places: np.ndarray, values: pd.DataFrame) -> None:
@@ -33,21 +34,27 @@ def _offsets(count: int) -> np.ndarray:
 def plot_sharpness(table: pd.DataFrame, axes: Sequence[str]) -> Figure:
     """A panel a kind of search. A dot is a seed's mean over its checkpoints."""
     kinds = table.groupby(["dimensions", "matrix", "optimiser"], sort=False)
-    figure, grid = panels(len(kinds), 3, width=4.8, height=3.8)
+    figure, grid = page_panels(len(kinds), 2)
+    random = table[table["dimensions"] != "full"]
     for ax, ((dimensions, matrix, optimiser), rows) in zip(grid, kinds, strict=True):
         found, epsilons = list(cells(rows, axes)), sorted(rows["epsilon"].unique())
         for cell, offset in zip(found, _offsets(len(found)), strict=True):
             seeds = cell.rows.groupby(["seed", "epsilon"])["sharpness"].agg(mean_of_all).unstack()
             _dots(ax, cell, np.arange(len(epsilons)) + offset, seeds)
-        space = "The full space" if dimensions == "full" else f"{dimensions} random dimensions ({matrix})"
-        ax.set_xticks(range(len(epsilons)), [f"ε = {epsilon:g}" for epsilon in epsilons])
-        ax.set(ylabel="Sharpness (lower is flatter)", yscale=axis_scale(rows["sharpness"]))
+        space = "All directions" if dimensions == "full" else f"{dimensions} random directions"
+        told_apart = [matrix] if dimensions != "full" and random["matrix"].nunique() > 1 else []
+        told_apart += [optimiser] if table["optimiser"].nunique() > 1 else []
+        ax.set_xticks(range(len(epsilons)), [f"{epsilon:g}" for epsilon in epsilons])
+        ax.set(xlabel="How far the weights may move (ε)", ylabel="Sharpness (lower is flatter)")
+        set_scale(ax.yaxis, axis_scale(rows["sharpness"]))
         ax.set_xlim(-0.5, len(epsilons) - 0.5)
-        ax.set_title(f"{space}, {optimiser}", fontsize=10)
+        ax.set_title(", ".join([space, *told_apart]), fontsize=10)
+    fit_titles(figure)
     add_legend(figure)
     return figure
 
 
+_CURVATURE = "Curvature (top eigenvalue λ)"
 TERMS = {
     "bound": "½ λ |Δw|²",
     "first_order": "first order",
@@ -61,15 +68,16 @@ TERMS = {
 def plot_curvature(table: pd.DataFrame, axes: Sequence[str]) -> Figure:
     """The top eigenvalue and, where there was a next step, the terms of Eq. 2. A dot is a checkpoint."""
     found, steps = list(cells(table, axes)), "rise" in table
-    figure, grid = panels(1 + steps, 2, width=5, height=3.9, width_ratios=[1, 4] if steps else None)
+    figure, grid = page_panels(1 + steps, 2, width_ratios=[1, 5] if steps else None)
     for cell, offset in zip(found, _offsets(len(found)), strict=True):
         _dots(grid[0], cell, np.array([offset]), cell.rows[["eigenvalue"]])
         if steps:
             _dots(grid[1], cell, np.arange(len(TERMS)) + offset, cell.rows[list(TERMS)].dropna(how="all"))
-    grid[0].set(xticks=[], xlim=(-0.6, 0.6), ylabel="Top eigenvalue λ", yscale=axis_scale(table["eigenvalue"]))
+    grid[0].set(xticks=[], xlim=(-0.6, 0.6), ylabel=_CURVATURE)
+    set_scale(grid[0].yaxis, axis_scale(table["eigenvalue"]))
     if steps:
-        grid[1].set_xticks(range(len(TERMS)), list(TERMS.values()), fontsize=9)
-        grid[1].set_yscale("symlog", linthresh=0.1)
+        grid[1].set_xticks(range(len(TERMS)), [wrapped(term, 0.7) for term in TERMS.values()])
+        set_scale(grid[1].yaxis, "symlog", linthresh=0.1)
         terms = table[list(TERMS)]
         grid[1].set_ylim(min(-0.1, 2 * terms.min(axis=None)), max(0.1, 2 * terms.max(axis=None)))
         grid[1].axhline(0, color="black", linewidth=0.6)
@@ -80,11 +88,12 @@ def plot_curvature(table: pd.DataFrame, axes: Sequence[str]) -> Figure:
 
 def plot_tracking(table: pd.DataFrame, axes: Sequence[str]) -> Figure:
     """Sharpness against the top eigenvalue. A dot is a checkpoint."""
-    figure, (ax,) = panels(1, 1, width=5.2, height=4)
+    figure, (ax,) = page_panels(1, 1)
     for cell in cells(table, axes):
         x, y = cell.rows["eigenvalue"], cell.rows["sharpness"]
         ax.plot(x, y, "o", color=cell.style["color"], alpha=0.6, **named(cell.name))
-    ax.set(xlabel="Top eigenvalue", xscale=axis_scale(table["eigenvalue"]))
-    ax.set(ylabel="Sharpness", yscale=axis_scale(table["sharpness"]))
+    ax.set(xlabel=_CURVATURE, ylabel="Sharpness (lower is flatter)")
+    set_scale(ax.xaxis, axis_scale(table["eigenvalue"]))
+    set_scale(ax.yaxis, axis_scale(table["sharpness"]))
     add_legend(figure)
     return figure

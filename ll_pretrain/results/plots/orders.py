@@ -14,19 +14,21 @@ from matplotlib.figure import Figure
 
 from ...metrics.intervals import mean_of_all
 from .scores import draw_curve
-from .style import PALETTE, add_legend, cells, named, panels, plain
+from .style import PALETTE, WIDTH, add_legend, cells, named, page_panels, panels, plain
+from .wrapping import LINE, fit_titles, wrapped
 
 # %% ../../../nbs/results/plots/orders.ipynb #808e7271
 def plot_task_curves(scores: pd.DataFrame, axes: Sequence[str]) -> Figure:
     """A panel for each task of one order: its score from when it was learned."""
     tasks = scores.drop_duplicates("eval_position").sort_values("eval_position")
-    figure, grid = panels(len(tasks), 4, width=2.5, height=3.2, sharex=True)
+    figure, grid = page_panels(len(tasks), 4, sharex=True)
     for ax, task in zip(grid, tasks.itertuples(), strict=True):
         for cell in cells(scores, axes):
             draw_curve(ax, cell, cell.rows[cell.rows["eval_position"] == task.eval_position])
         ax.axhline(100 * task.majority, color="grey", linestyle=":", linewidth=1)
-        ax.set_title(f"{plain(task.eval_task, 16)} ({task.metric})")
+        ax.set_title(f"{plain(task.eval_task, 32)} ({task.metric})", fontsize=10)
     grid[0].set_ylabel("Test score (%)")
+    fit_titles(figure)
     add_legend(figure)
     return figure
 
@@ -36,7 +38,7 @@ def _limit_outliers(ax: Axes) -> None:
     ax.set_xscale("symlog", linthresh=2, linscale=2)
     ax.autoscale(axis="x")
     low, high = ax.get_xlim()
-    ticks = [tick for tick in (-100, -10, -2, -1, 0, 1, 2, 10, 100) if low <= tick <= high]
+    ticks = [tick for tick in (-100, -10, -1, 0, 1, 10, 100) if low <= tick <= high]
     ax.set_xticks(ticks, list(map(str, ticks)))
 
 
@@ -44,7 +46,10 @@ def plot_orders(seeds: pd.DataFrame, titles: Mapping[str, str], marks: Mapping[s
     """Orders ranked by the first of `titles`, with a dot a seed. `marks` are published values of that first one."""
     ranked = seeds.groupby("order")[next(iter(titles))].agg(mean_of_all).sort_values().index
     rows, unstable, blue = ranked.get_indexer(seeds["order"]), seeds["unstable"].to_numpy() > 0, PALETTE[0]
-    figure, grid = panels(len(titles), len(titles), 10 / len(titles), 1.2 + 0.24 * len(ranked), sharey=True)
+    names = [wrapped(plain(order), 2.6) for order in ranked]
+    pitch = 0.05 + LINE * max(name.count("\n") + 1 for name in names)
+    height = max(2.4, 1.2 + pitch * len(ranked))
+    figure, grid = panels(len(titles), len(titles), WIDTH / len(titles), height, sharey=True)
     for ax, (metric, title) in zip(grid, titles.items(), strict=True):
         values = seeds[metric] * (100 if title.endswith("(points)") else 1)
         for chosen, label, fill in [(~unstable, "a seed", "full"), (unstable, "an unstable run", "none")]:
@@ -56,7 +61,8 @@ def plot_orders(seeds: pd.DataFrame, titles: Mapping[str, str], marks: Mapping[s
     if shown := {order: value for order, value in marks.items() if order in ranked}:
         grid[0].plot(list(shown.values()), ranked.get_indexer(list(shown)), "x", color=PALETTE[1], **named("published"))
     _limit_outliers(grid[0])
-    grid[0].set_yticks(range(len(ranked)), [plain(order) for order in ranked], fontsize=9)
+    grid[0].set_yticks(range(len(ranked)), names)
     grid[0].set_ylim(len(ranked) - 0.5, -0.5)
+    fit_titles(figure)
     add_legend(figure, columns=4)
     return figure

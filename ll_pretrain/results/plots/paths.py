@@ -15,12 +15,22 @@ from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 
 from ...metrics.intervals import mean_of_all
-from .style import PALETTE, add_legend, axis_scale, cells, named, panels, ways_measured
+from ll_pretrain.results.plots.style import (
+    PALETTE,
+    add_legend,
+    axis_scale,
+    cells,
+    named,
+    page_panels,
+    set_scale,
+    ways_measured,
+)
+from .wrapping import fit_titles
 
 # %% ../../../nbs/results/plots/paths.ipynb #1375e21a
 def plot_interpolation(table: pd.DataFrame, axes: Sequence[str]) -> Figure:
     """A panel a stage. A line is the mean over seeds, and is the paler the later its end."""
-    figure, grid = panels(table["stage"].nunique(), 3, width=5, height=3.9, sharey=True)
+    figure, grid = page_panels(table["stage"].nunique(), 3, sharey=True)
     for ax, (stage, rows) in zip(grid, table.groupby("stage"), strict=True):
         for cell in cells(rows, axes):
             paths = cell.rows.groupby(["alpha", "to"])["loss"].agg(mean_of_all).unstack()
@@ -28,28 +38,28 @@ def plot_interpolation(table: pd.DataFrame, axes: Sequence[str]) -> Figure:
                 colour = (1 - pale) * np.array(to_rgb(cell.style["color"])) + pale
                 legend = {} if pale else named(cell.name)
                 ax.plot(loss.index, loss, color=colour, linestyle=cell.style["linestyle"], **legend)
-        ax.set(
-            title=f"From $w_{{{stage}}}$: the loss of task {stage}",
-            xlabel="Share of the way to a later checkpoint (paler is later)",
-        )
+        ax.set_title(f"The loss of task {stage}")
+        later = "a later task (paler is later)" if rows["to"].nunique() > 1 else f"task {rows['to'].iloc[0]}"
+        ax.set_xlabel(f"From the weights after task {stage} (at 0) to those after {later}")
         ax.grid(axis="y", alpha=0.3)
     means = table.groupby([*axes, "stage", "to", "alpha"], dropna=False)["loss"].mean()
-    grid[0].set(ylabel="Loss", yscale=axis_scale(means))
+    grid[0].set_ylabel("Loss (lower is better)")
+    set_scale(grid[0].yaxis, axis_scale(means))
+    fit_titles(figure)
     add_legend(figure)
     return figure
 
 # %% ../../../nbs/results/plots/paths.ipynb #f4b5c56f
 def plot_connection(table: pd.DataFrame) -> Figure:
     """A colour a task, along the way from its own checkpoint to another run's last."""
-    figure, (ax,) = panels(1, 1, width=6, height=4)
+    figure, (ax,) = page_panels(1, 1)
     lines = table.groupby(["stage", *ways_measured(table)], dropna=False)
     for ((stage, *way), rows), colour in zip(lines, cycle(PALETTE)):
         seeds = rows.groupby(["alpha", "seed"])["loss"].agg(mean_of_all).unstack()
         name = ", ".join([f"task {stage}", *map(str, way)])
         ax.plot(seeds, color=colour, alpha=0.25, linewidth=0.7)
         ax.plot(seeds.mean(axis=1, skipna=False), color=colour, linewidth=2, **named(name))
-    ax.set(
-        xlabel="Share of the way to the other run's last checkpoint", ylabel="Loss", yscale=axis_scale(table["loss"])
-    )
+    ax.set(xlabel="Share of the way to the other run's last weights", ylabel="Loss (lower is better)")
+    set_scale(ax.yaxis, axis_scale(table["loss"]))
     add_legend(figure, columns=5)
     return figure

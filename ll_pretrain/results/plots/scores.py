@@ -6,16 +6,18 @@
 __all__ = ['TITLES', 'draw_curve', 'plot_curves', 'plot_matrices', 'plot_metrics']
 
 # %% ../../../nbs/results/plots/scores.ipynb #f85c9a8f
-import textwrap
+import math
 from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.image import AxesImage
 from matplotlib.ticker import MaxNLocator
 
-from .style import Cell, add_legend, cells, named, panels, plain
+from .style import WIDTH, Cell, add_legend, cells, named, page_panels, panels, plain
+from .wrapping import LINE, fit_titles, inches, wrapped
 
 # %% ../../../nbs/results/plots/scores.ipynb #b811fcec
 def draw_curve(ax: Axes, cell: Cell, rows: pd.DataFrame) -> None:
@@ -31,14 +33,14 @@ def draw_curve(ax: Axes, cell: Cell, rows: pd.DataFrame) -> None:
         alpha=0.1,
         linewidth=0,
     )
-    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    ax.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
     ax.grid(axis="y", alpha=0.3)
     ax.set_xlabel("Tasks trained")
 
 
 def plot_curves(scores: pd.DataFrame, axes: Sequence[str]) -> Figure:
     """The first task's score over the sequence, and the mean score of all tasks so far."""
-    figure, (first, average) = panels(2, 2, width=4.6, height=3.8, sharey=True)
+    figure, (first, average) = page_panels(2, 2, sharey=True)
     for cell in cells(scores, axes):
         draw_curve(first, cell, cell.rows[cell.rows["eval_position"] == 1])
         draw_curve(average, cell, cell.rows)
@@ -48,32 +50,58 @@ def plot_curves(scores: pd.DataFrame, axes: Sequence[str]) -> Figure:
     return figure
 
 # %% ../../../nbs/results/plots/scores.ipynb #a43655bd
+_COLOUR_BAR = 0.9  # inches, with its labels
+
+
 def _task_names(rows: pd.DataFrame) -> list[str]:
     """The tasks' names, or their positions if seeds put different tasks there."""
     names = rows.groupby("eval_position")["eval_task"].unique()
     return [plain(name[0], 14) for name in names] if (names.map(len) == 1).all() else list(map(str, names.index))
 
 
+def _tick_step(names: list[str]) -> int:
+    """Of many tasks only some are marked, and fewer if they go by their positions."""
+    positions = names == [str(k + 1) for k in range(len(names))]
+    return 1 if len(names) <= 10 else math.ceil(len(names) / (7 if positions else 20))
+
+
+def _draw_matrix(ax: Axes, matrix: pd.DataFrame, names: list[str], darkest: float) -> AxesImage:
+    image = ax.imshow(matrix, cmap="viridis", vmin=darkest, vmax=100, aspect="auto")
+    for (row, column), value in np.ndenumerate(matrix.to_numpy()) if len(matrix) <= 10 else ():
+        if not np.isnan(value):
+            colour = "black" if value > darkest + 0.55 * (100 - darkest) else "white"
+            ax.text(column, row, f"{value:.0f}", ha="center", va="center", color=colour)
+    step, slanted = _tick_step(names), max(map(inches, names)) > 0.25
+    places, shown = range(0, len(names), step), names[::step]
+    ax.set_xticks(places, shown, **{"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if slanted else {})
+    ax.set_yticks(places, shown)
+    ax.set(xlabel="Scored on task", ylabel="After training task")
+    return image
+
+
 def plot_matrices(scores: pd.DataFrame, axes: Sequence[str]) -> Figure:
-    """Each cell's score matrix, averaged over seeds."""
+    """Each cell's score matrix, averaged over seeds, with as many in a row as leave room for their numbers."""
     found = list(cells(scores, axes))
     matrices = [100 * cell.rows.pivot_table(index="stage", columns="eval_position", values="score") for cell in found]
     darkest = min(90, *(matrix.min(axis=None) for matrix in matrices))
-    side = 3.1 if max(map(len, matrices)) <= 8 else 4.4
-    figure, grid = panels(len(found), 3, width=side + 0.2, height=side + 0.3)
-    for ax, cell, matrix in zip(grid, found, matrices, strict=True):
-        image = ax.imshow(matrix, cmap="viridis", vmin=darkest, vmax=100)
-        for (row, column), value in np.ndenumerate(matrix.to_numpy()) if len(matrix) <= 10 else ():
-            if not np.isnan(value):
-                colour = "black" if value > darkest + 0.55 * (100 - darkest) else "white"
-                ax.text(column, row, f"{value:.0f}", ha="center", va="center", color=colour, fontsize=9)
-        names = _task_names(cell.rows)
-        slanted = max(map(len, names)) > 3
-        ax.set_xticks(range(len(names)), names, rotation=35 * slanted, ha="right" if slanted else "center", fontsize=8)
-        ax.set_yticks(range(len(names)), names, fontsize=8)
-        ax.set(xlabel="Scored on task", ylabel="After training task")
+    names = [_task_names(cell.rows) for cell in found]
+    alike = all(these == names[0] for these in names)  # then only the first of a row names its tasks
+    margin = 0.4 + max(inches(name) for these in names for name in these)
+    side = max(1.5, *((0.3 if len(these) <= 10 else 0.23) * len(these[:: _tick_step(these)]) for these in names))
+    room, gap = WIDTH - _COLOUR_BAR - margin, 0.1 if alike else margin
+    most = max(1, int((room + gap) / (side + gap)))
+    rows = math.ceil(len(found) / most)
+    columns = math.ceil(len(found) / rows)
+    side = min(max(side, 2.6), (room + gap) / columns - gap)
+    width = _COLOUR_BAR + margin + columns * (side + gap) - gap
+    figure, grid = panels(len(found), columns, width / columns, side + 0.5 + 0.7 * margin)
+    for k, (ax, cell) in enumerate(zip(grid, found, strict=True)):
+        image = _draw_matrix(ax, matrices[k], names[k], darkest)
         ax.set_title(cell.name, fontsize=10)
-    figure.colorbar(image, ax=grid, label="Test score (%)", shrink=0.8, aspect=30)
+        if alike and k % columns:
+            ax.set(ylabel="", yticklabels=[])
+    figure.colorbar(image, ax=grid, label="Test score (%)", shrink=0.9 / rows, aspect=25, pad=0.02)
+    fit_titles(figure)
     return figure
 
 # %% ../../../nbs/results/plots/scores.ipynb #e625d207
@@ -87,15 +115,19 @@ TITLES = {
 def plot_metrics(per_seed: pd.DataFrame, axes: Sequence[str], titles: dict[str, str] = TITLES) -> Figure:
     """A dot a seed and a bar at their mean, for each cell. A column whose title has a unit is shown in percent."""
     found = list(cells(per_seed, axes))
-    figure, grid = panels(len(titles), len(titles), width=10 / len(titles), height=1 + 0.36 * len(found), sharey=True)
+    names = [wrapped(f"{cell.name} (failed)" if cell.rows["failed"].any() else cell.name, 2.3) for cell in found]
+    pitch = max(0.29, 0.08 + LINE * max(name.count("\n") + 1 for name in names))
+    height = max(2.2, 0.7 + pitch * len(found))
+    figure, grid = panels(len(titles), len(titles), WIDTH / len(titles), height, sharey=True)
     for ax, (metric, title) in zip(grid, titles.items(), strict=True):
         for row, cell in enumerate(found):
             values = cell.rows[metric].to_numpy(float) * (100 if title.endswith(("(%)", "(points)")) else 1)
             ax.plot(values, np.full(len(values), row), "o", color=cell.style["color"], alpha=0.45, markersize=5)
             ax.plot(values.mean(), row, "|", color=cell.style["color"], markersize=16, markeredgewidth=2.5)
         ax.set_xlabel(title)
+        ax.xaxis.set_major_locator(MaxNLocator(3, steps=[1, 2, 5, 10]))
         ax.grid(axis="x", alpha=0.3)
-    names = [textwrap.fill(f"{cell.name} (failed)" if cell.rows["failed"].any() else cell.name, 52) for cell in found]
     grid[0].set_yticks(range(len(found)), names)
     grid[0].set_ylim(len(found) - 0.5, -0.5)
+    fit_titles(figure)
     return figure
