@@ -6,10 +6,23 @@
 __all__ = ['PAGE', 'labelled_tables']
 
 # %% ../../nbs/reports/template.ipynb #42f301d4
+import html
 import re
 from itertools import cycle
 
+from ..results.plots.wrapping import inches
+
 # %% ../../nbs/reports/template.ipynb #dac0c879
+_CARDS = """
+  .TABLE, .TABLE tbody {{ display: block; }}
+  .TABLE thead, .TABLE td:empty {{ display: none; }}
+  .TABLE tr {{ display: grid; grid-template-columns: repeat(auto-fill, minmax(6.5rem, 1fr)); gap: .3rem .7rem; }}
+  .TABLE tr {{ padding: .6rem 0; border-top: 1px solid #8c959f; align-items: end; overflow-wrap: anywhere; }}
+  .TABLE tr td {{ min-width: 0; padding: 0; border: 0; text-align: left !important; white-space: normal; }}
+  .TABLE td.long {{ grid-column: 1 / -1; }}
+  .TABLE td:first-child {{ font-weight: 600; }}
+  .TABLE td::before {{ content: attr(data-label); display: block; color: #57606a; font: .78rem system-ui, sans-serif; }}
+"""
 PAGE = """<!doctype html>
 <html lang="en">
 <head>
@@ -31,39 +44,64 @@ summary h2 {{ display: inline; border: 0; font-size: 1.2rem; }}
 table {{ margin: 1rem 0; border-collapse: collapse; font-size: .92rem; }}
 th, td {{ padding: .35rem .6rem; border-bottom: 1px solid #d8dee4; text-align: left; vertical-align: top; }}
 th {{ border-bottom: 2px solid #8c959f; }}
-td[style] {{ white-space: nowrap; font-variant-numeric: tabular-nums; }}
+td[style] {{ font-variant-numeric: tabular-nums; }}
+td[style]:where(:not(.long)) {{ white-space: nowrap; }}
 code {{ padding: .1em .3em; border-radius: 4px; background: #f0f2f5; font-size: .9em; }}
 pre {{ padding: .7rem; background: #f0f2f5; white-space: pre-wrap; }}
-math[display=block] {{ overflow-x: auto; }}
+math[display=block] {{ padding: .3rem 0; overflow-x: auto; }}
 blockquote {{ margin: 1rem 0; padding: .1rem 1rem; border-left: 4px solid #d4a72c; background: #fff8e6; }}
 p > em:only-child {{ color: #57606a; font-size: .92rem; }}
-td:not([style]) {{ overflow-wrap: anywhere; min-width: 6em; }}
-@media (max-width: 58rem) {{
+td:not([style]), td.long {{ overflow-wrap: anywhere; min-width: 6em; }}
+@media (max-width: 44rem) {{
   h1 {{ font-size: 1.45rem; }}
+  h2 {{ font-size: 1.25rem; line-height: 1.3; }}
   ul {{ padding-left: 1.2rem; }}
-  .wide, .wide tbody {{ display: block; }}
-  .wide thead, .wide td:empty {{ display: none; }}
-  .wide tr {{ display: flex; flex-wrap: wrap; gap: .15rem 1rem; padding: .5rem 0; border-top: 1px solid #d8dee4; }}
-  .wide td {{ min-width: 0; padding: 0; border: 0; text-align: left !important; white-space: normal; }}
-  .wide td:first-child {{ font-weight: 600; }}
-  .wide td::before {{ content: attr(data-label); display: block; color: #57606a; font: .78rem system-ui, sans-serif; }}
 }}
+TABLES
 </style>
 </head>
 <body>
 {body}</body>
 </html>
-"""
+""".replace(
+    "TABLES",
+    "\n".join(
+        "@media " + screen + " {{" + _CARDS.replace("TABLE", kind) + "}}"
+        for kind, screen in {"wide": "(max-width: 44rem)", "wider": "(max-width: 62rem)", "widest": "all"}.items()
+    ),
+)
 
 # %% ../../nbs/reports/template.ipynb #075ede8d
+_ROOM = {"": 21, "wide": 43, "wider": 62}  # ems of a table's font, on a phone, a tablet and a desk
+_LONG = 24  # letters: a longer cell is wrapped even if it holds numbers, and has a card's line to itself
+_CELL = re.compile(r"<td\b(.*?)>(.*?)</td>")
+
+
+def _text(markup: str) -> str:
+    return html.unescape(re.sub("<.*?>", "", markup))
+
+
+def _least_ems(name: str, cells: list[tuple[str, str]]) -> float:
+    """A column's width with its padding. Its name, which is bold, breaks between words, and a number not at all."""
+    words = [1.15 * inches(word, 72) for word in _text(name).split()]
+    values = [inches(_text(text), 72) if style and len(_text(text)) <= _LONG else 6 for style, text in cells]
+    return 1.3 + max([0, *words, *values])
+
+
 def labelled_tables(page: str) -> str:
-    """The HTML of `to_html`, with each cell of a wide table given its column's name."""
+    """The HTML of `to_html`, with the room that each table needs, and the name of each cell's column."""
 
     def label(table: re.Match[str]) -> str:
         names = [re.sub("<.*?>", "", name) for name in re.findall(r"<th\b.*?>(.*?)</th>", table[1])]
-        if len(names) <= 2:
-            return table[0]
-        labels = cycle(names)
-        return '<table class="wide">' + re.sub("<td", lambda _: f'<td data-label="{next(labels)}"', table[1])
+        cells, labels = _CELL.findall(table[1]), cycle(names)
+        ems = sum(_least_ems(name, cells[k :: len(names)]) for k, name in enumerate(names))
+        kind = next((kind for kind, room in _ROOM.items() if ems <= room), "widest")
+
+        def labelled(cell: re.Match[str]) -> str:
+            name = next(labels)
+            long = ' class="long"' if max(len(_text(cell[2])), len(name) / 2) > _LONG else ""
+            return f'<td{long}{cell[1]} data-label="{name}">{cell[2]}</td>'
+
+        return f'<table class="{kind}">{_CELL.sub(labelled, table[1])}'
 
     return re.sub("<table>(.*?</table>)", label, page, flags=re.DOTALL)
