@@ -66,7 +66,7 @@ def plot_contours(table: pd.DataFrame, axes: Sequence[str]) -> Figure:
         ax.set_title(title.strip(), fontsize=10, color=cell.style["color"] if "init" in axes else "black")
     for ax in grid:
         ax.autoscale(tight=True)
-    rows = grid[0].get_gridspec().nrows
+    rows = len({ax.get_position().y0 for ax in grid})
     figure.colorbar(filled, ax=grid, label="Loss (lower is better)", format="{x:.3g}", shrink=0.9 / rows, pad=0.02)
     stage = table["stage"].min()
     key = f"Axes: distance between weights. w{stage}: the weights after task {stage}, and their loss."

@@ -73,7 +73,7 @@ def _draw_matrix(ax: Axes, matrix: pd.DataFrame, names: list[str], darkest: floa
             ax.text(column, row, f"{value:.0f}", ha="center", va="center", color=colour)
     step, slanted = _tick_step(names), max(map(inches, names)) > 0.25
     places, shown = range(0, len(names), step), names[::step]
-    ax.set_xticks(places, shown, **{"rotation": 45, "ha": "right", "rotation_mode": "anchor"} if slanted else {})
+    ax.set_xticks(places, shown, rotation=45 * slanted, ha="right" if slanted else "center", rotation_mode="anchor")
     ax.set_yticks(places, shown)
     ax.set(xlabel="Scored on task", ylabel="After training task")
     return image
