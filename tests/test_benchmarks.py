@@ -10,9 +10,8 @@ from hypothesis import strategies as st
 import ll_pretrain as llp
 from ll_pretrain.data.benchmarks import sources
 from ll_pretrain.data.benchmarks.corpora import CORPORA
-from ll_pretrain.data.benchmarks.releases import MissingCorpus, sentence_order_pairs
 from ll_pretrain.data.benchmarks.sequences import BENCHMARKS
-from ll_pretrain.data.benchmarks.sources import hub_tables
+from ll_pretrain.data.benchmarks.sources import MissingCorpus, hub_tables, sentence_order_pairs
 from ll_pretrain.data.sampling import hold_out, stratified_sample
 from ll_pretrain.data.task import Split
 

@@ -14,7 +14,7 @@ from ll_pretrain.methods.registry import METHODS, find_method
 from ll_pretrain.models.devices import computing_on
 from ll_pretrain.models.seeding import seeded
 from ll_pretrain.store.stages import Store
-from ll_pretrain.studies import job
+from ll_pretrain.studies import schedule
 from ll_pretrain.studies.plan import Study
 from ll_pretrain.training.learner import Learner
 from ll_pretrain.training.trainer import initial_model, task_rows
@@ -71,7 +71,7 @@ def test_an_interrupted_study_resumes(bert, tmp_path, monkeypatch, precision):
         if len(saved) == 5:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(job, "SNAPSHOT_SECONDS", 0)
+    monkeypatch.setattr(schedule, "SNAPSHOT_SECONDS", 0)
     monkeypatch.setattr(Store, "put_snapshot", save_and_stop)
     with pytest.raises(KeyboardInterrupt):
         text_study(bert, **settings)

@@ -18,7 +18,7 @@ from safetensors.torch import load_file, save_file
 from torch import nn
 
 import ll_pretrain as llp
-from ll_pretrain.methods.fisher import FISHER_KINDS
+from ll_pretrain.methods.ewc import FISHER_KINDS
 from ll_pretrain.methods.registry import METHODS, find_method
 from ll_pretrain.models.blueprint import INITS
 from ll_pretrain.testing.models import tiny_transformer

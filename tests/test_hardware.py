@@ -12,7 +12,7 @@ from torch.overrides import TorchFunctionMode
 import ll_pretrain as llp
 from ll_pretrain.models.choosing import named_net
 from ll_pretrain.models.devices import computing_on
-from ll_pretrain.models.speedups.linear import convolution_wins
+from ll_pretrain.models.speedups.cpu_layers import convolution_wins
 from ll_pretrain.training import hardware
 
 

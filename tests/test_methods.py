@@ -7,7 +7,7 @@ from helpers import IMAGES, identical, image_study, stored, text_study
 from torch import nn
 
 import ll_pretrain as llp
-from ll_pretrain.methods.fisher import fisher_diagonal
+from ll_pretrain.methods.ewc import fisher_diagonal
 from ll_pretrain.methods.registry import find_method
 from ll_pretrain.models.choosing import find_blueprint
 from ll_pretrain.models.classifier import Classifier, Encoder, Rows

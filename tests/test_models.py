@@ -15,10 +15,8 @@ from transformers import AutoModel, AutoTokenizer
 import ll_pretrain as llp
 from ll_pretrain.models.choosing import find_blueprint
 from ll_pretrain.models.seeding import CPU, seeded
-from ll_pretrain.models.speedups import packing
-from ll_pretrain.models.speedups.dropout import dropout
-from ll_pretrain.models.speedups.linear import linear
-from ll_pretrain.models.speedups.small_maps import speed_up_small_maps
+from ll_pretrain.models.speedups import padding_free
+from ll_pretrain.models.speedups.cpu_layers import dropout, linear, speed_up_small_maps
 from ll_pretrain.studies.plan import Study
 from ll_pretrain.testing.models import tiny_transformer
 
@@ -39,7 +37,7 @@ def gradients(net, features):
 @pytest.mark.parametrize("pair", [False, True])
 @pytest.mark.parametrize("model_type", ["bert", "distilbert", "roberta", "xlm-roberta", "camembert", "electra"])
 def test_features_and_gradients_equal_the_stock_model_s(tmp_path, monkeypatch, model_type, pair, overhead):
-    monkeypatch.setattr(packing, "BLOCK_OVERHEAD", overhead)
+    monkeypatch.setattr(padding_free, "BLOCK_OVERHEAD", overhead)
     folder = tiny_transformer(tmp_path, model_type)
     blueprint = find_blueprint(folder, TEXTS[0])
     encoder, stock = blueprint.build("pretrained", 1, 128).eval(), AutoModel.from_pretrained(folder).eval()
@@ -176,7 +174,7 @@ def test_a_user_s_own_text_encoder_learns():
 
 
 def test_the_fast_linear_layer_equals_torch_s(monkeypatch):
-    monkeypatch.setattr("ll_pretrain.models.speedups.linear._ONEDNN", True)  # whatever this processor is
+    monkeypatch.setattr("ll_pretrain.models.speedups.cpu_layers._ONEDNN", True)  # whatever this processor is
     layer, x = nn.Linear(24, 8), torch.randn(160, 24)
     torch.testing.assert_close(linear(layer, x), layer(x))
     torch.testing.assert_close(gradients(layer, linear(layer, x)), gradients(layer, layer(x)), atol=1e-4, rtol=1e-4)

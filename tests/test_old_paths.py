@@ -15,7 +15,7 @@ import pytest
 from helpers import ROOT
 
 import ll_pretrain as llp
-from ll_pretrain.core.old_paths import NEW_PATHS
+from ll_pretrain.core.old_paths import NEW_PATHS, OLD_HOMES
 from ll_pretrain.reports.guards import remove_earlier
 
 RELEASE = "6bd3bba"
@@ -72,14 +72,36 @@ def test_the_released_quickstart_notebook_runs(tmp_path):
     assert {"report.html", "scores.csv", "claims.csv"} <= {file.name for file in (tmp_path / "report").iterdir()}
 
 
-@pytest.mark.slow
-def test_stages_have_the_keys_that_the_release_gives_them(tmp_path):
+@pytest.fixture
+def installed(tmp_path):
     """The release is run, since the key of a user's code depends on the versions of Python and of the libraries."""
     archive = ["git", "archive", "--output", tmp_path / "release.zip", RELEASE, "ll_pretrain"]
     if not shutil.which("git") or subprocess.run(archive, cwd=ROOT, capture_output=True).returncode:
         pytest.skip(f"the commit {RELEASE} is not in this copy's history")
-    shutil.unpack_archive(tmp_path / "release.zip", installed := tmp_path / "site-packages")
+    shutil.unpack_archive(tmp_path / "release.zip", tmp_path / "site-packages")
+    return tmp_path / "site-packages"
 
+
+FINGERPRINTS = """
+import inspect, pkgutil, sys
+from ll_pretrain.fingerprints import fingerprint
+for name in sys.argv[1:]:
+    if inspect.isclass(value := pkgutil.resolve_name(name)) or inspect.isfunction(value):
+        print(name, fingerprint([value, value]))
+"""
+
+
+@pytest.mark.slow
+def test_merged_modules_keep_the_fingerprints_of_their_classes_and_functions(installed, tmp_path):
+    merged = {new for new, _ in OLD_HOMES}
+    names = [f"{old}:{name}" for old, names in MODULES.items() if NEW_PATHS.get(old, old) in merged for name in names]
+    then, now = (python("-c", FINGERPRINTS, *names, cwd=tmp_path, PYTHONPATH=str(root)) for root in (installed, ROOT))
+    assert "ll_pretrain.methods.fisher:fisher_diagonal" in now and " None" not in now
+    assert now.splitlines() == then.splitlines()
+
+
+@pytest.mark.slow
+def test_stages_have_the_keys_that_the_release_gives_them(installed, tmp_path):
     def keys(root):
         places = {"PYTHONPATH": str(root), "IPYTHONDIR": str(tmp_path / "ipython")}
         found = json.loads(python(FIXTURES / "program.py", tmp_path / "store", **places).splitlines()[-1])

@@ -44,7 +44,7 @@ def first(tmp_path, monkeypatch):
 
 def test_an_extended_report_equals_an_unbroken_one(first, tmp_path, monkeypatch):
     monkeypatch.setattr(hardware, "_fastest_precision", lambda _: "bf16")  # another machine, which must not choose it
-    monkeypatch.setattr("ll_pretrain.studies.job.describe_device", lambda _: "the other machine")
+    monkeypatch.setattr("ll_pretrain.studies.schedule.describe_device", lambda _: "the other machine")
     assert write(first, tmp_path / "empty store", [1, 2]) == 3  # one first stage, and a second for each method
     assert len(list((tmp_path / "empty store" / "stages").iterdir())) == 3
 

@@ -15,11 +15,10 @@ from ll_pretrain.compare.recommendation import candidates, recommendation
 from ll_pretrain.methods.base import Context
 from ll_pretrain.models import lora
 from ll_pretrain.papers.mehta.remedies import connected_claim
-from ll_pretrain.studies import job
+from ll_pretrain.studies import schedule
 from ll_pretrain.studies.plan import Study
 from ll_pretrain.studies.suggestions import by_rate
-from ll_pretrain.testing.by_hand import hand_case
-from ll_pretrain.testing.models import tiny_transformer
+from ll_pretrain.testing.models import hand_case, tiny_transformer
 from ll_pretrain.training.learner import Learner
 from ll_pretrain.training.recipe import Recipe
 from ll_pretrain.training.trainer import initial_model, task_rows
@@ -121,7 +120,7 @@ def test_an_interrupted_stage_resumes_to_the_same_weights(settings, tmp_path, mo
             raise KeyboardInterrupt
         return step(*arguments)
 
-    monkeypatch.setattr(job, "SNAPSHOT_SECONDS", 0)
+    monkeypatch.setattr(schedule, "SNAPSHOT_SECONDS", 0)
     monkeypatch.setattr(Learner, "step", dying)
     for _ in range(3):
         with pytest.raises(KeyboardInterrupt):

@@ -48,10 +48,10 @@ def test_nothing_that_ran_before_matters(tmp_path):
 VICTIM = """
 import os, signal, sys
 from helpers import text_study
-from ll_pretrain.studies import job
+from ll_pretrain.studies import schedule
 from ll_pretrain.training.learner import Learner
 
-job.SNAPSHOT_SECONDS = float(sys.argv[3])
+schedule.SNAPSHOT_SECONDS = float(sys.argv[3])
 step, calls = Learner.step, []
 def fatal(*arguments):
     calls.append(1)
@@ -79,7 +79,7 @@ def test_a_study_killed_in_mid_task_resumes_exactly(bert, tmp_path, method, snap
 
 @pytest.mark.parametrize("settings", [{"method": "er"}, {"optimizer": "adam", "patience": 1}, {"momentum": 0.9}])
 def test_an_interrupt_at_any_step_resumes_exactly(tmp_path, monkeypatch, settings):
-    from ll_pretrain.studies import job
+    from ll_pretrain.studies import schedule
 
     settings = settings | {"epochs": 3, "reset_optimizer": False}
     unbroken, save = image_study(**settings, store=tmp_path / "unbroken"), Store.put_snapshot
@@ -91,7 +91,7 @@ def test_an_interrupt_at_any_step_resumes_exactly(tmp_path, monkeypatch, setting
             saved.add(moment)
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(job, "SNAPSHOT_SECONDS", 0)
+    monkeypatch.setattr(schedule, "SNAPSHOT_SECONDS", 0)
     monkeypatch.setattr(Store, "put_snapshot", save_and_stop)
     while True:
         try:

@@ -15,7 +15,7 @@ from ll_pretrain.landscape.surface import Surface
 from ll_pretrain.models.words.elmo_files import tiny_elmo
 from ll_pretrain.store.eviction import evict
 from ll_pretrain.store.stages import Store
-from ll_pretrain.studies import job
+from ll_pretrain.studies import schedule
 from ll_pretrain.testing.models import tiny_cnn, tiny_transformer
 
 STUDIES = {
@@ -95,7 +95,7 @@ def test_a_rerun_computes_nothing_and_needs_no_weights(monkeypatch):
     first = everything(image_study())
     evict(Store(), 0)
     monkeypatch.setattr(Surface, "__init__", None)
-    monkeypatch.setattr(job, "train_stage", None)
+    monkeypatch.setattr(schedule, "train_stage", None)
     for a, b in zip(first, everything(image_study()), strict=True):
         pd.testing.assert_frame_equal(a, b, check_exact=True)
 
@@ -124,23 +124,23 @@ def test_lost_weights_are_trained_again(harm, tmp_path):
 
 
 def test_a_store_that_is_a_little_too_small_costs_one_run_and_not_all(monkeypatch):
-    results, train, trained = image_study(seeds=4), job.train_stage, []
+    results, train, trained = image_study(seeds=4), schedule.train_stage, []
     budget = 0.9 * sum(path.stat().st_size for path in Store().folder.glob("stages/*/weights.safetensors"))
     monkeypatch.setenv("LL_PRETRAIN_STORE_GB", str(budget / 1e9))
     evict(Store(), budget)
-    monkeypatch.setattr(job, "train_stage", lambda stage, *rest: trained.append(stage.seed) or train(stage, *rest))
+    monkeypatch.setattr(schedule, "train_stage", lambda stage, *rest: trained.append(stage.seed) or train(stage, *rest))
     assert list(results.landscapes().interpolation(points=2)["seed"].unique()) == [1, 2, 3, 4]
     assert set(trained) == {1}
 
 
 def test_weights_that_come_back_different_are_announced_and_all_of_one_lineage(monkeypatch, caplog):
-    results, train = image_study(), job.train_stage
+    results, train = image_study(), schedule.train_stage
 
     def on_other_hardware(stage, *arguments):
         return train(replace(stage, arm=replace(stage.arm, recipe=replace(stage.arm.recipe, lr=0.11))), *arguments)
 
     evict(Store(), 0)
-    monkeypatch.setattr(job, "train_stage", on_other_hardware)
+    monkeypatch.setattr(schedule, "train_stage", on_other_hardware)
     path = results.landscapes().interpolation(points=2)
     assert "came out differently" in caplog.text
     assert list(path["loss"][[0, 1, 3]]) == pytest.approx(losses(image_study(), 1), rel=1e-4)

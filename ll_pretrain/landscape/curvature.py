@@ -12,8 +12,7 @@ import torch
 from scipy.linalg import eigh_tridiagonal
 
 from ..core.errors import real_number, whole_number
-from .points import Point, dot, norm
-from .surface import Surface
+from .surface import Point, Surface, dot, norm
 
 # %% ../../nbs/landscape/curvature.ipynb #ca65e6af
 def check_search(tolerance: float, iterations: int) -> dict[str, float]:

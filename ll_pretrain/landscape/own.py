@@ -18,10 +18,9 @@ from torch import Tensor, nn
 from ..core.errors import UserError, first_line, notify
 from ..core.progress import progress_bar
 from .curvature import check_search, expansion, top_eigenvalue
-from .points import Point, Weights
 from .sharpness import boxes, sharpness
 from .slices import check_slice, line, plane
-from .surface import Loss, Surface
+from .surface import Loss, Point, Surface, Weights
 from ..models.seeding import seeded
 
 # %% ../../nbs/landscape/own.ipynb #9838eae9

@@ -11,8 +11,7 @@ from itertools import product
 import numpy as np
 
 from ..core.errors import UserError, choose, whole_number
-from .points import Point, dot, norm
-from .surface import Surface
+from .surface import Point, Surface, dot, norm
 
 # %% ../../nbs/landscape/slices.ipynb #41b9c492
 Row = dict[str, float]

@@ -15,9 +15,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..core.digests import array_digest
+from ..core.digests import array_digest, fingerprint
 from ..core.errors import UserError, first_line, some, without_arguments
-from ..core.fingerprints import fingerprint
 from .blueprint import Blueprint
 from .classifier import Encoder
 from .modes import evaluating

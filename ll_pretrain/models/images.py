@@ -25,7 +25,7 @@ from .classifier import Encoder, to_device
 from .devices import image_layout
 from .modes import evaluating
 from .seeding import CPU
-from .speedups.small_maps import speed_up_small_maps
+from .speedups.cpu_layers import speed_up_small_maps
 
 # %% ../../nbs/models/images.ipynb #ba6c975d
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)

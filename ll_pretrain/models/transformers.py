@@ -25,8 +25,7 @@ from .blueprint import Blueprint
 from .checkpoints import Checkpoint
 from .classifier import Encoder, to_device
 from .speedups.long_texts import shortened
-from .speedups.packing import Packed
-from .speedups.padding_free import PADDING_FREE, first_token_features
+from .speedups.padding_free import PADDING_FREE, Packed, first_token_features
 
 # %% ../../nbs/models/transformers.ipynb #2bda22d2
 class TransformerEncoder(Encoder):

@@ -15,8 +15,8 @@ import pandas as pd
 
 from ..core.errors import UserError, check_format, existing_path, first_line
 from .origin import Origin
-from .records import FACTS, SCORE_COLUMNS
 from .results import LIFELONG, NAMES, Results
+from .run_study import FACTS, SCORE_COLUMNS
 from .spreadsheets import read_csv
 from ..store.stages import Store
 from ..store.unlisted import has_header

@@ -22,9 +22,8 @@ from ..data.task import NO_TEST_ROWS
 from ..methods.base import Method
 from ..metrics.intervals import Interval, mean_of_all, paired_interval
 from ..metrics.lifelong import LifelongMetrics, lifelong_metrics
-from .forgotten import forgotten_rows
 from .landscapes import Landscapes
-from .origin import Origin
+from .origin import Origin, forgotten_rows
 from .overview import CAPTION, at_a_glance
 from .plots.scores import plot_curves, plot_matrices, plot_metrics
 from .spreadsheets import write_csv

@@ -12,9 +12,9 @@ from itertools import repeat
 from pathlib import Path
 
 from ..core.errors import UserError, notify, some
+from ..models.checkpoints import HEADS, MANIFEST, Head, Manifest, unmap
 from ..models.classifier import Classifier
 from ..models.lora import merge_adapters
-from ..models.manifest import HEADS, MANIFEST, Head, Manifest, unmap
 from ..store.folders import check_replaceable, our_files, publishing
 from ..studies.plan import Run
 from ..studies.weights import Trained

@@ -24,8 +24,7 @@ from distributed import Client, KilledWorker, LocalCluster, get_worker
 from ..core.errors import UserError, first_line, notify
 from ..data.task import Task
 from ..store.stages import Record, Store
-from .job import run_job
-from .schedule import Workers
+from .schedule import Workers, run_job
 from ..training.hardware import Hardware, find_hardware
 from ..training.stage import Arm, Stage
 

@@ -13,9 +13,8 @@ from dataclasses import asdict, dataclass
 from itertools import product
 from typing import Any
 
-from ..core.digests import digest
+from ..core.digests import digest, fingerprint
 from ..core.errors import axis, choose, notify
-from ..core.fingerprints import fingerprint
 from ..data.benchmarks.sequences import Benchmark
 from ..methods.base import Method
 from ..methods.registry import METHODS, find_method

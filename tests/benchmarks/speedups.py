@@ -11,9 +11,8 @@ from torch import nn
 
 from benchmarks.measuring import show
 from ll_pretrain.core.environment import processor_name
-from ll_pretrain.models.speedups import linear
-from ll_pretrain.models.speedups.dropout import dropout
-from ll_pretrain.models.speedups.small_maps import speed_up_small_maps
+from ll_pretrain.models.speedups import cpu_layers
+from ll_pretrain.models.speedups.cpu_layers import dropout, speed_up_small_maps
 
 
 def _seconds(forward, x):
@@ -32,10 +31,10 @@ def speedups():
     plain = torchvision.models.resnet18()
     last = deepcopy(plain).to(memory_format=torch.channels_last)
     small = speed_up_small_maps(deepcopy(last))
-    with patch.object(linear, "_ONEDNN", True):
-        convolution = _gain(layer, lambda x: linear.linear(layer, x), tokens)
+    with patch.object(cpu_layers, "_ONEDNN", True):
+        convolution = _gain(layer, lambda x: cpu_layers.linear(layer, x), tokens)
     gains = {
-        f"a linear layer as a convolution ({'taken' if linear._ONEDNN else 'not taken'} here)": convolution,
+        f"a linear layer as a convolution ({'taken' if cpu_layers._ONEDNN else 'not taken'} here)": convolution,
         "dropout from 16 bits": _gain(nn.Dropout(0.1), lambda x: dropout(x, 0.1), tokens),
         "small maps as products, ResNet-18 at 32 px": _gain(last, small, torch.randn(32, 3, 32, 32)),
         "channels-last, ResNet-18 at 224 px": _gain(plain, last, torch.randn(4, 3, 224, 224)),

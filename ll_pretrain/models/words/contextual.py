@@ -14,11 +14,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..speedups.packing import Packed
-from ..speedups.padding_free import hidden_states
+from ..speedups.padding_free import Packed, hidden_states
 from ..transformers import Transformer, TransformerEncoder
-from .embedding import Embedder, Embedding
-from .mix import LayeredModel, ScalarMix, in_groups
+from .embedding import Embedder, Embedding, LayeredModel, ScalarMix, in_groups
 
 # %% ../../../nbs/models/words/contextual.ipynb #1e60c22f
 class TransformerLayers(LayeredModel):
