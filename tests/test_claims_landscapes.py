@@ -105,7 +105,7 @@ def test_the_bound_and_the_second_order_term(results, sign, ratio, effect):
     error = abs(ratio - 1) / (ratio + 1) * steps["seed"].map(SPREAD)
     steps = steps.assign(bound=2 * steps["bound"], second_order=2 * ((1 + error) / (1 - error)) ** np.sign(ratio - 1))
     effects = {
-        "On B, ½ λ |Δw|² bounds the rise in loss": sign,
+        "On B, the largest curvature and the distance moved bound the rise in loss": sign,
         "On B, the second-order term is within a factor of 2 of the rise": effect,
     }
     assert_claims(second_order.equation_claims(results, steps), effects)

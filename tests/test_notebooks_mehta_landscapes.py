@@ -1,29 +1,59 @@
 """The claims of the experiments on Mehta et al.'s landscapes, on made-up results."""
 
+from dataclasses import replace
+
+import pandas as pd
 import pytest
-from made_up import SPREAD
-from notebook_cells import IMAGES_ONLY, assert_among, by_start
+from helpers import IMAGES
+from made_up import SPREAD, both_worlds
+from notebook_cells import IMAGES_ONLY, LOST, assert_among, by_start
+
+import ll_pretrain as llp
+from ll_pretrain.papers.mehta.landscapes import measured, row_departures, rows_table, short_answer
+from ll_pretrain.papers.topics import MEHTA, TOPICS
+from ll_pretrain.reports.catalogue import EXTEND
+from ll_pretrain.reports.claims import Claim
+from ll_pretrain.reports.report import Report
+from ll_pretrain.testing.models import tiny_cnn
 
 STEEPNESS = {"pretrained": 1, "random": 3, "shuffled": 0.5}  # the paper's claims must not rest on the shuffled start
 
 
-def straight_paths(run, **_):
+def straight_paths(run, statistics="moving", **_):
+    """With BatchNorm's statistics held, every path is twice as steep."""
     length = SPREAD[run.seed] if run.init == "pretrained" else 1
+    steepness = STEEPNESS[run.init] * (2 if statistics == "fixed" else 1)
     return [
-        {"stage": stage, "to": 3, "alpha": alpha, "distance": 2 * alpha * length}
-        | {"loss": stage * alpha * SPREAD[run.seed] * STEEPNESS[run.init]}
+        {"stage": stage, "statistics": statistics, "to": 3, "alpha": alpha, "distance": 2 * alpha * length}
+        | {"loss": stage * alpha * SPREAD[run.seed] * steepness}
         for stage in (1, 2)
         for alpha in (0, 1)
     ]
 
 
+def by_topic(claims):
+    """The verdicts and effects that go to the scorecard."""
+    found = {}
+    for claim in (claim for claim in claims if claim.topic):
+        assert claim.topic in TOPICS[MEHTA]
+        assert claim.level
+        assert claim.finding
+        assert claim.source != "our control"
+        found.setdefault(claim.topic, []).append((claim.verdict, claim.effect))
+    return found
+
+
+def supported(*effects, within=1e-3):
+    return [("supported", pytest.approx(effect, abs=within)) for effect in effects]
+
+
 def test_interpolation(claims_of):
-    effects = {
-        "On toy split-cifar50, task 1's loss rises more gradually from a pre-trained start than from a random one": 1,
-        "Towards later checkpoints, task 1's loss rises more gradually in pre-trained models": 1,
-        "Towards later checkpoints, task 2's loss rises more gradually in pre-trained models": 2,
-    }
-    assert_among(claims_of("interpolation", by_start, straight_paths, **IMAGES_ONLY), effects)
+    claim = "On toy split-cifar50, task 1's loss rises more gradually from a pre-trained start than from a {} one"
+    claims = claims_of("interpolation", by_start, straight_paths, **IMAGES_ONLY)
+    assert_among(claims, {claim.format("random"): 1, claim.format("shuffled"): -0.25})
+    assert by_topic(claims) == {"gradual": supported(1, 2)}
+    assert "changes by +0.50 against a random start's +1.50, or 1.00 less" in claims[0].finding
+    assert "changes by +0.50 against a shuffled start's +0.25, or 0.25 more" in claims[1].finding
 
 
 @pytest.mark.parametrize(
@@ -32,15 +62,20 @@ def test_interpolation(claims_of):
 def test_loss_contours(claims_of, share, verdict, width):
     """The pre-trained start goes this `share` of the others' distance."""
 
-    def paths(run, **_):
+    def paths(run, **options):
         shorter = share if run.init == "pretrained" else 1
-        return [row | {"distance": shorter * row["distance"]} for row in straight_paths(run)]
+        return [row | {"distance": shorter * row["distance"]} for row in straight_paths(run, **options)]
 
-    *_, moves, wider = claims_of("loss-contours", by_start, paths, **IMAGES_ONLY)
-    assert moves.claim == "Pre-trained models move as far as random ones, yet lose less"
-    assert moves.verdict == verdict
-    assert wider.claim == "Pre-training results in wider optima"
-    assert (wider.verdict, wider.effect) == ("supported", pytest.approx(1.5 * width, abs=0.02))  # of stages 1 and 2
+    claims = claims_of("loss-contours", by_start, paths, **IMAGES_ONLY)
+    assert by_topic(claims) == {
+        "moves as far": [(verdict, pytest.approx(share - 0.8))],
+        "wider": supported(1.5 * width, within=0.02),  # of stages 1 and 2
+    }
+    assert claims[0].finding.startswith(f"it moves {share:.2f} times as far")
+    held = next(claim for claim in claims if claim.claim.endswith("than a random one, with statistics held"))
+    assert [(held.verdict, held.effect)] == supported(3 * width, within=0.04)
+    less = "On toy split-cifar50, a pre-trained model's loss on the old task rises less than a random one's"
+    assert_among(claims, {less: 3})
 
 
 def test_sharpness(claims_of):
@@ -55,14 +90,95 @@ def test_sharpness(claims_of):
         return [found | {"epsilon": size} for size in (epsilon if isinstance(epsilon, list) else [epsilon])]
 
     claims = claims_of("sharpness", by_start, landscape)
-    effects = {
-        "Pre-trained ResNet-18's minima are flatter in a random subspace": 2,
-        "Pre-training lowers their sharpness by an order of magnitude (3.2 times or more)": 1.5,
-        "Pre-trained DistilBERT's minima are flatter in the full space": 8,
-        "½ λ |Δw|² bounds the rise in loss": 3,
+    assert by_topic(claims) == {
+        "flatter images": supported(2, 2),
+        "tenfold": supported(1.5),
+        "flatter texts": supported(8, 8, 8),
+        "bound": supported(3, 3),
+        "second order": supported(*[1 / 3 - 0.2 / 2.2] * 2),
+        "eigenvalue": supported(1, 1, within=0.02),
     }
-    assert_among(claims, effects)
-    measures = {claim.claim: (claim.verdict, claim.effect) for claim in claims}
-    assert measures["Full-space sharpness tracks the top eigenvalue"] == ("supported", pytest.approx(1, abs=0.02))
-    near = ("supported", pytest.approx(1 / 3 - 0.2 / 2.2, abs=1e-3))
-    assert measures["The second-order term approximates the rise in loss"] == near
+    findings = {claim.topic: claim.finding for claim in claims}
+    assert findings["tenfold"].startswith("random minima are 100 times sharper")
+    assert "the bound is 1000 times the rise" in findings["bound"]
+    assert "they differ by 0.091" in findings["second order"]
+    assert not any("log" in claim.in_words for claim in claims)
+
+
+@both_worlds
+def test_reproduction(claims_of, sign):
+    """In the mirror, the pre-trained and the random start change places."""
+    other = {"pretrained": "random", "random": "pretrained"} if sign < 0 else {}
+
+    def world(run):
+        return {"lost": LOST[other.get(run.init, run.init)] * (0.5 if run.method == "er" else 1)}
+
+    def landscape(run, points=None, **options):
+        mirrored = run._replace(init=other.get(run.init, run.init))
+        if points:
+            return straight_paths(mirrored, **options)
+        sharpness = 10 ** (SPREAD[run.seed] * STEEPNESS[mirrored.init])
+        return [{"stage": 1, "dimensions": "5", "epsilon": 1e-3, "sharpness": sharpness}]
+
+    claims = claims_of("reproduction", world, landscape, rows=16)
+    verdict, found = "supported" if sign > 0 else "contradicted", by_topic(claims)
+    assert found.pop("moves as far")[0][1] == pytest.approx(0.2, abs=0.01)
+    effects = {
+        "images forget less": [sign * 0.2, sign * 0.2],  # after 1 epoch, and after 5
+        "images beat methods": [0.05 if sign > 0 else -0.25],
+        "wider": [sign * 2],
+        "flatter images": [sign * 2],
+        "tenfold": [sign * 2 - 0.5],
+        "gradual": [sign * 1, sign * 2],
+    }
+    expected = {topic: [(verdict, pytest.approx(x, rel=0.05)) for x in xs] for topic, xs in effects.items()}
+    assert found == expected | {"replay adds little": [("contradicted", pytest.approx(0.05 if sign > 0 else 0.15))]}
+    controls = {
+        "A shuffled start forgets less than a random one": 0.05 if sign > 0 else -0.15,
+        "A pre-trained start forgets less than a shuffled one": 0.15 if sign > 0 else -0.05,
+    }
+    assert_among(claims, controls)
+    cautioned = {claim.topic for claim in claims if "on 16 of 100 test rows" in claim.reason}
+    assert cautioned == {"", "wider", "flatter images", "tenfold", "gradual"}
+
+
+@pytest.mark.parametrize(
+    ("verdict", "answer", "control"),
+    [
+        ("supported", "yes:** it rises by 1.", "better"),
+        ("contradicted", "no:** it rises by 1.", "worse"),
+        ("inconclusive", "unclear:** it rises by 1.", "not clearly different"),
+        ("untested", "untested:** a run failed.", "untested"),
+    ],
+)
+def test_the_short_answer_fits_every_verdict(verdict, answer, control):
+    claim = Claim("", "", verdict=verdict, reason="a run failed", finding="it rises by 1, or 2 less (95% interval)")
+    yes = replace(claim, verdict="supported")
+    said = short_answer({"split-cifar50": [claim, yes], "5-dataset": [yes, yes], "5-dataset-open": [yes, claim]})
+    assert said.startswith(f"**For images, {answer} **For texts, yes:**")
+    assert said.endswith("better for images and texts." if control == "better" else f"and {control} for texts.")
+
+
+def test_an_extended_report_keeps_the_rows_of_its_earlier_runs(tmp_path, monkeypatch):
+    out, name = tmp_path / "report", "toy split-cifar50"
+
+    def write(seeds, rows):
+        report, tasks = Report("interpolation", "smoke", str(out)), llp.Benchmark(name, lambda _: IMAGES[:2])
+        results = report.measure(lambda: llp.run_study(tasks, tiny_cnn, seeds=seeds, image_size=8))
+        results.landscapes(rows).interpolation(points=2)
+        report.attach("rows", rows_table(report, {name: rows}))
+        (said,), table = row_departures(report), measured(report, "interpolation")[name]
+        report.finish()
+        assert {*table["split"], *table["statistics"]} == {"test", "moving"}
+        return said
+
+    assert "at most 4 test rows" in write([1], 4)
+    monkeypatch.setenv(EXTEND, str(out))
+    assert "at most 4 test rows" in write([1], 5)
+    assert "at most 4 or 5 test rows" in write([1, 2], 5)
+
+    (out / "rows.csv").unlink()
+    assert "does not record" in write([1, 2], 6)
+    paths = out / "landscape-interpolation.csv"  # as version 0.1.0 wrote it, whose smoke scale had 16 rows
+    pd.read_csv(paths).drop(columns=["split", "statistics"]).to_csv(paths, index=False)
+    assert "at most 16 or 6 test rows" in write([1, 2, 3], 6)

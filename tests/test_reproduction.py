@@ -72,6 +72,10 @@ def test_the_verdict_has_the_right_direction(accuracies, outcome, sentence):
     assert sentence in agreement(table)
 
 
+def test_the_brief_sentence_only_counts():
+    assert agreement(compared([79, 80, 81]), brief=True) == "We match 2 of the paper's 3 numbers."
+
+
 def test_a_reader_s_row():
     first = comparison_table(compared([88, 89, 90])).iloc[0]
     assert list(first) == ["pre-trained: final accuracy", "89.0 ± 1.0", "88.6 ± 1.0", "+0.4 ± 2.0", "agrees"]

@@ -74,8 +74,8 @@ def comparison_table(table: pd.DataFrame) -> pd.DataFrame:
     )
 
 
-def agreement(table: pd.DataFrame) -> str:
-    """A sentence on how many of the numbers agree, which names those that do not."""
+def agreement(table: pd.DataFrame, brief: bool = False) -> str:
+    """A sentence on how many of the numbers agree. Unless it is `brief`, it names those that do not."""
     if (table["outcome"] == "untested").any():
         return "With one seed or a failed run, these numbers cannot be compared with the paper's."
     if (agreeing := (table["outcome"] == "agrees").sum()) == len(table):
@@ -85,7 +85,7 @@ def agreement(table: pd.DataFrame) -> str:
         + ("too noisy to tell" if row.outcome == "unclear" else f"{abs(row.difference):.1f} points {row.outcome}")
         for row in table.query("outcome != 'agrees'").itertuples()
     ]
-    return f"We match {agreeing} of the paper's {len(table)} numbers: {'; '.join(gaps)}."
+    return f"We match {agreeing} of the paper's {len(table)} numbers" + ("." if brief else f": {'; '.join(gaps)}.")
 
 
 def plot_comparison(table: pd.DataFrame) -> Figure:
@@ -95,7 +95,7 @@ def plot_comparison(table: pd.DataFrame) -> Figure:
     for source, offset, alpha, name in [("ours", -0.2, 1, "ours"), ("paper", 0.2, 0.35, "the paper")]:
         spread = table[f"{source}_sd"].fillna(0)
         bars = ax.barh(places + offset, table[source], 0.38, xerr=spread, color=colours, alpha=alpha)
-        ax.bar_label(bars, fmt="{:.1f}", padding=3, fontsize=9)
+        ax.bar_label(bars, fmt="{:.1f}", padding=3, fontsize=10)
         ax.plot([], [], color="black", alpha=0.8 * alpha, linewidth=7, **named(name))
     ax.set_yticks(places, _names(table))
     ax.set(xlim=(0, 104), xlabel="Percent", ylim=(len(table) - 0.5, -0.5))

@@ -26,17 +26,14 @@ def equation_claims(results: Results, curvature: pd.DataFrame) -> list[Claim]:
     error = (steps["second_order"] - rise).abs() / (steps["second_order"].abs() + rise.abs())
     bound = mean_interval(holds.groupby(steps["seed"]).agg(lambda logs: logs.min(skipna=False)).replace(np.inf, np.nan))
     near = mean_interval((1 / 3 - error).groupby(steps["seed"]).mean())
+    claim = "the largest curvature and the distance moved bound the rise in loss"
+    bounds = judge_overall(results, claim, "Eq. 2", "each seed's least log10 of bound / |rise|", bound)
+    claim = "the second-order term is within a factor of 2 of the rise"
+    predicts = judge_overall(results, claim, "Eq. 2", "1/3 - |term - rise| / (|term| + |rise|)", near)
+    gap = "a factor of 2 lets them differ by 0.33 of their sum, and they differ by {}"
     return [
-        judge_overall(
-            results, "½ λ |Δw|² bounds the rise in loss", "Eq. 2", "each seed's least log10 of bound / |rise|", bound
-        ),
-        judge_overall(
-            results,
-            "the second-order term is within a factor of 2 of the rise",
-            "Eq. 2",
-            "1/3 - |term - rise| / (|term| + |rise|)",
-            near,
-        ),
+        bounds.worded_as_ratio("at its tightest the bound is {} the rise", "at worst the rise is {} the bound"),
+        predicts.worded(gap, gap, offset=-1 / 3),
     ]
 
 

@@ -39,12 +39,22 @@ def judge_overall(results: Results, claim: str, section: str, measure: str, inte
 def lower_when_pretrained(
     results: Results, values: pd.DataFrame, claim: str, section: str, measure: str, ratio: bool = False
 ) -> list[Claim]:
-    """That `values`, from `by_seed`, are lower than from a random start, and than from a shuffled one."""
+    """That `values`, from `by_seed`, are lower than from a random start, and than from a shuffled one.
+
+    They are rises in loss or, if compared as a `ratio`, sharpnesses.
+    """
     values = np.log10(values.where(values > 0)) if ratio else values
-    return [
-        judge_against(results, other, claim.format(other), section, measure, values[other] - values["pretrained"])
-        for other in ("random", "shuffled")
-    ]
+
+    def against(other: str) -> Claim:
+        ours, theirs = values["pretrained"], values[other]
+        judged = judge_against(results, other, claim.format(other), section, measure, theirs - ours)
+        if ratio:
+            return judged.worded_as_ratio(f"{other} minima are {{}} sharper", "pre-trained minima are {} sharper")
+        a, b = (round(seeds.mean(), 2) + 0 for seeds in (ours, theirs))  # adding 0 turns -0.0 into 0.0
+        rises = f"the loss changes by {a:+,.2f} against a {other} start's {b:+,.2f}"
+        return judged.worded(rises + ", or {} less", rises + ", or {} more")
+
+    return [against("random"), against("shuffled")]
 
 
 def init_table(columns: dict[str, pd.DataFrame]) -> pd.DataFrame:
