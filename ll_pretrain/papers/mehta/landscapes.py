@@ -75,7 +75,8 @@ def row_departures(report: Report) -> Iterator[str]:
         if not used:
             yield f"The folder does not record how many test rows a loss on {name} is taken over."
         elif used != {"all"}:
-            yield f"On {name}, a loss is taken over at most {' or '.join(sorted(used))} test rows; the paper has all."
+            counts = " or ".join(sorted(used, key=lambda count: count.rjust(9)))
+            yield f"On {name}, a loss is taken over at most {counts} test rows; the paper has all."
 
 # %% ../../../nbs/papers/mehta/landscapes.ipynb #cd705e2a
 def leading(names: Iterable[str]) -> dict[str, str]:
