@@ -104,7 +104,7 @@ def short_answer(claims: Mapping[str, Sequence[Claim]]) -> str:
         sentences.append(f"**For {kind}, {claim.answer.lower()}:** {escape(found)}.")
     words = {"Yes": "better", "No": "worse", "Unclear": "not clearly different", "Untested": "untested"}
     control = by_kind({name: words[shuffled.answer] for name, (_, shuffled) in claims.items()})
-    shuffled = "Beside its own weights *shuffled* (same sizes, no knowledge)"
+    shuffled = "Compared with its own weights *shuffled* (same sizes, no knowledge)"
     return " ".join([*sentences, f"{shuffled}, the pre-trained model is {control}."])
 
 
