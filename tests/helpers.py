@@ -13,6 +13,7 @@ from ll_pretrain.testing.tasks import toy_images, toy_texts
 from ll_pretrain.training.learner import section
 
 ROOT = Path(__file__).parent.parent
+RELEASED_REPORT = ROOT / "tests/fixtures/0.1.0/report"  # its quickstart at smoke scale, with 2 seeds
 IMAGES = [toy_images(k) for k in range(4)]
 TEXTS = [toy_texts(k) for k in range(4)]
 IMAGE_SETTINGS = {"seeds": 1, "lr": 0.1, "batch_size": 8, "image_size": 8, "precision": "fp32"}

@@ -10,7 +10,7 @@ from pathlib import Path
 import nbformat
 import pandas as pd
 import pytest
-from helpers import IMAGES, ROOT, TEXTS, image_study, text_study
+from helpers import IMAGES, RELEASED_REPORT, ROOT, TEXTS, image_study, text_study
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 
 import ll_pretrain as llp
@@ -54,8 +54,8 @@ def by_hand(out, **tables):
 
 @pytest.fixture
 def unlisted(tmp_path):
-    """A published report, without a list of its files."""
-    return shutil.copytree(ROOT / "outputs/quickstart", tmp_path / "out", ignore=shutil.ignore_patterns(LIST))
+    """A report of version 0.1.0, which kept no list of its files."""
+    return shutil.copytree(RELEASED_REPORT, tmp_path / "out")
 
 
 @pytest.mark.parametrize("provenance", ["[]", '{"format": 1, "experiment": "mine"}', "not JSON"])
@@ -104,7 +104,7 @@ def test_a_report_without_a_list_is_replaced_and_the_user_s_files_in_it_stay(tmp
         assert all(
             "It forgets a little." in (folder / name).read_text("utf-8") for name in ("README.md", "report.html")
         )
-    assert (unlisted / "earlier-report-2.ipynb").read_bytes() == (ROOT / "outputs/quickstart/report.ipynb").read_bytes()
+    assert (unlisted / "earlier-report-2.ipynb").read_bytes() == (RELEASED_REPORT / "report.ipynb").read_bytes()
 
 
 def test_notes_added_to_a_report_s_readme_are_not_lost(unlisted, tmp_path):
