@@ -277,17 +277,17 @@ def test_compare_on_one_file_cut_by_month(tmp_path, bert):
 
     out = tmp_path / "outputs" / "runs" / "compare"
     page, runs = (out / "report.html").read_text(encoding="utf-8"), pd.read_csv(out / "runs.csv")
-    assert all(words in page for words in ("one shared head", "not learned clearly", "&lt;b&gt;May", "--init shuffled"))
+    assert all(words in page for words in ("one shared head", "barely learned", "&lt;b&gt;May", "--init shuffled"))
     assert (len(runs), set(runs["heads"]), set(runs["lr"])) == (8, {"shared"}, {1e-9})
     assert set(pd.read_csv(out / "claims.csv")["verdict"]) == {"untested"}
 
 
-@pytest.mark.download("timm/resnet18.a1_in1k")
+@pytest.mark.download("timm/resnet18.tv_in1k")
 def test_compare_chooses_a_model_for_image_folders(tmp_path):
     folders = [image_folder(tmp_path / name, seed=k) for k, name in enumerate(["pets", "more pets"])]
     done = command("compare", *folders, "--seeds", 1, "--epochs", 1, "--method", "finetune", "--out", tmp_path / "out")
     assert done.returncode == 0, done.stderr
-    assert "model resnet18" in done.stderr
+    assert "model torchvision/resnet18" in done.stderr
     assert list(pd.read_csv(tmp_path / "out" / "scores.csv")["eval_task"]) == ["pets", "pets", "more pets"]
 
 

@@ -38,7 +38,7 @@ def _mostly_not_english(tasks: Sequence[Task]) -> bool:
 
 def suggest_model(tasks: Sequence[Task], device: torch.device) -> Suggestion:
     if tasks[0].kind == "image":
-        return Suggestion("resnet18", "a small ImageNet model, as in Mehta et al.")
+        return Suggestion("torchvision/resnet18", "a small ImageNet model: the checkpoint of Mehta et al.")
     if _mostly_not_english([task for task in tasks if task.kind != "image"]):
         return Suggestion("sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2", "the text is not all English")
     if device.type != "cpu":
@@ -94,6 +94,8 @@ def _net_name(blueprint: Blueprint) -> str:
 
 def _learning_rate(model: Model, task: Task) -> Suggestion:
     blueprint = find_blueprint(model, task)
+    if "lr" in blueprint.defaults:
+        return Suggestion(blueprint.defaults["lr"], "this model's own")
     if blueprint.kind == "image":
         large = _net_name(blueprint) in ("resnet18", "resnet18.a1_in1k")
         return Suggestion(1e-3, "this checkpoint's weights are large") if large else Suggestion(1e-4, "usual")

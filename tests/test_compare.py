@@ -1,0 +1,110 @@
+"""The first screen of the report on a user's data, and its redrawing without that data."""
+
+import shutil
+
+import pandas as pd
+import pytest
+from helpers import ROOT, command
+from made_up import made_up
+
+from ll_pretrain.compare.comparison import forgets
+from ll_pretrain.compare.headline import advice_in_brief, baseline, cells_to_draw, forgetting_in_brief, trust_in_brief
+from ll_pretrain.compare.recommendation import candidates
+from ll_pretrain.reports.markdown import to_html, to_text
+
+TUNED, REPLAY = {"lost": 0.3}, {"method": "er", "lost": 0.1}
+FAILED = {"failure": "the loss is NaN", "lost": float("nan")}
+
+
+def first_screen(*cells):
+    results = made_up(*cells)
+    base, found = baseline(results), candidates(results)
+    drawn = cells_to_draw(results, base, found[0])
+    parts = [
+        forgetting_in_brief(base, forgets("", "", base.results)),
+        advice_in_brief(base, found),
+        trust_in_brief(with_sizes(results)),
+    ]
+    return " ".join(parts), [cell.name for cell in candidates(drawn)] if drawn else []
+
+
+def with_sizes(results):
+    results._tables["tasks"]["test"] = 1200
+    return results
+
+
+@pytest.mark.parametrize(
+    ("cells", "words", "drawn"),
+    [
+        (
+            [REPLAY, TUNED, {"method": "ewc", "lost": 0.2}],
+            [
+                "The model forgets. With finetune (which does nothing about forgetting), the earlier tasks lose 30.0",
+                "Use er (which rehearses a few examples of each old class): it ends at 95.0%, against 85.0%.",
+                "3 seeds, and 1,200 test rows",
+            ],
+            ["er", "finetune"],
+        ),
+        (
+            [TUNED, REPLAY | {"lost_on_validation": 0.4}],
+            ["Use finetune: it ends at 85.0%."],
+            ["finetune"],
+        ),
+        (
+            [TUNED | {"seed": 2}, REPLAY | {"seed": 2}],
+            ["No verdict, since one seed gives no interval", "lose 30.0 points by", "not clearly better than finetune"],
+            ["er", "finetune"],
+        ),
+        ([REPLAY], ["With er (which", "lose 10.0 points", "Only er has a result: it ends at 95.0%."], ["er"]),
+        ([{"lost": -0.1, "learned": 0.8}], ["does not forget", "gain 10.0 points"], ["finetune"]),
+        ([{"lost": 0}], ["no clear forgetting"], ["finetune"]),
+        ([{"lost": 0, "learned": 0.5}], ["since the model did not beat", "No recommendation", "barely"], ["finetune"]),
+        (
+            [{"init": "random", "lost": 0.4}, TUNED, REPLAY],
+            ["With pretrained, finetune (finetune does nothing", "lose 30.0 points", "Use pretrained, er (er rehe"],
+            ["er", "finetune"],
+        ),
+        ([FAILED, REPLAY], ["With er (which", "Only er has a result", "3 of 6 runs failed"], ["er"]),
+        ([FAILED], ["No verdict, since a run failed. No recommendation", "3 of 3 runs failed"], []),
+    ],
+    ids="clear validation one-seed one-method gains level unlearned inits some-failed all-failed".split(),
+)
+def test_the_first_screen_says_what_was_found(cells, words, drawn):
+    markdown, names = first_screen(*cells)
+    assert all(part in to_text(markdown) for part in words), markdown
+    assert "nan" not in markdown
+    assert names == drawn
+
+
+def test_names_on_the_first_screen_stay_text():
+    markdown, _ = first_screen(TUNED | {"method": "<i>$a$", "seed": 1}, REPLAY | {"method": "*b*", "seed": 1})
+    assert (to_text(markdown).count("<i>$a$"), to_text(markdown).count("*b*")) == (2, 1)
+    assert not any(tag in to_html(markdown) for tag in ("<i>", "<em>", "<math"))
+
+
+def test_a_report_is_redrawn_without_the_user_s_files_or_the_store(tmp_path):
+    data, out = tmp_path / "data.csv", tmp_path / "out"
+    reviews = pd.read_csv(ROOT / "examples/reviews.csv").assign(month=["=1+1", "<b>May", "$x_$"] * 30)
+    pd.concat([reviews, reviews[:1].assign(review="Unlabelled.", sentiment=None)]).to_csv(data, index=False)
+    options = ["--model", "cnn(width=8)", "--init", "random", "--method", "finetune", "--method", "er", "--seeds", 2]
+    done = command("compare", data, "--cut-by", "month", *options, "--epochs", 1, "--explain", "--out", out)
+    assert done.returncode == 0, done.stderr
+    page = (out / "README.md").read_text(encoding="utf-8")
+    assert all(part in page for part in ("one shared head", "About the data", "needs the least tuning", "moved the"))
+    assert "<b>" not in (out / "report.html").read_text(encoding="utf-8")
+
+    data.unlink()
+    shutil.rmtree(tmp_path / "store")
+    done = command("render", out)
+    assert done.returncode == 0, done.stderr
+    assert (out / "README.md").read_text(encoding="utf-8") == page
+
+    notes = pd.read_csv(out / "data-notes.csv")["note"]
+    for name in ("chosen-settings", "data-notes"):  # version 0.1.0 wrote neither
+        (out / f"{name}.csv").unlink()
+    done = command("render", out)
+    assert done.returncode == 0, done.stderr
+    page = (out / "README.md").read_text(encoding="utf-8")
+    assert "no table of the settings that were chosen" in page
+    assert page.partition("**Notes**")[2].count("\n- ") >= len(notes) > 0
+    assert not (tmp_path / "store").exists()
