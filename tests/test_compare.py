@@ -4,8 +4,9 @@ import shutil
 
 import pandas as pd
 import pytest
-from helpers import ROOT, command
+from helpers import ROOT
 from made_up import made_up
+from shared_kernel import command_here
 
 from ll_pretrain.compare.comparison import forgets
 from ll_pretrain.compare.headline import advice_in_brief, baseline, cells_to_draw, forgetting_in_brief, trust_in_brief
@@ -39,8 +40,9 @@ def with_sizes(results):
         (
             [REPLAY, TUNED, {"method": "ewc", "lost": 0.2}],
             [
-                "The model forgets. With finetune (which does nothing about forgetting), the earlier tasks lose 30.0",
-                "Use er (which rehearses a few examples of each old class): it ends at 95.0%, against 85.0%.",
+                "The model forgets. With finetune (fine-tuning, which does nothing about forgetting), the earlier",
+                "lose 30.0 points (95% interval 22.5 to 37.5) by the end.",
+                "Use er (replay, which rehearses a few examples of each old class): it ends at 95.0%, against 85.0%.",
                 "3 seeds, and 1,200 test rows",
             ],
             ["er", "finetune"],
@@ -55,19 +57,30 @@ def with_sizes(results):
             ["No verdict, since one seed gives no interval", "lose 30.0 points by", "not clearly better than finetune"],
             ["er", "finetune"],
         ),
-        ([REPLAY], ["With er (which", "lose 10.0 points", "Only er has a result: it ends at 95.0%."], ["er"]),
+        ([REPLAY], ["With er (replay, which", "lose 10.0 points", "Only er has a result: it ends at 95.0%."], ["er"]),
         ([{"lost": -0.1, "learned": 0.8}], ["does not forget", "gain 10.0 points"], ["finetune"]),
         ([{"lost": 0}], ["no clear forgetting"], ["finetune"]),
         ([{"lost": 0, "learned": 0.5}], ["since the model did not beat", "No recommendation", "barely"], ["finetune"]),
         (
             [{"init": "random", "lost": 0.4}, TUNED, REPLAY],
-            ["With pretrained, finetune (finetune does nothing", "lose 30.0 points", "Use pretrained, er (er rehe"],
+            ["With pretrained, finetune (fine-tuning, which", "lose 30.0 points", "Use pretrained, er (replay"],
             ["er", "finetune"],
         ),
-        ([FAILED, REPLAY], ["With er (which", "Only er has a result", "3 of 6 runs failed"], ["er"]),
+        ([FAILED, REPLAY], ["With er (replay, which", "Only er has a result", "3 of 6 runs failed"], ["er"]),
         ([FAILED], ["No verdict, since a run failed. No recommendation", "3 of 3 runs failed"], []),
     ],
-    ids="clear validation one-seed one-method gains level unlearned inits some-failed all-failed".split(),
+    ids=[
+        "clear",
+        "validation",
+        "one-seed",
+        "one-method",
+        "gains",
+        "level",
+        "unlearned",
+        "inits",
+        "some-failed",
+        "all-failed",
+    ],
 )
 def test_the_first_screen_says_what_was_found(cells, words, drawn):
     markdown, names = first_screen(*cells)
@@ -87,7 +100,7 @@ def test_a_report_is_redrawn_without_the_user_s_files_or_the_store(tmp_path):
     reviews = pd.read_csv(ROOT / "examples/reviews.csv").assign(month=["=1+1", "<b>May", "$x_$"] * 30)
     pd.concat([reviews, reviews[:1].assign(review="Unlabelled.", sentiment=None)]).to_csv(data, index=False)
     options = ["--model", "cnn(width=8)", "--init", "random", "--method", "finetune", "--method", "er", "--seeds", 2]
-    done = command("compare", data, "--cut-by", "month", *options, "--epochs", 1, "--explain", "--out", out)
+    done = command_here("compare", data, "--cut-by", "month", *options, "--epochs", 1, "--explain", "--out", out)
     assert done.returncode == 0, done.stderr
     page = (out / "README.md").read_text(encoding="utf-8")
     assert all(part in page for part in ("one shared head", "About the data", "needs the least tuning", "moved the"))
@@ -95,14 +108,14 @@ def test_a_report_is_redrawn_without_the_user_s_files_or_the_store(tmp_path):
 
     data.unlink()
     shutil.rmtree(tmp_path / "store")
-    done = command("render", out)
+    done = command_here("render", out)
     assert done.returncode == 0, done.stderr
     assert (out / "README.md").read_text(encoding="utf-8") == page
 
     notes = pd.read_csv(out / "data-notes.csv")["note"]
     for name in ("chosen-settings", "data-notes"):  # version 0.1.0 wrote neither
         (out / f"{name}.csv").unlink()
-    done = command("render", out)
+    done = command_here("render", out)
     assert done.returncode == 0, done.stderr
     page = (out / "README.md").read_text(encoding="utf-8")
     assert "no table of the settings that were chosen" in page

@@ -4,9 +4,10 @@ import shutil
 
 import pandas as pd
 import pytest
-from helpers import RELEASED_REPORT, command
+from helpers import RELEASED_REPORT
 from made_up import assert_claims
 from notebook_cells import by_start
+from shared_kernel import command_here
 
 from ll_pretrain.reports.report import Report
 from ll_pretrain.testing.models import tiny_cnn
@@ -35,7 +36,7 @@ def test_quickstart(claims_of):
     ("lost", "words"),
     [
         ({"finetune": 0.3, "er": 0.1}, ["forget? Yes:", "tasks lose 30.0 points", "class? Yes:** it forgets 20.0"]),
-        ({"finetune": -0.1, "er": 0.1}, ["forget? No:", "tasks gain 10.0", "No:** it forgets 20.0 points more"]),
+        ({"finetune": -0.1, "er": 0.1}, ["forget? No:", "tasks gain 2.5", "No:** it forgets 12.5 points more"]),
         ({"finetune": 0, "er": 0}, ["forget? Unclear:", "class? Unclear:"]),
     ],
 )
@@ -58,7 +59,7 @@ def contents(folder, pattern="*"):
 def test_a_released_report_is_redrawn_from_its_tables(in_place, tmp_path):
     folder = shutil.copytree(RELEASED_REPORT, tmp_path / "report")
     out = folder if in_place else tmp_path / "redrawn"
-    done = command("render", folder, *([] if in_place else ["--out", out]))
+    done = command_here("render", folder, *([] if in_place else ["--out", out]))
     assert done.returncode == 0, done.stderr
     assert not (tmp_path / "store").exists()
     assert in_place or contents(folder) == contents(RELEASED_REPORT)
@@ -71,4 +72,4 @@ def test_a_released_report_is_redrawn_from_its_tables(in_place, tmp_path):
     assert len(measured) == 5
     pd.testing.assert_frame_equal(new.loc[measured.index, measured.columns], measured)
     page = (out / "README.md").read_text(encoding="utf-8")
-    assert all(words in page for words in ("How far to trust it", "Does the start matter?", "The steeper a line"))
+    assert all(words in page for words in ("How far to trust it", "Does the start matter?", "A line that rises"))

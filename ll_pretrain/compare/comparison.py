@@ -15,6 +15,7 @@ from ..metrics.intervals import mean_interval
 from ..reports.claims import Claim, forgets_less, helps, judge
 from ..reports.learning import at_the_end, when_learned
 from ..reports.summaries import differing_axes
+from ..results.plots.names import readable_names
 from ..results.plots.style import cell_name
 from ..results.results import Results
 
@@ -33,8 +34,9 @@ IN_WORDS = {
 
 def methods_in_words(labels: Iterable[str]) -> list[str]:
     """A sentence for each built-in method among these `labels`."""
-    names = dict.fromkeys(label.partition("(")[0] for label in labels)
-    return [f"{name} {IN_WORDS[name]}." for name in names if name in IN_WORDS]
+    kinds = (label.partition("(")[0] for label in labels)
+    names = readable_names("method", [kind for kind in kinds if kind in IN_WORDS])
+    return [f"{kind} is {name}, which {IN_WORDS[kind]}." for kind, name in names.items()]
 
 
 def cells_of(results: Results, but: Sequence[str] = ()) -> Iterator[tuple[str, Results]]:

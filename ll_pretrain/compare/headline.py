@@ -13,6 +13,7 @@ from .recommendation import Candidate, candidates, no_recommendation, rivals
 from ..reports.claims import Claim
 from ..reports.learning import unlearned_tasks
 from ..reports.markdown import escape
+from ..results.plots.names import readable_names
 from ..results.results import Results
 
 # %% ../../nbs/compare/headline.ipynb #c52285e7
@@ -29,9 +30,8 @@ def baseline(results: Results) -> Candidate:
 
 def _introduced(cell: Candidate) -> str:
     """Its name, and what its method does."""
-    label = cell.results.runs["method"].iloc[0]
-    method = label.partition("(")[0]
-    does = f" ({'which' if cell.name == label else method} {IN_WORDS[method]})" if method in IN_WORDS else ""
+    method = cell.results.runs["method"].iloc[0].partition("(")[0]
+    does = f" ({readable_names('method', [method])[method]}, which {IN_WORDS[method]})" if method in IN_WORDS else ""
     return f"**{escape(cell.name)}**{does}"
 
 
