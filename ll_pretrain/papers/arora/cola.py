@@ -137,20 +137,20 @@ def changes_table(means: pd.DataFrame) -> pd.DataFrame:
         interval = "" if pd.isna(row["change_low"]) else f" ± {row['change_high'] - row['change']:.3f}"
         return "" if pd.isna(row["change"]) else f"{row['change']:+.3f}{interval}"
 
-    columns = {"MCC": means["reported"].map("{:.3f}".format), "change": means.apply(change, axis=1)}
+    columns = {"score": means["reported"].map("{:.3f}".format), "change": means.apply(change, axis=1)}
     return pd.DataFrame(columns).reset_index()
 
 
 def plot_protocols(kept: pd.DataFrame, slides: float) -> Figure:
-    figure, (ax,) = panels(1, 1, 5.4, 3.4)
+    figure, (ax,) = panels(1, 1, 7, 3.2)
     places = {name: place for place, name in enumerate(kept["protocol"].unique())}
     means = kept.groupby("protocol", sort=False)[["reported", "unseen"]].mean()
     ax.plot(kept["reported"], kept["protocol"].map(places), ".", color=PALETTE[0], alpha=0.35, markeredgewidth=0)
     ax.plot(means["reported"], range(len(means)), "o-", color=PALETTE[0], **named("as reported"))
     ax.plot(means["unseen"], range(len(means)), "s:", color=PALETTE[1], markersize=5, **named("on unseen rows"))
-    ax.axvline(slides, color="black", linestyle="--", linewidth=1, **named("the slides"))
+    ax.axvline(slides, color="black", linestyle="--", linewidth=1, **named("the authors' figure"))
     ax.set_yticks(list(places.values()), list(places), fontsize=11)
-    ax.set(xlabel="MCC on CoLA", ylim=(len(places) - 0.5, -0.5))
+    ax.set(xlabel="Score on CoLA (Matthews correlation)", ylim=(len(places) - 0.5, -0.5))
     ax.update_datalim([(0, 0)])
     ax.autoscale_view(scaley=False)
     add_legend(figure)

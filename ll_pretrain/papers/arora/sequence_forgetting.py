@@ -4,10 +4,10 @@
 
 # %% auto #0
 __all__ = ['F_SEQ_CAPTION', 'TITLES', 'forgetting_by_task', 'f_seq_by_seed', 'f_seq_table', 'f_task_table', 'f_order_table',
-           'plot_f_seq', 'forgets_less_by_both', 'forgets_less_when_stable', 'effects_differ']
+           'by_arm', 'plot_f_seq', 'forgets_less_by_both', 'forgets_less_when_stable', 'effects_differ']
 
 # %% ../../../nbs/papers/arora/sequence_forgetting.ipynb #a14b3885
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -46,7 +46,7 @@ def f_seq_by_seed(results: Results, by: Sequence[str] = ()) -> pd.DataFrame:
     return results.per_seed(by).merge(means.reset_index(), on=keys)
 
 # %% ../../../nbs/papers/arora/sequence_forgetting.ipynb #2b70473c
-F_SEQ_CAPTION = "Mean ± standard deviation over seeds; all but F_Seq in percent."
+F_SEQ_CAPTION = "Mean ± standard deviation over seeds. A net that learned less has less to forget."
 TITLES = {"F_seq": "F_Seq", "forgetting": "Raw forgetting (points)", "learning_accuracy": "Learning accuracy (%)"}
 
 
@@ -86,6 +86,12 @@ def f_order_table(results: Results) -> pd.DataFrame:
     return pd.DataFrame(columns).reset_index()
 
 
+def by_arm(table: Callable[[Results], pd.DataFrame], arms: Mapping[str, Results]) -> pd.DataFrame:
+    """Each arm's `table`, under the arm's name in place of its settings."""
+    rows = pd.concat({name: table(arm) for name, arm in arms.items()}, names=["net", None])
+    return rows.drop(columns=["method", "seeds"], errors="ignore").reset_index("net")
+
+
 def plot_f_seq(results: Results) -> Figure:
     return plot_metrics(f_seq_by_seed(results), results.axes, TITLES)
 
@@ -108,6 +114,7 @@ def forgets_less_by_both(claim: str, source: str, less: Results, more: Results) 
     raw = forgets_less(f"{claim}, by raw forgetting", _in_our_measure(source), less, more)
     interval = paired_interval(_by_seed(more)["F_seq"], _by_seed(less)["F_seq"])
     theirs = judge(f"{claim}, by F_Seq", source, "lower F_Seq", interval, less, more, unit="")
+    theirs = theirs.worded("F_Seq is {} lower", "F_Seq is {} higher")
     return with_learning_caution(_with_instability(theirs, less, more), less, more), raw
 
 
@@ -116,8 +123,10 @@ def forgets_less_when_stable(claim: str, less: Results, more: Results) -> Claim:
     a, b = (f_seq_by_seed(arm, by=["order"]).set_index(["seed", "order"]) for arm in (less, more))
     stable = (a["unstable"] + b["unstable"]) == 0
     interval = mean_interval((b["F_seq"] - a["F_seq"])[stable].groupby("seed").agg(mean_of_all))
-    measure = f"lower F_Seq in {stable.sum()} of {len(stable)} pairs of runs"
-    return judge(f"{claim}, by F_Seq in stable runs", "our control", measure, interval, less, more, unit="")
+    pairs = f"in {stable.sum()} of {len(stable)} pairs of runs"
+    claim += ", by F_Seq in stable runs"
+    judged = judge(claim, "our control", f"lower F_Seq {pairs}", interval, less, more, unit="")
+    return judged.worded(f"{pairs}, F_Seq is {{}} lower", f"{pairs}, F_Seq is {{}} higher")
 
 
 def effects_differ(claim: str, source: str, first: Sequence[Results], second: Sequence[Results]) -> tuple[Claim, Claim]:
@@ -128,4 +137,5 @@ def effects_differ(claim: str, source: str, first: Sequence[Results], second: Se
     f_seq, raw = (mean_interval(gap[name] * np.sign(gap[name].mean())) for name in gap)
     theirs = judge(f"{claim}, by F_Seq", source, "gap between the effects", f_seq, *arms, unit="")
     ours = judge(f"{claim}, by raw forgetting", _in_our_measure(source), "gap between the effects", raw, *arms)
-    return _with_instability(theirs, *arms), ours
+    words = ["the two effects differ by {}"] * 2
+    return _with_instability(theirs, *arms).worded(*words), ours.worded(*words)

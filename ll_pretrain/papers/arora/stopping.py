@@ -15,8 +15,8 @@ from ...training.loop import steps_per_epoch
 
 # %% ../../../nbs/papers/arora/stopping.ipynb #35bdf58b
 STOPPING_CAPTION = (
-    "Each task's test score straight after training on it, in percent, wherever it stood in the order; and the share "
-    "of each task's stages that ran to the limit on epochs, or that stopped early and kept their first epoch."
+    "Each task's test score straight after it was learned, in percent. Then how often a task's training was cut off by "
+    "the limit on epochs, and how often it never improved on its first epoch."
 )
 
 
