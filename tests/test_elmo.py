@@ -126,4 +126,4 @@ def test_elmo_freeze_trains_both_arms_at_the_official_small_models_size(tmp_path
         assert held == {"frozen" in name}, name
         assert tensors["model/encoder.embedder.s"].any()
     assert np.isfinite(pd.read_csv(tmp_path / "out" / "scores.csv")["loss"]).all()
-    assert pd.read_csv(tmp_path / "out" / "claims.csv")["claim"].str.contains("frozen ELMo").sum() == 2
+    assert pd.read_csv(tmp_path / "out" / "claims.csv")["topic"].eq("frozen").sum() == 2

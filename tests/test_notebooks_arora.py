@@ -1,10 +1,43 @@
 """The claims of Arora et al.'s experiments, on made-up results."""
 
+from collections import Counter
+from functools import partial
+
 import pandas as pd
 import pytest
+from helpers import ROOT
 from made_up import SPREAD, assert_claims
 
+from ll_pretrain.papers.arora import setting
+from ll_pretrain.papers.topics import ARORA, TOPICS
+from ll_pretrain.reports.claims import FULL, REDUCED, STAND_IN
+from ll_pretrain.reports.report import Report
+from ll_pretrain.results.results import Results
 from ll_pretrain.testing.tasks import toy_texts
+
+
+@pytest.fixture
+def claims_of(claims_of):
+    """Without the tables of scores, which the made-up runs have too few columns for."""
+    return partial(claims_of, stand_ins={"by_arm": lambda *_: pd.DataFrame(columns=["P when learned"])})
+
+
+@pytest.fixture
+def answers(monkeypatch):
+    """What the notebook puts on its first screen."""
+    said = []
+    monkeypatch.setattr(Report, "headline", lambda _report, answer, *_: said.append(answer))
+    return said
+
+
+def topics(claims):
+    """How many rows each topic has. All are by the authors' measure, and none is a control of ours."""
+    evidence = [claim for claim in claims if claim.topic]
+    for claim in evidence:
+        assert (claim.topic in TOPICS[ARORA], claim.level, claim.claim[-8:]) == (True, STAND_IN, "by F_Seq")
+        assert "Arora" in claim.source
+    assert all(claim.finding for claim in claims)
+    return dict(Counter(claim.topic for claim in evidence))
 
 
 def by_both(effects):
@@ -22,13 +55,16 @@ def net(run):
     return 2 if run.model.startswith("lstm") else 1
 
 
-def test_lstm_vs_cnn(claims_of):
+def test_lstm_vs_cnn(claims_of, answers):
     claim = "A CNN forgets less than an LSTM"
     effects = by_both({claim: 0.1}) | {f"{claim}, by F_Seq in stable runs": 0.6}
-    assert_claims(claims_of("lstm-vs-cnn", lambda run: {"lost": 0.1 * net(run)}), effects)
+    assert_claims(claims := claims_of("lstm-vs-cnn", lambda run: {"lost": 0.1 * net(run)}), effects)
+    assert topics(claims) == {"cnn": 1}
+    assert answers[0].startswith("**Yes.**")
+    assert "the CNN forgets 10.0 points less" in answers[0]
 
 
-def test_capacity(claims_of):
+def test_capacity(claims_of, answers):
     easy_first, hard_first = order(0, 1, 3, 2), order(2, 3, 1, 0)
 
     def world(run):
@@ -43,7 +79,10 @@ def test_capacity(claims_of):
             f"On {hard_first}, the {name} forgets less with 120 units than with 100": times * 0.04,
             f"What width does to the {name}'s forgetting depends on the order": times * 0.03,
         }
-    assert_claims(claims_of("capacity", world), by_both(effects))
+    assert_claims(claims := claims_of("capacity", world), by_both(effects))
+    assert topics(claims) == {"depth": 2, "width": 2}
+    assert "in place of 2, the CNN forgets 5.0 points less and the LSTM forgets 10.0 points less." in answers[0]
+    assert "lessened forgetting in 4 of 4 comparisons, and raised it in 0" in answers[0]
 
 
 def test_pooling(claims_of):
@@ -54,35 +93,41 @@ def test_pooling(claims_of):
     costs = {"a CNN": 1, "an LSTM": 2, "a CNN that pools its padding": 3, "a CNN with colliding word ids": 5}
     costs |= {"a CNN with both faults": 7, "an LSTM with both faults": 8}
     effects = {f"In {words}, max-pooling forgets less than average": points / 100 for words, points in costs.items()}
-    assert_claims(claims_of("pooling", world), by_both(effects))
+    assert_claims(claims := claims_of("pooling", world), by_both(effects))
+    assert topics(claims) == {"pooling": 2}
 
 
-def test_regularisation(claims_of):
+@pytest.mark.parametrize(("sign", "opening"), [(1, "**Yes."), (-1, "**Not here, and they can do harm.")])
+def test_regularisation(claims_of, answers, sign, opening):
     def world(run):
-        return {"lost": net(run) * (0.2 - 1000 * run.weight_decay - 0.05 * ("dropout" in run.model))}
+        return {"lost": net(run) * (0.2 - sign * (1000 * run.weight_decay + 0.05 * ("dropout" in run.model)))}
 
     effects = {
-        f"{remedy} lessens the {name}'s forgetting": times * saved
-        for remedy, saved in {"L2 of 1e-05": 0.01, "L2 of 0.0001": 0.1, "Dropout of 0.5": 0.05}.items()
+        f"The {name} forgets less with {remedy}": times * saved
+        for remedy, saved in {"L2 of 0.00001": 0.01, "L2 of 0.0001": 0.1, "dropout of 0.5": 0.05}.items()
         for name, times in {"CNN": 1, "LSTM": 2}.items()
     }
-    assert_claims(claims_of("regularisation", world), by_both(effects))
+    assert_claims(claims := claims_of("regularisation", world), by_both(effects), sign)
+    assert topics(claims) == {"l2": 4}
+    assert answers[0].startswith(opening)
+    assert "(L2), the CNN forgets 10.0 points" in answers[0]
 
 
 def test_task_order(claims_of):
     """The tasks are TREC, SUBJ, CoLA and SST, of which the last two are hard."""
     lost = {order(0, 1, 2, 3): 0.05, order(0, 1, 3, 2): 0.05, order(3, 0, 1, 2): 0.11}  # the slides' best
     lost |= {order(2, 1, 3, 0): 0.12, order(3, 2, 1, 0): 0.15, order(2, 3, 1, 0): 0.15}
-    gains = {"with the hard tasks last": 0.1, "in the slides' three best orders than in their worst": 0.07}
+    gains = {"with the hard tasks last": 0.1, "in the authors' three best orders than in their three worst": 0.07}
     effects = {
         f"The {name} forgets less {words}": times * gain
         for words, gain in gains.items()
         for name, times in {"CNN": 1, "LSTM": 2}.items()
     }
-    assert_claims(claims_of("task-order", lambda run: {"lost": net(run) * lost[run.order]}), by_both(effects))
+    assert_claims(claims := claims_of("task-order", lambda run: {"lost": net(run) * lost[run.order]}), by_both(effects))
+    assert topics(claims) == {"order": 4}
 
 
-def test_elmo_freeze(claims_of):
+def test_elmo_freeze(claims_of, answers):
     def world(run):
         if run.seed == 0:  # a trial of a rate
             return {"lost": 0, "learned": 1 if run.embedding_lr == 1e-4 else 0.9}
@@ -92,10 +137,20 @@ def test_elmo_freeze(claims_of):
     for name, times in {"a CNN": 1, "an LSTM": 2}.items():
         claim = f"Under {name}, the frozen embedder forgets less than one fine-tuned at"
         effects |= by_both({f"{claim} the authors' rate": times * 0.1, f"{claim} a validated rate": times * 0.03})
-        effects[f"Under {name}, frozen ELMo forgets less than fine-tuned ELMo, by F_Seq"] = times * 0.6
-    assert_claims(claims_of("elmo-freeze", world), effects)
+    assert_claims(claims := claims_of("elmo-freeze", world), effects)
+    assert topics(claims) == {"frozen": 2}
+    assert answers[0].startswith("**Frozen forgets less.**")
+    assert "stand-in" not in answers[0]
 
 
+@pytest.fixture
+def four_tasks(monkeypatch):
+    """The toy tasks' table, with the columns that made-up results lack."""
+    tasks = pd.DataFrame({"benchmark": "toy texts", "task": toy_texts(k).name, "test": 16} for k in range(4))
+    monkeypatch.setattr(Results, "tasks", tasks.assign(majority=0.5))
+
+
+@pytest.mark.usefixtures("four_tasks")
 @pytest.mark.parametrize(("theirs", "verdict"), [(0.25, "supported"), (0.9, "contradicted")])
 def test_cola(claims_of, theirs, verdict):
     def score_by_epoch(_arora, protocols, _unseen, seeds):
@@ -114,3 +169,31 @@ def test_cola(claims_of, theirs, verdict):
         "The authors' protocol scores higher than ours on unseen rows": 0.03,
     }
     assert_claims(others, effects)
+
+
+@pytest.mark.usefixtures("four_tasks")
+def test_an_extended_cola_trains_only_the_seeds_that_its_table_lacks(claims_of, monkeypatch):
+    kept, asked, attached = pd.read_csv(ROOT / "outputs/cola/cola-epochs.csv"), [], Report.attached
+    kept["protocol"] = kept["protocol"].str.removeprefix("'")
+
+    def score_by_epoch(_arora, _protocols, _unseen, seeds):
+        asked.extend(seeds)
+        return kept.query("seed == 3")
+
+    def or_the_folders(report, *arguments):
+        return kept.query("seed < 3") if (table := attached(report, *arguments)) is None else table
+
+    monkeypatch.setattr(Report, "attached", or_the_folders)
+    claims = claims_of("cola", lambda _: {"lost": 0.1}, stand_ins={"score_by_epoch": score_by_epoch})
+    assert (asked, [claim.n for claim in claims]) == ([3], [3, 3, 3])
+
+
+@pytest.mark.parametrize(
+    ("scale", "given", "level"),
+    [("laptop", {}, REDUCED), ("paper", {"accumulation": 2}, FULL), ("paper", {"epochs": 8}, REDUCED)],
+)
+def test_the_level_and_the_orders_are_known_without_the_corpora(monkeypatch, tmp_path, scale, given, level):
+    monkeypatch.delattr(setting, "benchmark")
+    arora = setting.Arora(Report("example", scale, tmp_path / "out"), 5, **given)
+    assert arora.level == level
+    assert arora.name((0, 1, 2, 3)) == pd.read_csv(ROOT / "outputs/lstm-vs-cnn/runs.csv")["order"][0]

@@ -6,6 +6,7 @@ from helpers import ROOT, TEXTS, text_study
 from scipy import stats
 
 import ll_pretrain as llp
+from ll_pretrain.papers.arora.first_screen import what_happens, yes_or_no
 from ll_pretrain.papers.arora.sequence_forgetting import effects_differ, forgets_less_by_both, forgets_less_when_stable
 from ll_pretrain.papers.mehta.table_one import accuracy_claim, head_start
 from ll_pretrain.reports.claims import forgets_more
@@ -31,6 +32,8 @@ def test_a_clean_comparison_has_no_caution(arm):
     assert (theirs.effect, raw.effect) == pytest.approx((0.19 / 0.4, 0.19))
     assert (theirs.outcome, raw.outcome) == ("supported", "supported")
     assert (theirs.source, raw.source) == ("A paper", "A paper; our measure")
+    assert theirs.finding.startswith("F_Seq is 0.4")
+    assert raw.finding.startswith("it forgets 19.0 points less")
 
 
 @pytest.mark.parametrize("verdict", ["supported", "contradicted"])
@@ -38,7 +41,28 @@ def test_forgetting_less_by_learning_less_is_pointed_out(arm, verdict):
     arms = [arm([0.69, 0.7, 0.71], [0, 0.01, 0.02]), arm(0.9, [0.2, 0.2, 0.2])]
     for claim in forgets_less_by_both("A", "", *(arms if verdict == "supported" else arms[::-1])):
         really = {"supported": "", "contradicted": "in fact "}[verdict]
-        assert claim.outcome == f"{verdict} (the arm that {really}forgets less also learns 10.0 points less)"
+        assert claim.outcome == f"{verdict} (the one that {really}forgets less also learns 10.0 points less)"
+
+
+@pytest.mark.parametrize(
+    ("lost", "answer", "words"),
+    [
+        ([0.09, 0.1, 0.11], "Yes", "the CNN forgets 10.0 points less."),
+        ([0.29, 0.3, 0.31], "No", "the CNN forgets 10.0 points more."),
+        ([0.1, 0.2, 0.3], "Unclear", "the CNN shows no clear difference."),
+        ([np.nan] * 3, "Untested", "the CNN could not be judged."),
+    ],
+)
+def test_the_first_screen_follows_the_verdict(arm, lost, answer, words):
+    judged = {"CNN": forgets_less_by_both("A", "", arm(0.9, lost), arm(0.9, [0.2] * 3))}
+    assert (yes_or_no(judged), what_happens(judged)) == (answer, words)
+
+
+def test_the_first_screen_says_where_the_measures_disagree(arm):
+    pair = forgets_less_by_both("A", "", arm(0.9, [0.09, 0.1, 0.11]), arm(0.6, [0.05] * 3))
+    ours, theirs = what_happens({"CNN": pair}).split(" (by the authors' own measure")
+    assert ours == "the CNN forgets 5.0 points more"
+    assert theirs.endswith("the CNN forgets less).")
 
 
 def test_an_unstable_run_takes_its_partner_out_of_the_stable_comparison(arm):
@@ -58,7 +82,7 @@ def test_the_manual_gives_the_published_runs_stable_comparison():
 def test_a_claim_of_more_forgetting_says_so(arm):
     claim = forgets_more("A", "", arm(0.9, [0.19, 0.2, 0.21]), arm(0.7, [0, 0, 0]))
     assert (claim.measure, claim.effect) == ("more forgetting", pytest.approx(0.2))
-    assert claim.outcome == "supported (the arm that forgets less also learns 10.0 points less)"
+    assert claim.outcome == "supported (the one that forgets less also learns 10.0 points less)"
 
 
 def test_a_start_that_loses_as_much_from_higher_up_ends_higher(arm):

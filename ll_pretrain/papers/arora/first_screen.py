@@ -26,22 +26,26 @@ def yes_or_no(judged: Judged) -> str:
     return words[0].upper() + words[1:]
 
 
-def _clause(net: str, claim: Claim) -> str:
-    size = f"{100 * abs(claim.effect):.1f} points " * (claim.unit == "points")
-    clear = {"supported": f"forgets {size}less", "contradicted": f"forgets {size}more"}
-    unclear = {"inconclusive": "shows no clear difference", "untested": "could not be judged"}
-    return f"the {net} {(clear | unclear)[claim.verdict]}"
+def _clauses(claims: Mapping[str, Claim]) -> str:
+    if len(claims) > 1 and all(claim.verdict == "inconclusive" for claim in claims.values()):
+        return "neither net shows a clear difference"
+    words = {"supported": "forgets {}less", "contradicted": "forgets {}more"}
+    words |= {"inconclusive": "shows no clear difference", "untested": "could not be judged"}
+    return " and ".join(
+        f"the {net} " + words[claim.verdict].format(f"{100 * abs(claim.effect):.1f} points " * (claim.unit == "points"))
+        for net, claim in claims.items()
+    )
 
 
 def what_happens(judged: Judged) -> str:
-    """The end of a sentence such as "With dropout, …", and another for the nets on which F_Seq disagrees."""
-    ours = " and ".join(_clause(net, raw) for net, (_, raw) in judged.items())
-    theirs = " and ".join(_clause(net, f_seq) for net, (f_seq, raw) in judged.items() if f_seq.verdict != raw.verdict)
-    return f"{ours}." + f" By the authors' own measure, which weighs hard tasks more, {theirs}." * bool(theirs)
+    """The end of a sentence such as "With dropout, …". It names the nets on which F_Seq disagrees."""
+    ours = _clauses({net: raw for net, (_, raw) in judged.items()})
+    theirs = _clauses({net: f_seq for net, (f_seq, raw) in judged.items() if f_seq.verdict != raw.verdict})
+    return f"{ours} (by the authors' own measure, which weighs hard tasks more, {theirs})." if theirs else f"{ours}."
 
 # %% ../../../nbs/papers/arora/first_screen.ipynb #bb7ff91d
 def plot_arms(arms: Mapping[str, Results]) -> Figure:
-    """A bar for each arm's mean, and a dot for each seed. An LSTM has the second colour."""
+    """A bar and a number for each arm's mean, and a dot for each seed. An LSTM has the second colour."""
     titles = {"forgetting": "Forgetting: points lost on earlier tasks", "learning_accuracy": "Score when learned"}
     figure, grid = panels(2, 2, 3.5, min(3.3, 1.2 + 0.3 * len(arms)), sharey=True, width_ratios=[2, 1])
     for row, (name, arm) in enumerate(arms.items()):
@@ -49,8 +53,8 @@ def plot_arms(arms: Mapping[str, Results]) -> Figure:
             seeds = 100 * arm.per_seed()[metric].to_numpy()
             ax.barh(row, seeds.mean(), 0.65, color=PALETTE["LSTM" in name], alpha=0.55)
             ax.plot(seeds, [row] * len(seeds), ".", color="black", alpha=0.6, markersize=4)
-            ax.annotate(f"{seeds.mean():.1f}", (seeds.max(), row), (5, 0), textcoords="offset points", va="center")
-            ax.set(xlabel=title, xmargin=0.3 if ax is grid[1] else 0.15)
+            ax.text(1, row, f" {seeds.mean():.1f} ", transform=ax.get_yaxis_transform(), va="center", weight="bold")
+            ax.set_xlabel(title)
     grid[0].set_yticks(range(len(arms)), list(map(plain, arms)))
     grid[0].invert_yaxis()
     return figure

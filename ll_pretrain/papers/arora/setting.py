@@ -114,16 +114,18 @@ class Arora:
     def trust(self) -> str:
         """How far to trust the report's runs."""
         runs, unstable = self.report.results.runs, f_seq_by_seed(self.report.results)["unstable"].mean()
+        orders = "all 24" if runs["order"].nunique() == 24 else f"{runs['order'].nunique()} of the 24"
         return (
-            f"this is a rerun {self.level}, with {runs['seed'].nunique()} seeds, {runs['order'].nunique()} of the 24 "
-            f"task orders and at most {runs['epochs'].max():,} epochs a task (the authors allow 1,000). "
+            f"this is a rerun {self.level}, with {runs['seed'].nunique()} seeds, {orders} task orders and at most "
+            f"{runs['epochs'].max():,} epochs a task (the authors allow 1,000). "
             f"In {unstable:.0%} of the runs, an earlier task was barely learned."
         )
 
     def state_departures(self, *more: str) -> None:
         runs = self.report.results.runs
         ours = f"{runs['epochs'].max():,} epochs with a patience of {runs['patience'].min():g}"
-        shorter = [f"A task trains for at most {ours}, where the authors have 1,000 and 10."] * (self.level != FULL)
+        shorter = [f"A task trains for at most {ours}, where the authors have 1,000 and 10."]
+        shorter *= (runs["epochs"].max(), runs["patience"].min()) != (1000, 10)
         orders = runs["order"].unique()
         fewer = [f"Of the 24 orders, only these are run: {'; '.join(orders)}."] * (len(orders) < 24)
         self.report.state_scale([*(["The data is a toy."] if self._smoke else shorter + _DEPARTURES), *fewer, *more])
