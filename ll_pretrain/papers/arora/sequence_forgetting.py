@@ -137,5 +137,5 @@ def effects_differ(claim: str, source: str, first: Sequence[Results], second: Se
     f_seq, raw = (mean_interval(gap[name] * np.sign(gap[name].mean())) for name in gap)
     theirs = judge(f"{claim}, by F_Seq", source, "gap between the effects", f_seq, *arms, unit="")
     ours = judge(f"{claim}, by raw forgetting", _in_our_measure(source), "gap between the effects", raw, *arms)
-    words = ["the two effects differ by {}"] * 2
-    return _with_instability(theirs, *arms).worded(*words), ours.worded(*words)
+    words = "the two effects differ by {}"
+    return _with_instability(theirs, *arms).worded(words, words), ours.worded(words, words)
