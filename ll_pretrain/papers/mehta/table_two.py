@@ -4,8 +4,8 @@
 
 # %% auto #0
 __all__ = ['DISTILBERT', 'BERT_BASE', 'ROBERTA', 'BERT_LARGE', 'MINILM', 'LAPTOP_MODELS', 'RATES', 'EPOCHS', 'SOURCE',
-           'usual_models', 'choose_training', 'millions_of_weights', 'beside_table_2', 'caption', 'size_claims',
-           'corpus_claims', 'harder_claims', 'length_claims']
+           'model_name', 'usual_models', 'to_try', 'choose_training', 'millions_of_weights', 'beside_table_2',
+           'caption', 'size_claims', 'corpus_claims', 'harder_claims', 'length_claims']
 
 # %% ../../../nbs/papers/mehta/table_two.ipynb #4efdd5b4
 from collections.abc import Iterator, Sequence
@@ -34,6 +34,14 @@ RATES = {BERT_TINY: [3e-4, 1e-3, 3e-3], MINILM: [1e-4, 3e-4, 1e-3], DISTILBERT: 
 EPOCHS = {BERT_TINY: 3}  # at the laptop's scale. In one, it learns few of the fifteen tasks
 
 
+_NAMES = {BERT_TINY: "BERT-tiny", MINILM: "MiniLM-L6", DISTILBERT: "DistilBERT"}
+_NAMES |= {BERT_BASE: "BERT-base", ROBERTA: "RoBERTa-base", BERT_LARGE: "BERT-large"}
+
+
+def model_name(model: str) -> str:
+    return _NAMES.get(model, model)
+
+
 def usual_models(mehta: Mehta) -> list[Any]:
     """From the smallest to the largest."""
     if mehta.report.scale == "smoke":
@@ -41,28 +49,32 @@ def usual_models(mehta: Mehta) -> list[Any]:
     return list(TABLE_2["5-dataset-nlp"] if mehta.report.scale == "paper" else LAPTOP_MODELS)
 
 
+def to_try(model: Any) -> dict[str, Any]:
+    """Below the paper's scale: the model's arguments for `run_study`, with the rates to choose from."""
+    epochs = {"epochs": EPOCHS[model]} if model in EPOCHS else {}
+    return {"model": model, "lr": RATES.get(model, [3e-5, 1e-4, 3e-4])} | epochs
+
+
 def choose_training(mehta: Mehta, model: Any) -> tuple[dict[str, Any], pd.DataFrame | None]:
     """The paper's arguments at its scale. Otherwise the rate that learns best on validation rows, and the trials."""
     if mehta.report.scale == "paper":
         return {"model": model}, None
-    arguments: dict[str, Any] = {"model": model} | ({"epochs": EPOCHS[model]} if model in EPOCHS else {})
-    rates = RATES.get(model, [3e-5, 1e-4, 3e-4])
-    study = mehta.study("5-dataset-nlp", lr=rates, seeds=[0], orders=[0, 1, 2], **arguments)
-    trials = rate_trials(mehta.report.tune(study))
+    trials = rate_trials(mehta.report.tune(mehta.study("5-dataset-nlp", seeds=[0], orders=[0, 1, 2], **to_try(model))))
     (rate,) = chosen_rates(trials).values()
-    return arguments | {"lr": rate}, trials
+    return to_try(model) | {"lr": rate}, trials
 
 
 def millions_of_weights(study: Study) -> float:
     return sum(w.numel() for w in initial_encoder(study.runs[0].arm, study.runs[0].last.seed).parameters()) / 1e6
 
 
-def beside_table_2(results: Results, name: str, millions: Sequence[float]) -> pd.DataFrame:
+def beside_table_2(results: Results, name: str, millions: Sequence[float] = ()) -> pd.DataFrame:
     """A row for each of our models, which have so many `millions` of weights, and for each of the paper's."""
     ours = summary_table(results).iloc[:, -3:].set_index(results.summary()["model"])
-    ours.insert(0, "weights", [f"{count:.3g}M" for count in millions])
+    if len(millions):
+        ours.insert(0, "weights", [f"{count:.3g}M" for count in millions])
     theirs = pd.Series({model: as_printed(means) for model, means in TABLE_2[name].items()}, name=THEIRS)
-    return pd.concat([ours, theirs], axis=1).fillna("").rename_axis("model").reset_index()
+    return pd.concat([ours, theirs], axis=1).fillna("").rename(model_name).rename_axis("model").reset_index()
 
 
 def caption(results: Results, name: str) -> str:
@@ -75,33 +87,36 @@ SOURCE = "after Mehta et al. 4.3"
 
 
 def _against(results: Results, less: str, more: str, why: str) -> Claim:
-    claim = f"On {benchmark_of(results)}, {less} forgets less than {more} ({why})"
+    claim = f"On {benchmark_of(results)}, {model_name(less)} forgets less than {model_name(more)}, {why}"
     judged = forgets_less(claim, SOURCE, results.select(model=less), results.select(model=more))
     epochs = results.runs.loc[results.runs["model"].isin([less, more]), "epochs"]
     return judged.cautioned("they train for different numbers of epochs") if epochs.nunique() > 1 else judged
 
 
-def size_claims(results: Results) -> list[Claim]:
-    ladder = [model for model in results.runs["model"].unique() if model != ROBERTA]
-    return [_against(results, larger, smaller, "size") for smaller, larger in pairwise(ladder)]
+def size_claims(results: Results, models: Sequence[str] = ()) -> list[Claim]:
+    """The `models` are from the smallest to the largest; by default, in the order that they were run."""
+    ladder = [model for model in models or results.runs["model"].unique() if model != ROBERTA]
+    return [_against(results, larger, smaller, "which is smaller") for smaller, larger in pairwise(ladder)]
 
 
 def corpus_claims(results: Results) -> list[Claim]:
     both = {ROBERTA, BERT_BASE} <= set(results.runs["model"])
-    return [_against(results, ROBERTA, BERT_BASE, "corpus")] if both else []
+    return [_against(results, ROBERTA, BERT_BASE, "whose corpus is less diverse")] if both else []
 
 
 def harder_claims(short: Results, long: Results) -> Iterator[Claim]:
     a, b = benchmark_of(short), benchmark_of(long)
     for model in short.runs["model"].unique():
         few, many = short.select(model=model), long.select(model=model)
-        yield forgets_more(f"{model} forgets more on {b} than on {a}", SOURCE, many, few)
-        yield ends_higher(f"{model} ends more accurate on {a} than on {b}", SOURCE, few, many)
+        yield forgets_more(f"{model_name(model)} forgets more on {b} than on {a}", SOURCE, many, few)
+        yield ends_higher(f"{model_name(model)} ends more accurate on {a} than on {b}", SOURCE, few, many)
 
 
 def length_claims(long: Results, few: int) -> Iterator[Claim]:
     for model in long.runs["model"].unique():
         arm = long.select(model=model)
         interval = paired_interval(arm.per_seed()["forgetting"], arm.per_seed(stage=few)["forgetting"])
-        claim = f"On {benchmark_of(arm)}, {model} has forgotten more at the end than after {few} tasks"
-        yield judge(claim, SOURCE, "more forgetting", interval, arm)
+        claim = f"On {benchmark_of(arm)}, {model_name(model)} has forgotten more at the end than after {few} tasks"
+        yield judge(claim, SOURCE, "more forgetting", interval, arm).worded(
+            "it has lost {} more", "it has lost {} less"
+        )
