@@ -6,7 +6,7 @@ from made_up import assert_claims, both_worlds, made_up
 from ll_pretrain.compare import comparison
 from ll_pretrain.papers.arora.sequence_forgetting import forgets_less_when_stable
 from ll_pretrain.papers.mehta import remedies, table_one, table_two
-from ll_pretrain.papers.mehta.pretraining import pretraining_claims
+from ll_pretrain.papers.mehta.pretraining import plain_answer, pretraining_claims, starts_table
 from ll_pretrain.reports.claims import Claim, weakest
 
 
@@ -42,10 +42,60 @@ def test_a_pretrained_start_ends_more_accurate(sign):
     assert_claims([table_one.accuracy_claim(starts(sign), other) for other in ("random", "shuffled")], effects, sign)
 
 
+@pytest.mark.parametrize(
+    ("verdict", "effect", "reason", "opening", "words"),
+    [
+        (
+            "supported",
+            0.1,
+            "",
+            "Yes",
+            "forgets 10.0 points less than one trained from scratch, and ends 10.0 points more",
+        ),
+        ("supported", 0.1, "it learns less", "Yes", "scratch (but also learns less)"),
+        (
+            "contradicted",
+            -0.1,
+            "",
+            "No",
+            "forgets 10.0 points more than one trained from scratch, and ends 10.0 points less",
+        ),
+        ("inconclusive", 0.1, "", "Unclear", "forgets neither clearly less nor more"),
+        ("untested", 0.1, "a run failed", "Untested", "on digits: a run failed."),
+    ],
+)
+def test_the_first_screen_follows_the_verdict(verdict, effect, reason, opening, words):
+    claim = Claim("", "", effect, verdict=verdict, reason=reason)
+    said = plain_answer({"digits": (claim, claim)})
+    assert said.startswith(f"**{opening}**") and words in said
+    assert ("10.0" in said) == (opening in ("Yes", "No"))
+
+
+@both_worlds
+def test_a_start_is_set_against_the_random_one(sign):
+    results = starts(sign)
+    table = starts_table({"ours": results.select(init="pretrained")}, results.select(init="random"))
+    assert list(table["start"]) == ["ours", "random"]
+    assert table["forgetting against random"].iloc[0].startswith(f"20.0 points {'less' if sign > 0 else 'more'}")
+
+
+def test_the_strength_of_ewc_is_the_best_on_validation_rows_over_both_starts():
+    lost = {"ewc(strength=1)": (0.1, 0.5), "ewc": (0.2, 0.2), "ewc(strength=1000)": (0.5, 0.1)}
+    trials = made_up(
+        *(
+            {"method": method, "init": init, "lost": 1 - loss, "lost_on_validation": loss}
+            for method, losses in lost.items()
+            for init, loss in zip(table_one.STARTS, losses, strict=True)
+        )
+    )
+    assert table_one.strength_scores(trials).to_dict() == pytest.approx({1: 0.85, 100: 0.9, 1000: 0.85})
+    assert table_one.best_strength(trials) == 100
+
+
 def test_a_start_that_learns_less_has_less_to_lose():
     results = made_up({"lost": 0.1, "learned": 0.8}, {"lost": 0.1, "init": "random"})
     said = table_one.head_start(results, "5-dataset-nlp", 1)
-    assert "by -20.0 points (95% interval -25.0 to -15.0), so it has less to lose" in said  # 4.303 * 2 / sqrt(3)
+    assert "20.0 points lower (95% interval 15.0 to 25.0), so it has less to lose" in said  # 4.303 * 2 / sqrt(3)
 
 
 @both_worlds
@@ -57,9 +107,9 @@ def test_pretraining_under_each_method_and_against_the_best_on_validation_rows(s
         better(sign, 0.06, init="random", method="er", lost_on_validation=0.2),
     )
     effects = {
-        "On B, a pre-trained start forgets less than a random one under ewc": 0.17,
-        "On B, a pre-trained start forgets less than a random one under er": 0.19,
-        "On B, pre-trained fine-tuning forgets less than the best method from a random start (ewc)": 0.12,
+        "On B, a pre-trained start forgets less than a random one when both use EWC": 0.17,
+        "On B, a pre-trained start forgets less than a random one when both use replay": 0.19,
+        "On B, pre-trained fine-tuning forgets less than the best method from a random start (EWC)": 0.12,
     }
     assert_claims(table_one.method_claims(results), effects, sign)
 
@@ -83,11 +133,13 @@ def test_larger_models_and_a_more_diverse_corpus_forget_less(sign):
     gains = {small: 0, base: 0.05, roberta: 0.25, large: 0.15}
     results = made_up(*(better(sign, by, model=model) for model, by in gains.items()))
     effects = {
-        f"On B, {base} forgets less than {small} (size)": 0.05,
-        f"On B, {large} forgets less than {base} (size)": 0.1,
-        f"On B, {roberta} forgets less than {base} (corpus)": 0.2,
+        "On B, BERT-base forgets less than DistilBERT, which is smaller": 0.05,
+        "On B, BERT-large forgets less than BERT-base, which is smaller": 0.1,
+        "On B, RoBERTa-base forgets less than BERT-base, whose corpus is less diverse": 0.2,
     }
     assert_claims(table_two.size_claims(results) + table_two.corpus_claims(results), effects, sign)
+    (reversed_ladder,) = table_two.size_claims(results, [base, small])
+    assert_claims([reversed_ladder], {"On B, DistilBERT forgets less than BERT-base, which is smaller": -0.05}, sign)
 
 
 @both_worlds
@@ -107,14 +159,14 @@ def test_a_remedy_is_judged_on_three_measures_that_need_not_agree(sign):
     results = made_up({"lost": 0.3, "learned": 0.9}, better(sign, 0.2, method="ewc", learned=0.9 - sign * 0.04))
     claims = remedies.remedy_claims({name: results.select(method=name) for name in ("finetune", "ewc")}, "ewc")
     effects = {
-        "On B, ewc forgets less than fine-tuning": 0.2,
-        "On B, ewc ends more accurate than fine-tuning": 0.06,
-        "On B, ewc learns each new task better than fine-tuning": -0.04,
+        "On B, EWC forgets less than fine-tuning": 0.2,
+        "On B, EWC ends more accurate than fine-tuning": 0.06,
+        "On B, EWC learns each new task better than fine-tuning": -0.04,
     }
     assert_claims(claims, effects, sign)
     lines = {
-        1: ["End more accurate: ewc (+6.0).", "Forget less: ewc (+20.0).", "Learn each new task worse: ewc (-4.0)."],
-        -1: ["End less accurate: ewc (-6.0).", "Forget more: ewc (-20.0).", "Learn each new task better: ewc (+4.0)."],
+        1: ["End more accurate: ewc (6.0).", "Forget less: ewc (20.0).", "Learn each new task worse: ewc (4.0)."],
+        -1: ["End less accurate: ewc (6.0).", "Forget more: ewc (20.0).", "Learn each new task better: ewc (4.0)."],
     }
     assert list(remedies.in_short({"ewc": remedies.Findings(*claims)})) == lines[sign]
 

@@ -6,6 +6,8 @@ import nbformat
 import pandas as pd
 import pytest
 from helpers import IMAGES, TEXTS
+from made_up import made_up
+from notebook_cells import assert_among, by_start
 
 from ll_pretrain.data.benchmarks.sequences import Benchmark
 from ll_pretrain.models.blueprint import Blueprint
@@ -30,7 +32,7 @@ def planned(monkeypatch, tmp_path):
     """The runs that `--scale paper --dry-run` plans."""
     runs = []
 
-    def made_up(name, **sizes):
+    def toy(name, **sizes):
         assert sizes == {"exact": True}
         return Benchmark(name, lambda _seed: IMAGES if name in mehta.IMAGES else TEXTS)
 
@@ -38,7 +40,7 @@ def planned(monkeypatch, tmp_path):
         return model if isinstance(model, Named) else Named(model, task.kind)
 
     monkeypatch.setenv(DRY_RUN, "1")
-    monkeypatch.setattr(mehta, "_benchmark", made_up)
+    monkeypatch.setattr(mehta, "_benchmark", toy)
     monkeypatch.setattr(plan, "find_blueprint", find)
     monkeypatch.setattr(measurer, "dry_run", lambda found, *_: runs.extend(found) or "")
 
@@ -76,7 +78,46 @@ def test_the_image_grid(planned):
     assert found == {(name, size, epochs) for name, size in batches.items() for epochs in (1, 5)}
     assert values(runs, "init", "method") == arms(ewc=1)
     assert set(runs["seed"]) == {1, 2, 3, 4, 5}
-    assert len(runs) == len(values(runs, "benchmark", "init", "method", "seed")) == 6 * 7 * 5
+    assert len(runs) == len(values(runs, "benchmark", "epochs", "init", "method", "seed")) == 6 * 7 * 5
+
+
+def test_the_laptop_s_image_grid_and_its_two_checkpoints(claims_of, monkeypatch):
+    monkeypatch.setattr(mehta, "_benchmark", lambda name, **_: Benchmark(name, lambda _seed: IMAGES))
+    monkeypatch.setattr(plan, "find_blueprint", lambda model, task: Named(model, task.kind))
+
+    def laptop(**parameters):
+        runs = []
+
+        def world(run):
+            runs.append(vars(run))
+            timm, best = run.model == "resnet18", run.method == "ewc(strength=10, rows=50)"
+            return {"lost": by_start(run)["lost"] / (1 + timm + best), "learned": 0.8 if timm else 0.9}
+
+        claims = claims_of("pretraining-vision", world, scale="laptop", **parameters)
+        return claims, pd.DataFrame(runs).query("seed == 0"), pd.DataFrame(runs).query("seed > 0")
+
+    claims, trials, runs = laptop()
+    both = ("split-cifar50", "5-dataset")
+    assert len(trials) == 2 * 2 * 4 and set(trials["order"].str.count(" > ")) == {2}
+    assert values(runs, "optimizer", "lr", "batch_size", "image_size", "epochs") == {("sgd", 0.01, 10, 64, 1)}
+    assert values(runs, "benchmark", "model", "init", "method") == {
+        *((name, "torchvision/resnet18", *arm) for name in both for arm in arms(ewc="10, rows=50")),
+        *(("split-cifar50", "resnet18", init, "finetune") for init in ("pretrained", "shuffled")),
+    }
+    effects = {
+        "On split-cifar50, a pre-trained start forgets less than a random one": 0.2,
+        "On split-cifar50, timm's checkpoint forgets less than the paper's": 0.05,
+        "On split-cifar50, timm's checkpoint learns each task less well than the paper's": 0.1,
+        "On split-cifar50, timm's checkpoint forgets less than a random start": 0.25,
+        "On split-cifar50, timm's checkpoint, shuffled, forgets less than a random start": 0.175,
+    }
+    assert_among(claims, effects)
+    assert {claim.level for claim in claims if claim.topic} == {"at reduced size"}
+
+    _, trials, runs = laptop(benchmarks=["split-cifar100"])
+    assert trials.empty and values(runs, "benchmark", "method") == {("split-cifar100", "finetune")}
+    claims, _, runs = laptop(benchmarks=["split-cifar50"], model="resnet18")
+    assert len(runs) == 7 * 3 and not any("timm" in claim.claim for claim in claims)
 
 
 def test_the_text_grid(planned):
@@ -110,9 +151,11 @@ def test_the_contours_are_those_of_figures_5_to_16(planned):
     ("name", "accumulation", "exact"),
     [("split-cifar50", 2, False), ("split-cifar50", 1, True), ("split-yahooqa", 2, True)],
 )
-def test_accumulation_is_the_paper_s_setting_only_without_batch_norm(planned, tmp_path, name, accumulation, exact):
+def test_accumulation_is_the_paper_s_setting_only_without_batch_norm(monkeypatch, tmp_path, name, accumulation, exact):
     page = report.Report("example", "paper", out=str(tmp_path / "out"))
     paper = mehta.Mehta(page, seeds=1, accumulation=accumulation)
-    paper.study(name)
+    results = made_up({"benchmark": name, "model": mehta.PAPER[name].arguments["model"], "lost": 0.1})
+    monkeypatch.setattr(report.Report, "results", results)
+    assert paper.level(results) == ("at the paper's setting" if exact else "at reduced size")
     paper.paper_claim("It forgets less", "Table 1", Claim("evidence", "ours", verdict="supported"))
     assert page.claims[0].verdict == ("supported" if exact else "untested")

@@ -69,8 +69,8 @@ def test_a_start_that_loses_as_much_from_higher_up_ends_higher(arm):
     both = as_init("pretrained", arm([0.89, 0.9, 0.91], [0.1] * 3)) + as_init("random", arm(0.7, [0.1] * 3))
     assert (accuracy_claim(both).verdict, accuracy_claim(both).effect) == ("supported", pytest.approx(0.1))
     said = head_start(both, "5-dataset-nlp", 1)
-    assert "by +10.0 points (95% interval +8.8 to +11.2), so it has more to lose" in said
-    assert said.endswith("+4.1.")  # 77.67 - 73.60
+    assert "is 10.0 points higher (95% interval 8.8 to 11.2), so it has more to lose" in said
+    assert said.endswith(" 4.1 points higher.")  # 77.67 - 73.60
 
 
 def test_one_easy_task_does_not_earn_a_verdict():

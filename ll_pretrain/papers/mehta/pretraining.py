@@ -112,7 +112,7 @@ def by_how_much(claim: Claim, true: str, false: str) -> str:
 
 def plain_answer(findings: Mapping[str, tuple[Claim, Claim]]) -> str:
     """A sentence for each kind of tasks, from the claims that pre-training forgets less and ends more accurate."""
-    sentences, subject, than = [], "a pre-trained model", " than one trained from scratch"
+    sentences, subject, than = [], "learning them in turn, a pre-trained model", " than one trained from scratch"
     for tasks, (less, higher) in findings.items():
         found = less.reason
         if less.verdict != "untested":
