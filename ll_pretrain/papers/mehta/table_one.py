@@ -93,7 +93,7 @@ def epochs_of(part: Results) -> int:
 
 def by_part(results: Results) -> dict[str, Results]:
     """Each part by its title, which gives the epochs if its benchmark has several."""
-    parts = {}
+    parts: dict[str, Results] = {}
     for name, found in by_benchmark(results).items():
         lengths = sorted(found.runs["epochs"].unique())
         parts |= {name + _suffix(epochs) * (len(lengths) > 1): found.select(epochs=epochs) for epochs in lengths}
