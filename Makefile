@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: quickstart quick test test-lowest lab export lint bench reports scorecard install-check
+.PHONY: quickstart quick test test-notebooks test-lowest lab export lint bench reports scorecard install-check
 
 quickstart: $(INSTALLED)  ## Run the first experiment into outputs/runs/quickstart/
 	$(BIN)/ll-pretrain run quickstart
@@ -14,9 +14,12 @@ quick: $(INSTALLED)  ## About a minute's checks, for use while editing; `make qu
 	$(BIN)/ruff check .
 	OMP_NUM_THREADS=1 $(BIN)/pytest --quiet -m "not (slow or download or corpora or cuda)" $(QUICK:%=tests/test_%.py)
 
-test: lint  ## Everything that CI runs
-	MPLBACKEND=agg $(BIN)/nbdev-test --n-workers 0
+test: $(INSTALLED)  ## Everything that CI runs
+	$(MAKE) --jobs 2 lint test-notebooks
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+
+test-notebooks: $(INSTALLED)  ## The notebooks' own assertions, in one process
+	OMP_NUM_THREADS=1 MPLBACKEND=agg $(BIN)/nbdev-test --n-workers 0
 
 test-lowest:  ## pytest at the lowest version of every library that settings.ini allows
 	$(PYTHON) tools/lowest.py .venv-lowest

@@ -11,6 +11,7 @@ import psutil
 import pytest
 import torch
 from helpers import IMAGE_SETTINGS, IMAGES, ROOT, command, image_study, text_study
+from shared_kernel import command_here
 
 import ll_pretrain as llp
 from ll_pretrain.store.stages import Store
@@ -154,8 +155,8 @@ def test_a_dry_run_prints_the_plan_and_trains_nothing(tmp_path):
     assert "Runs: 25. Stages: 62 to train, 3 stored" in done.stdout
     assert all(word in done.stdout for word in ("Time: about", "for 496 steps", "Disk:"))
     assert [path.name for path in tmp_path.iterdir()] == ["store"]
-    assert "\n3 stages" in command("store").stdout
-    assert "\n0 with weights" in command("store", "--prune", 0).stdout
+    assert "\n3 stages" in command_here("store").stdout
+    assert "\n0 with weights" in command_here("store", "--prune", 0).stdout
 
 
 def test_a_dry_run_does_not_count_failures_as_stored():

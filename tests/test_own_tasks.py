@@ -13,6 +13,7 @@ from helpers import ROOT, command, text_study
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
+from shared_kernel import command_here
 
 import ll_pretrain as llp
 from ll_pretrain.data.arrow import take_rows
@@ -272,7 +273,7 @@ def test_compare_on_one_file_cut_by_month(tmp_path, bert):
     data = pd.DataFrame({"text": train.inputs, "label": np.array(["<script>", "=1+1"])[train.targets]})
     data.assign(month=np.repeat(["$x_$", "<b>May"], 60)).to_csv(tmp_path / "my data=1.csv", sep=";", index=False)
     options = "--cut-by month --seeds 2 --epochs 1 --method finetune --method er --init pretrained --init random"
-    done = command("compare", "my data=1.csv", "--model", bert, *options.split(), "-p", "lr", "1e-9", cwd=tmp_path)
+    done = command_here("compare", "my data=1.csv", "--model", bert, *options.split(), "-p", "lr", "1e-9", cwd=tmp_path)
     assert done.returncode == 0, done.stderr
 
     out = tmp_path / "outputs" / "runs" / "compare"
@@ -285,7 +286,9 @@ def test_compare_on_one_file_cut_by_month(tmp_path, bert):
 @pytest.mark.download("timm/resnet18.tv_in1k")
 def test_compare_chooses_a_model_for_image_folders(tmp_path):
     folders = [image_folder(tmp_path / name, seed=k) for k, name in enumerate(["pets", "more pets"])]
-    done = command("compare", *folders, "--seeds", 1, "--epochs", 1, "--method", "finetune", "--out", tmp_path / "out")
+    done = command_here(
+        "compare", *folders, "--seeds", 1, "--epochs", 1, "--method", "finetune", "--out", tmp_path / "out"
+    )
     assert done.returncode == 0, done.stderr
     assert "model torchvision/resnet18" in done.stderr
     assert list(pd.read_csv(tmp_path / "out" / "scores.csv")["eval_task"]) == ["pets", "pets", "more pets"]
@@ -294,6 +297,6 @@ def test_compare_chooses_a_model_for_image_folders(tmp_path):
 @pytest.mark.download(MINILM)
 def test_compare_gives_ewc_a_strength_that_suits_its_own_choice_of_model(tmp_path):
     files = [ROOT / "examples" / f"{name}.csv" for name in ("tickets", "reviews")]
-    done = command("compare", *files, "--seeds", 1, "--epochs", 1, "--method", "ewc", "--out", tmp_path / "out")
+    done = command_here("compare", *files, "--seeds", 1, "--epochs", 1, "--method", "ewc", "--out", tmp_path / "out")
     assert done.returncode == 0, done.stderr
     assert list(pd.read_csv(tmp_path / "out" / "runs.csv")["method"]) == ["ewc(strength=10000)"]

@@ -97,11 +97,11 @@ def test_the_laptop_s_image_grid_and_its_two_checkpoints(claims_of, monkeypatch)
         return claims, pd.DataFrame(runs).query("seed == 0"), pd.DataFrame(runs).query("seed > 0")
 
     claims, trials, runs = laptop()
-    both = ("split-cifar50", "5-dataset")
-    assert len(trials) == 2 * 2 * 4 and set(trials["order"].str.count(" > ")) == {2}
+    assert len(trials) == 2 * 4 and set(trials["order"].str.count(" > ")) == {2}
     assert values(runs, "optimizer", "lr", "batch_size", "image_size", "epochs") == {("sgd", 0.01, 10, 64, 1)}
     assert values(runs, "benchmark", "model", "init", "method") == {
-        *((name, "torchvision/resnet18", *arm) for name in both for arm in arms(ewc="10, rows=50")),
+        *(("split-cifar50", "torchvision/resnet18", *arm) for arm in arms(ewc="10, rows=50")),
+        *(("5-dataset", "torchvision/resnet18", init, "finetune") for init in ("pretrained", "random")),
         *(("split-cifar50", "resnet18", init, "finetune") for init in ("pretrained", "shuffled")),
     }
     effects = {

@@ -16,6 +16,7 @@ import pytest
 from helpers import IMAGES, RELEASED_REPORT, ROOT, command, image_study
 from hypothesis import given
 from hypothesis import strategies as st
+from shared_kernel import command_here
 
 from ll_pretrain.cli.main import main
 from ll_pretrain.cli.options import read_parameters
@@ -25,6 +26,7 @@ from ll_pretrain.reports.claims import Claim, forgets_less
 from ll_pretrain.reports.markdown import markdown_table, to_html
 from ll_pretrain.reports.pages import notebook_markdown
 from ll_pretrain.reports.render import USER_ERRORS
+from ll_pretrain.store.stages import Store
 
 HOSTILE = ["<script>alert(1)</script>", "=1+1", "$x_$"]
 
@@ -43,10 +45,16 @@ class Page(HTMLParser):
         self.text += data
 
 
+def tables_and_text(folder):
+    paths = [*folder.rglob("*.csv"), folder / "README.md", folder / "provenance.json"]
+    return {path.relative_to(folder): path.read_text(encoding="utf-8") for path in paths}
+
+
 @pytest.mark.parametrize("name", experiments())
-def test_every_experiment_runs_at_smoke_scale(name, tmp_path):
+def test_every_experiment_runs_at_smoke_scale_and_redraws_the_same(name, tmp_path):
     out = tmp_path / "a b=c"
-    done = command("run", name, "--scale", "smoke", "-p", "seeds", "[4, 5]", "--out", out, "--store", tmp_path / "s =")
+    run = command if name == "quickstart" else command_here
+    done = run("run", name, "--scale", "smoke", "-p", "seeds", "[4, 5]", "--out", out, "--store", tmp_path / "s =")
     assert done.returncode == 0, done.stderr
 
     files = "report.ipynb report.html README.md provenance.json scores.csv summary.csv claims.csv figure-1.png"
@@ -61,6 +69,11 @@ def test_every_experiment_runs_at_smoke_scale(name, tmp_path):
     assert set(pd.read_csv(out / "scores.csv")["seed"]) == {4, 5}
     assert json.loads((out / "provenance.json").read_text())["scale"] == "smoke"
     assert not any(str(tmp_path).encode() in path.read_bytes() for path in out.rglob("*.*"))
+
+    done = command_here("render", out, "--out", again := tmp_path / "again")
+    assert done.returncode == 0, done.stderr
+    assert not Store().folder.exists()
+    assert tables_and_text(again) == tables_and_text(out)
 
 
 @pytest.mark.parametrize(
@@ -77,7 +90,7 @@ def test_every_experiment_runs_at_smoke_scale(name, tmp_path):
     ],
 )
 def test_a_mistake_exits_2_with_one_message(words, message, tmp_path):
-    done = command(*words.split(), cwd=tmp_path)
+    done = (command if "seeds 0" in words else command_here)(*words.split(), cwd=tmp_path)
     assert done.returncode == 2
     assert re.fullmatch(f"Error: .*{message}.*\n", done.stderr)
 
@@ -188,7 +201,7 @@ def test_published_reports_are_current_and_name_no_machine_path(folder):
 def test_compare_explains_on_request(tmp_path):
     files = [ROOT / "examples" / f"{name}.csv" for name in ("tickets", "reviews", "headlines")]
     words = ["--model", "cnn(width=8)", "--init", "random", "--method", "finetune", "--seeds", 1, "--out", tmp_path]
-    done = command("compare", *files, *words, "--explain")
+    done = command_here("compare", *files, *words, "--explain")
     assert done.returncode == 0, done.stderr
     assert "moved the weights by" in (tmp_path / "README.md").read_text(encoding="utf-8")
     ends = pd.read_csv(tmp_path / "landscape-interpolation.csv").query("alpha == 1")["loss"]

@@ -10,9 +10,10 @@ import pandas as pd
 import pytest
 import timm
 import torch
-from helpers import IMAGES, ROOT, TEXTS, command, image_study, stored, text_study
+from helpers import IMAGES, ROOT, TEXTS, image_study, stored, text_study
 from PIL import Image
 from safetensors.torch import load_file
+from shared_kernel import command_here
 from transformers import AutoModel, AutoTokenizer
 
 import ll_pretrain as llp
@@ -202,13 +203,13 @@ def test_mistakes_get_a_clear_error_and_lose_nothing(saved, bert, tmp_path):
 def test_three_files_go_through_compare_a_saved_model_and_predict(bert, tmp_path):
     files = [ROOT / "examples" / f"{name}.csv" for name in ("tickets", "reviews", "headlines")]
     options = ["--model", bert, "--seeds", 1, "--epochs", 1, "--method", "lwf", "--search-orders", 2]
-    done = command("compare", *files, *options, "--save-model", "model", "--out", "model", cwd=tmp_path)
+    done = command_here("compare", *files, *options, "--save-model", "model", "--out", "model", cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     assert pd.read_csv(tmp_path / "model/runs.csv")["order"].nunique() == 2
     assert "What should you do?" in (tmp_path / "model/README.md").read_text(encoding="utf-8")
     assert re.search(r"recommendation:|cannot tell it from", done.stderr)
     assert re.search(r"Saved in model, for ll-pretrain predict: lwf, \w+ > \w+ > \w+, the best", done.stderr)
-    done = command("predict", "model", files[1], "--task", "reviews", "--out", "labelled.csv", cwd=tmp_path)
+    done = command_here("predict", "model", files[1], "--task", "reviews", "--out", "labelled.csv", cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     table, (task,) = pd.read_csv(tmp_path / "labelled.csv", dtype=str), llp.load_tasks(files[1])
     accuracy = (table["prediction"][task.test.rows] == np.array(task.labels)[task.test.targets]).mean()
