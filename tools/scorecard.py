@@ -1,78 +1,148 @@
 """Write outputs/README.md from the published reports' claims.csv files."""
 
-import json
+import re
 from collections import Counter
+from dataclasses import fields
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from ll_pretrain.reports.catalogue import experiments
-from ll_pretrain.reports.claims import Claim
-from ll_pretrain.reports.markdown import escape, markdown_table
-from ll_pretrain.reports.summaries import claims_table
+from ll_pretrain.papers.topics import ARORA, MEHTA, TOPICS
+from ll_pretrain.reports.claims import LEVELS, Claim
+from ll_pretrain.reports.markdown import escape
 from ll_pretrain.results.spreadsheets import read_csv
 
 OUTPUTS = Path(__file__).resolve().parent.parent / "outputs"
-VERDICTS = ("supported", "contradicted", "inconclusive", "untested")
-READING_ORDER = [
-    *("quickstart", "reproduction", "pretraining-vision", "pretraining-text", "model-comparison"),
-    *("loss-contours", "interpolation", "sharpness", "remedies"),
-    *("lstm-vs-cnn", "cola", "pooling", "elmo-freeze", "capacity", "regularisation", "task-order"),
+
+# Our own tests that a reader of the papers would not expect: a topic, the report, and words that pick out one claim.
+BEYOND = [
+    (
+        "Weights without knowledge",
+        "pretraining-vision",
+        "On split-cifar50, a shuffled start forgets less than a random",
+    ),
+    ("The same on texts", "pretraining-text", "On 5-dataset-open, a pre-trained start forgets less than a shuffled"),
+    ("Flat minima as a remedy", "remedies", "On 5-dataset-open, SAM forgets less"),
+    ("Dropout", "regularisation", "The CNN forgets less with dropout of 0.5, by raw"),
+    ("A fairer rate for fine-tuning", "elmo-freeze", "a validated rate, by raw"),
+    ("Arora et al.'s CoLA score", "cola", "reports a higher score"),
 ]
-OPENING = """# Scorecard
 
-Each claim of Mehta et al. and of Arora et al. that a published report judges. The counts are of the rows further down,
-where one claim may stand once for each benchmark or model. Our own controls and extensions are in the reports.
-"""
-KEY = """- An *effect* has its paired 95% interval over seeds. It is positive where the claim holds, unless the claim is
-  that it stays [within a margin](../docs/methods.md#verdicts).
-- A source that starts with *after* is the paper's claim on a stand-in for its model or data, which leaves the paper's
-  own claim untested. One with *asked by* or *cited by* is a question to which the paper gives no answer of its own.
-- Arora et al.'s claims are judged by [their *F_Seq*](../docs/word-models.md#arora-et-als-metrics), which is *unstable*
-  in a run that hardly learned a task, and again by raw forgetting (*our measure*).
-- The two *faults* of their code are colliding word ids and pooling over padding.
+OPENING = "# Scorecard\n\nWe reran two studies of how a model forgets old tasks as it learns new ones.\n"
+KEY = """## How to read it
 
-`make scorecard` writes this page. `llp.load_results("outputs/NAME").explore()` opens any of the reports in Jupyter.
+A verdict comes from the 95% interval over seeds, in brackets. *Unclear* means that it allows either answer. Of several
+tests, those not counted were unclear, and the effect is that of the first clear one. Points are percentage points.
+
+Evidence *at reduced size* has the paper's model and corpus, with less data or training; *on a stand-in*, it has another
+model or corpus. Neither settles a claim at the paper's own setting. *Shuffled* weights are pre-trained ones in a random
+order: the same sizes, and no knowledge. [*F_Seq*](../docs/word-models.md#arora-et-als-metrics) is Arora et al.'s
+measure of forgetting. Each report gives its cautions. `make scorecard` computes this page.
 """
 
 
-class Published(NamedTuple):
-    name: str
-    link: str
-    scale: str
-    claims: list[Claim]  # the papers'
-    ours: int
+class Test(NamedTuple):
+    report: str
+    claim: Claim
+
+    @property
+    def link(self) -> str:
+        return f"[{self.report}]({self.report}/README.md)"
+
+    @property
+    def effect(self) -> str:
+        """The finding, after the words of its claim that say where it was found."""
+        where = re.match(r"(On|In|Under) [^,]+|The (CNN|LSTM)|BERT-tiny", self.claim.claim)
+        found = re.sub("changes by .*, or ", "rises ", self.claim.finding).replace("95% interval ", "")
+        return escape(f"{where[0]}: {found}" if where else found[0].upper() + found[1:])
 
 
-def read(name: str, question: str) -> Published:
-    rows = read_csv(OUTPUTS / name / "claims.csv", ("claim", "source", "measure", "unit", "reason")).to_dict("records")
-    claims = [Claim(**row) for row in rows if "et al." in row["source"]]
-    scale = json.loads((OUTPUTS / name / "provenance.json").read_bytes())["scale"]
-    return Published(name, f"[{escape(question)}]({name}/README.md)", scale, claims, len(rows) - len(claims))
+@cache
+def published() -> list[Test]:
+    texts = [field.name for field in fields(Claim) if field.type is str]
+    tables = {path.parent.name: read_csv(path, texts) for path in sorted(OUTPUTS.glob("*/claims.csv"))}
+    return [Test(name, Claim(**row)) for name, table in tables.items() for row in table.to_dict("records")]
 
 
-def overview(reports: list[Published]) -> str:
-    lines = [["report", "paper", *VERDICTS], ["---", "---", *["--:"] * len(VERDICTS)]]
-    for report in reports:
-        paper = "Arora et al." if "Arora" in report.claims[0].source else "Mehta et al."
-        counts = Counter(claim.verdict for claim in report.claims)
-        lines.append([report.link, paper, *(str(counts[verdict]) for verdict in VERDICTS)])
-    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+def best_evidence(tests: list[Test], topic: str) -> list[Test]:
+    """The tests of a topic at the best level that has a verdict."""
+    found = [test for test in tests if test.claim.topic == topic and test.claim.verdict != "untested"]
+    best = min((LEVELS.index(test.claim.level) for test in found), default=0)
+    return [test for test in found if test.claim.level == LEVELS[best]]
 
 
-def section(report: Published) -> str:
-    more = f" The report also judges {report.ours} of our own." if report.ours else ""
-    about = f"The papers' claims in `{report.name}`, at the {report.scale} scale.{more}"
-    return f"## {report.link}\n\n{about}\n\n{markdown_table(claims_table(report.claims))}\n"
+def overall(tests: list[Test]) -> str:
+    answers = Counter(test.claim.answer for test in tests)
+    if len(answers) <= 1:
+        return next(iter(answers), "Untested")
+    if answers["Yes"] and answers["No"]:
+        return f"Mixed: {answers['Yes']} yes and {answers['No']} no of {len(tests)} tests"
+    clear = "Yes" if answers["Yes"] else "No"
+    return f"{clear} in {answers[clear]} of {len(tests)} tests"
+
+
+def leading(tests: list[Test]) -> Test:
+    return next((test for test in tests if test.claim.answer != "Unclear"), tests[0])
+
+
+def row(topic: str, claim: str, section: str) -> str:
+    if not (tests := best_evidence(published(), topic)):
+        return f"| {claim} ({section}) | Untested | | |"
+    test = leading(tests)
+    return f"| {claim} ({section}) | **{overall(tests)}** | {test.effect} | {test.link}, {test.claim.level} |"
+
+
+def paper(citation: str) -> str:
+    rows = [row(topic, *claim) for topic, claim in TOPICS[citation].items()]
+    return "\n".join([f"## {citation}\n", "| Claim | Verdict | Effect | Evidence |", "|---|---|---|---|", *rows, ""])
+
+
+def one(report: str, words: str) -> Test:
+    (test,) = (test for test in published() if test.report == report and words in test.claim.claim)
+    return test
+
+
+def in_short() -> str:
+    def said(topic: str) -> str:
+        return f"**{overall(best_evidence(published(), topic)).lower()}**"
+
+    def gain(report: str, benchmark: str) -> str:
+        claim = one(report, f"On {benchmark}, a pre-trained start ends more accurate than a random").claim
+        return f"{100 * claim.effect:+.0f} points"
+
+    remedies = [
+        test.claim
+        for test in published()
+        if (test.report, test.claim.measure, test.claim.verdict) == ("remedies", "accuracy", "supported")
+        and re.match("On 5-dataset-open, (?!joint)", test.claim.claim)
+    ]
+    best = max(remedies, key=lambda claim: claim.effect)
+    name = re.match(r"On \S+, (.*) ends", best.claim)[1]
+    sentences = [
+        f"Pre-training changes final accuracy by {gain('pretraining-vision', 'split-cifar50')} on similar image tasks, "
+        f"and by {gain('pretraining-text', '5-dataset-open')} on diverse text tasks.",
+        f"Does it also lessen forgetting? For images, {said('images forget less')}; for texts, "
+        f"{said('texts forget less')}.",
+        f"Does it find flatter minima, which is how Mehta et al. explain it? For images, {said('flatter images')}; "
+        f"for texts, {said('flatter texts')}.",
+        f"Does a CNN forget less than an LSTM? We find {said('cnn')}; for max-pooling as the cause, {said('pooling')}.",
+        f"Short of retraining on all old data, the best [remedy](remedies/README.md) on texts was {name}, which "
+        f"{best.finding.removeprefix('it ').partition(' (')[0]} than plain fine-tuning.",
+    ]
+    return "## What we found\n\n" + "".join(f"{k}. {sentence}\n" for k, sentence in enumerate(sentences, start=1))
+
+
+def beyond() -> str:
+    lines = []
+    for title, report, words in BEYOND:
+        claim = (test := one(report, words)).claim
+        text, found = claim.claim.removesuffix(", by raw forgetting"), claim.in_words.replace("95% interval ", "")
+        lines.append(f"- **{title}** ({test.link}). {escape(text)}? {claim.answer}: {escape(found)}.\n")
+    return "## What the papers did not ask\n\n" + "".join(lines)
 
 
 def scorecard() -> str:
-    known = experiments()
-    names = [name for name in dict.fromkeys([*READING_ORDER, *known]) if name != "compare"]
-    reports = [read(name, known[name].question) for name in names if (OUTPUTS / name / "claims.csv").exists()]
-    sections = [OPENING, overview(reports), KEY, *map(section, reports)]
-    if others := [f"`{name}`" for name in names if name not in [report.name for report in reports]]:
-        sections.append(f"## Without a published report\n\nThe claims of these are untested: {', '.join(others)}.\n")
-    return "\n".join(sections)
+    return "\n".join([OPENING, in_short(), paper(MEHTA), paper(ARORA), beyond(), KEY])
 
 
 if __name__ == "__main__":

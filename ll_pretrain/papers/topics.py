@@ -36,7 +36,7 @@ TOPICS = {
         "cnn": ("A CNN forgets less than an LSTM", "question 1"),
         "pooling": ("Max-pooling forgets less than average pooling", "question 1"),
         "frozen": ("Frozen ELMo forgets less than fine-tuned ELMo", "question 2"),
-        "depth": ("Deeper nets forget more", "question 3"),
+        "depth": ("Shallower nets forget less", "question 3"),
         "width": ("The effect of width depends on the order of the tasks", "question 3"),
         "l2": ("L2 regularisation lessens forgetting", "asked"),
         "order": ("Ending on a hard task forgets less", "question 4"),

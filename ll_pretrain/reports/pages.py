@@ -97,7 +97,8 @@ def _web_page(notebook: NotebookNode) -> str:
         title, body = to_html(f"## {section.title}"), to_html(section.body)
         inside = f"<details><summary>{title}</summary>\n{body}</details>" if section.folded else title + body
         parts.append(f'<section id="{section.anchor}">{inside}</section>\n')
-    return PAGE.format(title=html.escape(top.title), body=labelled_tables("".join(parts)))
+    body = re.sub("<p>(?=<em>[^<]*</em></p>)", '<p class="caption">', "".join(parts))
+    return PAGE.format(title=html.escape(top.title), body=labelled_tables(body))
 
 
 def write_pages(notebook: NotebookNode, folder: Path) -> NotebookNode:

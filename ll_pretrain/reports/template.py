@@ -50,7 +50,7 @@ code {{ padding: .1em .3em; border-radius: 4px; background: #f0f2f5; font-size: 
 pre {{ padding: .7rem; background: #f0f2f5; white-space: pre-wrap; }}
 math[display=block] {{ padding: .3rem 0; overflow-x: auto; }}
 blockquote {{ margin: 1rem 0; padding: .1rem 1rem; border-left: 4px solid #d4a72c; background: #fff8e6; }}
-p > em:only-child {{ color: #57606a; font-size: .92rem; }}
+.caption {{ color: #57606a; font-size: .92rem; }}
 td:not([style]), td.long {{ overflow-wrap: anywhere; min-width: 6em; }}
 @media (max-width: 44rem) {{
   h1 {{ font-size: 1.45rem; }}

@@ -152,7 +152,7 @@ class Mehta:
         """Their `level` and size, as a sentence for a page's first screen."""
         level, seeds = self.level(results), results.runs["seed"].nunique()
         return (
-            f"The study follows {MEHTA} {level}{' for their model or data' * (level == STAND_IN)}, with "
+            f"the study follows {MEHTA} {level}{' for their model or data' * (level == STAND_IN)}, with "
             f"{seeds} seed{'s' * (seeds > 1)} and at most {results.tasks['train'].max():,} training examples a task."
         )
 

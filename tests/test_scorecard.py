@@ -1,0 +1,48 @@
+"""The scorecard's row for a claim, from tests whose verdicts are set by hand."""
+
+import runpy
+from types import SimpleNamespace
+
+import pytest
+from helpers import ROOT
+
+from ll_pretrain.papers.topics import TOPICS
+from ll_pretrain.reports.claims import FULL, REDUCED, STAND_IN, Claim
+
+card = SimpleNamespace(**runpy.run_path(str(ROOT / "tools/scorecard.py")))
+
+
+def made(verdict, level=REDUCED, topic="t"):
+    return card.Test("report", Claim("", "", verdict=verdict, topic=topic, level=level))
+
+
+@pytest.mark.parametrize(
+    ("verdicts", "words", "leads"),
+    [
+        ("supported supported", "Yes", 0),
+        ("inconclusive inconclusive", "Unclear", 0),
+        ("inconclusive supported inconclusive", "Yes in 1 of 3 tests", 1),
+        ("inconclusive contradicted", "No in 1 of 2 tests", 1),
+        ("supported supported contradicted inconclusive", "Mixed: 2 yes and 1 no of 4 tests", 0),
+    ],
+)
+def test_a_row_counts_every_test(verdicts, words, leads):
+    tests = list(map(made, verdicts.split()))
+    assert card.overall(tests) == words
+    assert card.leading(tests) is tests[leads]
+
+
+def test_the_best_level_with_a_verdict_decides():
+    tests = [
+        made("supported", STAND_IN),
+        made("contradicted"),
+        made("untested", FULL),
+        made("supported", FULL, "other"),
+    ]
+    assert card.best_evidence(tests, "t") == [tests[1]]
+    assert card.overall(card.best_evidence(tests, "none")) == "Untested"
+
+
+def test_every_published_topic_has_a_row():
+    rows = {topic for claims in TOPICS.values() for topic in claims}
+    assert {test.claim.topic for test in card.published()} - rows == {""}
