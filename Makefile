@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: quickstart quick test test-notebooks test-lowest lab export lint bench reports scorecard install-check
+.PHONY: quickstart quick test test-suite test-notebooks test-lowest lab export lint bench reports scorecard install-check
 
 quickstart: $(INSTALLED)  ## Run the first experiment into outputs/runs/quickstart/
 	$(BIN)/ll-pretrain run quickstart
@@ -15,7 +15,9 @@ quick: $(INSTALLED)  ## About a minute's checks, for use while editing; `make qu
 	OMP_NUM_THREADS=1 $(BIN)/pytest --quiet -m "not (slow or download or corpora or cuda)" $(QUICK:%=tests/test_%.py)
 
 test: $(INSTALLED)  ## Everything that CI runs
-	$(MAKE) --jobs 2 lint test-notebooks
+	$(MAKE) --jobs 3 lint test-notebooks test-suite
+
+test-suite: $(INSTALLED)  ## pytest
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 test-notebooks: $(INSTALLED)  ## The notebooks' own assertions, in one process

@@ -1,3 +1,4 @@
+import gc
 import os
 from functools import cache
 
@@ -15,6 +16,10 @@ pytest_plugins = ["notebook_cells"]
 matplotlib.use("agg")
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection walks through all of torch and Transformers
 
 
 @cache

@@ -33,7 +33,7 @@ def fresh_shell():
         sys.modules["__main__"] = program
 
 
-def _execute(notebook, parameters, dry=False, **mode):
+def execute_here(notebook, parameters, dry=False, **mode):
     notebook = parameterize_notebook(load_notebook_node(notebook), parameters, kernel_name="python3")
     with fresh_shell() as shell, patch.dict(os.environ, mode | {DRY_RUN: "1" if dry else ""}):
         shell.showtraceback = lambda *_, **__: None  # the error is raised below
@@ -48,7 +48,7 @@ def command_here(*words, cwd="."):
     """As `helpers.command`."""
     out, errors, status = io.StringIO(), io.StringIO(), 0
     with (
-        patch.object(render, "execute", _execute),
+        patch.object(render, "execute", execute_here),
         patch.object(logging.getLogger("ll_pretrain"), "handlers", [logging.StreamHandler(errors)]),
         chdir(cwd),
         redirect_stdout(out),

@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 import torch
-from helpers import IMAGE_SETTINGS, IMAGES, ROOT, command, image_study, text_study
+from helpers import IMAGE_SETTINGS, IMAGES, ROOT, image_study, text_study
 from shared_kernel import command_here
 
 import ll_pretrain as llp
@@ -151,7 +151,7 @@ def test_a_bad_place_is_refused(where, message):
 
 def test_a_dry_run_prints_the_plan_and_trains_nothing(tmp_path):
     llp.run_study(IMAGES[:3], tiny_cnn, seeds=1, epochs=2, lr=0.1, image_size=8)
-    done = command("run", "quickstart", "--scale", "smoke", "--dry-run", cwd=tmp_path)
+    done = command_here("run", "quickstart", "--scale", "smoke", "--dry-run", cwd=tmp_path)
     assert "Runs: 25. Stages: 62 to train, 3 stored" in done.stdout
     assert all(word in done.stdout for word in ("Time: about", "for 496 steps", "Disk:"))
     assert [path.name for path in tmp_path.iterdir()] == ["store"]

@@ -7,9 +7,10 @@ from helpers import image_study
 from ll_pretrain.papers.mehta import flatness, second_order, widths
 
 
-@pytest.fixture
-def results():
-    return image_study(init=["pretrained", "random", "shuffled"], seeds=3, epochs=6)
+@pytest.fixture(scope="module")
+def results(tmp_path_factory):
+    store = tmp_path_factory.mktemp("store")
+    return image_study(init=["pretrained", "random", "shuffled"], seeds=3, epochs=6, store=store, device="cpu")
 
 
 def table(**by_init):

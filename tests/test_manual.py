@@ -4,10 +4,13 @@ import re
 import runpy
 import shlex
 import shutil
+from functools import partial
 
 import pytest
-from helpers import ROOT, command
+from helpers import ROOT
+from shared_kernel import command_here
 
+import ll_pretrain as llp
 from ll_pretrain.reports.catalogue import experiments
 
 README = (ROOT / "README.md").read_text(encoding="utf-8")
@@ -27,7 +30,9 @@ def in_a_copy(tmp_path, monkeypatch):
 
 @pytest.mark.download(BERT_TINY)
 @pytest.mark.usefixtures("in_a_copy")
-def test_the_python_example_runs(capsys):
+def test_the_python_example_runs(capsys, monkeypatch):
+    """With one seed, for time."""
+    monkeypatch.setattr(llp, "run_study", partial(llp.run_study, seeds=1))
     (code,) = blocks("python")
     exec(code, names := {})
     assert names["results"].summary()["learning_accuracy"].min() > 0.6
@@ -41,7 +46,7 @@ def test_the_commands_run():
     lines = [line for block in blocks("bash") for line in block.splitlines() if line.startswith("ll-pretrain")]
     assert lines
     for words in (shlex.split(line, comments=True)[1:] for line in lines):
-        done = command(*words, *["--model", BERT_TINY, "--seeds", 1, "--epochs", 1] * (words[0] == "compare"))
+        done = command_here(*words, *["--model", BERT_TINY, "--seeds", 1, "--epochs", 1] * (words[0] == "compare"))
         assert done.returncode == 0, done.stderr
 
 

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from scipy import stats
+from sklearn.metrics import accuracy_score, f1_score, matthews_corrcoef
 
 import ll_pretrain as llp
 from ll_pretrain.metrics.intervals import Interval, mean_interval, paired_interval
@@ -61,6 +62,15 @@ def test_task_scores_from_a_confusion_matrix(counts):
     scores = task_scores(np.repeat([1, 0, 0, 1], counts), np.repeat([1, 0, 1, 0], counts), 2)
     mcc = (tp * tn - fp * fn) / math.sqrt((tp + fp) * (tp + fn) * (tn + fp) * (tn + fn))
     assert scores == pytest.approx({"accuracy": (tp + tn) / sum(counts), "mcc": mcc, "f1": 2 * tp / (2 * tp + fp + fn)})
+
+
+@given(st.integers(2, 6), st.integers(2, 40), st.integers(0, 1000))
+@pytest.mark.filterwarnings("ignore:A single label")
+def test_task_scores_are_scikit_learn_s(classes, rows, seed):
+    targets, predictions = np.random.default_rng(seed).integers(classes, size=(2, rows))
+    f1 = f1_score(targets, predictions, average="binary" if classes == 2 else "macro", zero_division=0)
+    expected = {"accuracy": accuracy_score(targets, predictions), "mcc": matthews_corrcoef(targets, predictions)}
+    assert task_scores(targets, predictions, classes) == pytest.approx(expected | {"f1": f1}, abs=1e-12)
 
 
 def test_the_majority_is_the_training_set_s():

@@ -19,6 +19,7 @@ from fontTools.pens.ttGlyphPen import TTGlyphPen
 from helpers import IMAGES, TEXTS, image_study, text_study
 from matplotlib import font_manager
 from safetensors.torch import load_file, save_file
+from shared_kernel import execute_here
 from test_nothing_lost import FORMAT_1, contents, experiment, status
 
 import ll_pretrain as llp
@@ -116,7 +117,9 @@ def test_a_grid_too_large_to_plan_is_refused(grid, message):
 
 
 @pytest.mark.parametrize("name", ["compare", "quickstart"])
-def test_the_status_is_1_when_every_run_failed(name, tmp_path, capsys):
+def test_the_status_is_1_when_every_run_failed(name, tmp_path, capsys, monkeypatch):
+    if name == "compare":  # one real kernel shows that the status gets across
+        monkeypatch.setattr("ll_pretrain.reports.render.execute", execute_here)
     earlier = {path: path.read_bytes() for path in shutil.copytree(FORMAT_1 / "report", tmp_path / "out").iterdir()}
     assert status("run", name, "--scale", "smoke", "-p", "seeds", 1, "-p", "lr", 1e30, "--out", tmp_path / "out") == 1
     assert "Error: Every run failed" in capsys.readouterr().err

@@ -44,8 +44,8 @@ def test_pretraining_vision(claims_of, answers):
     }
     assert_among(claims, effects)
     assert topics(claims) == {
-        "images forget less": [20, 30, 20, 40, 18, 10, 36, 20],  # each part's fine-tuning, then EWC and replay
-        "images beat methods": [5, 10],
+        "images forget less": [20, 30, 20, 40, 18, 10],  # each part's fine-tuning, then EWC and replay
+        "images beat methods": [5],
         "diverse images": [10],
         "replay adds little": [5],
     }

@@ -35,9 +35,9 @@ def test_quickstart(claims_of):
 @pytest.mark.parametrize(
     ("lost", "words"),
     [
-        ({"finetune": 0.3, "er": 0.1}, ["forget? Yes:", "tasks lose 30.0 points", "class? Yes:** it forgets 20.0"]),
-        ({"finetune": -0.1, "er": 0.1}, ["forget? No:", "tasks gain 2.5", "No:** it forgets 12.5 points more"]),
-        ({"finetune": 0, "er": 0}, ["forget? Unclear:", "class? Unclear:"]),
+        ({"finetune": 0.3, "er": 0.1}, ["them? Yes:", "tasks lose 30.0 points", "Yes: it forgets 20.0"]),
+        ({"finetune": -0.1, "er": 0.1}, ["them? No:", "tasks gain 2.5", "No: it forgets 12.5 points more"]),
+        ({"finetune": 0, "er": 0}, ["them? Unclear:", "Unclear: it forgets 0.0"]),
     ],
 )
 def test_the_laptop_scale_has_one_start_and_its_headline_follows_the_verdicts(lost, words, claims_of, monkeypatch):
@@ -47,8 +47,9 @@ def test_the_laptop_scale_has_one_start_and_its_headline_follows_the_verdicts(lo
 
     answers = []
     monkeypatch.setattr(Report, "headline", lambda _, answer, *rest: answers.append(answer))
-    assert len(claims_of("quickstart", world, one_point, scale="laptop", model=tiny_cnn)) == 3
-    assert all(part in answers[0] for part in words), answers
+    _, replay, _ = claims_of("quickstart", world, one_point, scale="laptop", model=tiny_cnn)
+    assert all(part in answers[0] for part in words[:-1]), answers
+    assert words[-1] in f"{replay.answer}: {replay.in_words}"
 
 
 def contents(folder, pattern="*"):

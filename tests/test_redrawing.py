@@ -90,6 +90,15 @@ def test_only_parameters_that_add_runs_may_change(first):
         extending(experiments()["pooling"], first, {})
 
 
+def test_what_was_set_by_hand_is_not_forgotten(tmp_path, monkeypatch):
+    report = Report("quickstart", "smoke", str(out := tmp_path / "by hand"))
+    report.measure(lambda: llp.run_study(TASKS, tiny_cnn, seeds=[7], image_size=8, **report.given(epochs=2)))
+    report.finish()
+    assert extending(experiments()["quickstart"], out, {}) == {"scale": "smoke", "seeds": [7]}
+    monkeypatch.setenv(REDRAW, str(out))
+    assert Report("quickstart", "smoke", str(out)).changed == {"epochs": 2}
+
+
 def test_a_redrawing_refuses_to_train(first, tmp_path, monkeypatch):
     monkeypatch.setenv(REDRAW, str(first))
     with pytest.raises(llp.UserError, match="Give this cell the tag 'measure'"):

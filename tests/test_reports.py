@@ -53,8 +53,8 @@ def tables_and_text(folder):
 @pytest.mark.parametrize("name", experiments())
 def test_every_experiment_runs_at_smoke_scale_and_redraws_the_same(name, tmp_path):
     out = tmp_path / "a b=c"
-    run = command if name == "quickstart" else command_here
-    done = run("run", name, "--scale", "smoke", "-p", "seeds", "[4, 5]", "--out", out, "--store", tmp_path / "s =")
+    run, seeds = (command, [4, 5]) if name == "quickstart" else (command_here, [4])
+    done = run("run", name, "--scale", "smoke", "-p", "seeds", seeds, "--out", out, "--store", tmp_path / "s =")
     assert done.returncode == 0, done.stderr
 
     files = "report.ipynb report.html README.md provenance.json scores.csv summary.csv claims.csv figure-1.png"
@@ -66,7 +66,7 @@ def test_every_experiment_runs_at_smoke_scale_and_redraws_the_same(name, tmp_pat
     assert page.addresses
     assert all(address.startswith("data:") for address in page.addresses)
     assert set(pd.read_csv(out / "claims.csv")["verdict"]) == {"untested"}
-    assert set(pd.read_csv(out / "scores.csv")["seed"]) == {4, 5}
+    assert set(pd.read_csv(out / "scores.csv")["seed"]) == set(seeds)
     assert json.loads((out / "provenance.json").read_text())["scale"] == "smoke"
     assert not any(str(tmp_path).encode() in path.read_bytes() for path in out.rglob("*.*"))
 

@@ -16,15 +16,16 @@ METRICS = ("accuracy", "mcc", "f1")
 
 def task_scores(targets: np.ndarray, predictions: np.ndarray, classes: int) -> dict[str, float]:
     """Every metric. F1 is that of class 1 when there are two classes, as in GLUE, and else the mean over classes."""
-    from sklearn.metrics import f1_score, matthews_corrcoef  # slow to import, and the command line lists without it
-
     if not len(targets):
         return dict.fromkeys(METRICS, math.nan)
-    varied = np.ptp(targets) > 0 and np.ptp(predictions) > 0
+    n, found = len(targets), (targets, predictions, targets[targets == predictions])
+    true, said, right = (np.bincount(labels, minlength=classes).astype(float) for labels in found)
+    spread = (n**2 - true @ true) * (n**2 - said @ said)  # 0 for a constant, which correlates with nothing
+    f1 = 2 * right / np.maximum(true + said, 1)
     return {
-        "accuracy": float(np.mean(targets == predictions)),
-        "mcc": float(matthews_corrcoef(targets, predictions)) if varied else 0.0,  # a constant correlates with nothing
-        "f1": float(f1_score(targets, predictions, average="binary" if classes == 2 else "macro", zero_division=0)),
+        "accuracy": float(right.sum() / n),
+        "mcc": float((n * right.sum() - true @ said) / np.sqrt(spread)) if spread else 0.0,
+        "f1": float(f1[1] if classes == 2 else f1[true + said > 0].mean()),
     }
 
 # %% ../../nbs/metrics/scores.ipynb #18d4fe33

@@ -75,7 +75,8 @@ def read_provenance(folder: Path) -> dict[str, Any]:
             raise UserError(f"{folder} is not the folder of a report: it has no {name}.")
     try:
         about = json.loads((folder / "provenance.json").read_bytes())
-        return about | {"experiment": str(about["experiment"]), "parameters": dict(about["parameters"])}
+        scale = {"scale": about["scale"]} if about["scale"] else {}  # one that was set by hand is no parameter
+        return about | {"experiment": str(about["experiment"]), "parameters": dict(about["parameters"]) | scale}
     except (ValueError, KeyError, TypeError) as error:
         raise UserError(f"The provenance.json of {folder} is damaged: {first_line(error)}") from error
 
@@ -90,9 +91,9 @@ def extending(experiment: Experiment, folder: Path, given: dict[str, Any]) -> di
         if name not in GROWING and value != (made_with := theirs.get(name, experiment.parameters[name])):
             was = f"without {name}" if made_with is None else f"with {name} {made_with}"
             raise UserError(f"{folder} was made {was}, so it cannot be extended with {name} {value}. Leave that out.")
-    seeds = given.get("seeds")
+    seeds = given.get("seeds", [])
     seeds = list(range(1, seeds + 1)) if type(seeds) is int and 0 < seeds <= MOST_VALUES else seeds
-    if not isinstance(seeds, list):  # none were given, or the study will say what is wrong with them
+    if not isinstance(seeds, list):  # the study will say what is wrong with them
         return theirs | given
     with (folder / "runs.csv").open(encoding="utf-8", newline="") as file:
         kept = [int(run["seed"]) for run in csv.DictReader(file)]

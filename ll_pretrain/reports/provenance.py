@@ -34,6 +34,7 @@ def write_provenance(
     parameters: dict[str, Any],
     results: Results,
     earlier: Earlier | None = None,
+    changed: dict[str, Any] | None = None,
 ) -> None:
     """A report that extends an `earlier` one lists its `parts`, each with where it was made."""
     stages = results.stages.drop_duplicates("key")
@@ -50,6 +51,8 @@ def write_provenance(
         "versions": {"python": platform.python_version()} | {name: version(name) for name in PACKAGES},
         "notes": results.notes,
     }
+    if by_hand := {name: value for name, value in (changed or {}).items() if name not in parameters}:
+        provenance["changed"] = by_hand
     if earlier:
         added = results.stages["run"].isin(earlier.results.runs["run"]).eq(False)
         first = earlier.about.get("parts") or [_part(earlier.about, earlier.results.stages)]

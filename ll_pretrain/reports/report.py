@@ -50,7 +50,7 @@ class Report(Measurer):
         if self.injected and experiment in experiments():
             experiments()[experiment].check(self.injected)
         check_folder(self.out)
-        self.changed: dict[str, Any] = {}
+        self.changed: dict[str, Any] = dict(self.earlier.about.get("changed", {})) if self.earlier else {}
         self.claims: list[Claim] = []
 
     def given(self, **parameters: Any) -> dict[str, Any]:
@@ -130,7 +130,7 @@ class Report(Measurer):
             self._save_tables(draft)
             write_csv(claims, draft / "claims.csv")
             if not self.redrawing:
-                write_provenance(draft, self.experiment, self.scale, self.injected, results, self.earlier)
+                write_provenance(draft, self.experiment, self.scale, self.injected, results, self.earlier, self.changed)
             write_pages(with_prose(self.shown, self._original_cells()), draft)
             set_aside_notebook(self.out)
 
