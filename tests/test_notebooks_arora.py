@@ -94,7 +94,7 @@ def test_pooling(claims_of):
     costs |= {"a CNN with both faults": 7, "an LSTM with both faults": 8}
     effects = {f"In {words}, max-pooling forgets less than average": points / 100 for words, points in costs.items()}
     assert_claims(claims := claims_of("pooling", world), by_both(effects))
-    assert topics(claims) == {"pooling": 2}
+    assert topics(claims) == {"pooling": 1}
 
 
 @pytest.mark.parametrize(("sign", "opening"), [(1, "**Yes."), (-1, "**Not here, and they can do harm.")])
@@ -124,7 +124,7 @@ def test_task_order(claims_of):
         for name, times in {"CNN": 1, "LSTM": 2}.items()
     }
     assert_claims(claims := claims_of("task-order", lambda run: {"lost": net(run) * lost[run.order]}), by_both(effects))
-    assert topics(claims) == {"order": 4}
+    assert topics(claims) == {"order": 2}
 
 
 def test_elmo_freeze(claims_of, answers):

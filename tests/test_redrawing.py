@@ -11,7 +11,7 @@ from shared_kernel import fresh_shell
 
 import ll_pretrain as llp
 from ll_pretrain.cli.main import main
-from ll_pretrain.reports.catalogue import EXTEND, REDRAW, experiments
+from ll_pretrain.reports.catalogue import DRY_RUN, EXTEND, REDRAW, DryRun, experiments
 from ll_pretrain.reports.guards import extending
 from ll_pretrain.reports.report import Report
 from ll_pretrain.testing.models import tiny_cnn
@@ -84,10 +84,37 @@ def test_only_parameters_that_add_runs_may_change(first):
     quickstart = experiments()["quickstart"]
     assert extending(quickstart, first, {"seeds": [4, 1]})["seeds"] == [1, 4]
     assert extending(quickstart, first, {"seeds": 3})["seeds"] == [1, 2, 3]
-    with pytest.raises(llp.UserError, match="made without epochs"):
+    with pytest.raises(llp.UserError, match="made with the scale's own epochs"):
         extending(quickstart, first, {"epochs": 3})
     with pytest.raises(llp.UserError, match="holds a report of quickstart"):
         extending(experiments()["pooling"], first, {})
+
+
+def test_lists_are_joined_so_that_a_new_seed_reaches_every_benchmark(first):
+    about = {"experiment": "remedies", "scale": "smoke", "parameters": {"benchmarks": ["split-cifar50"]}}
+    (first / "provenance.json").write_text(json.dumps(about))
+    found = extending(experiments()["remedies"], first, {"benchmarks": "5-dataset"})
+    assert found["benchmarks"] == ["split-cifar50", "5-dataset"]
+
+
+def test_a_dry_run_looks_past_the_studies_that_are_there(first, monkeypatch):
+    monkeypatch.setenv(DRY_RUN, "1")
+    report, recipe = Report("quickstart", "smoke", str(first)), {"seeds": 1, "image_size": 8}
+    report.measure(lambda: llp.run_study(TASKS, tiny_cnn, method=["finetune", "er"], **recipe))
+    with pytest.raises(DryRun, match="2 stages"):
+        report.measure(lambda: llp.run_study(llp.Benchmark("more", lambda _: IMAGES[2:]), tiny_cnn, **recipe))
+    with pytest.raises(DryRun, match="Nothing to train"):
+        report.finish()
+
+
+def test_a_table_that_a_page_reads_goes_with_it_even_if_it_is_not_listed(first, tmp_path, monkeypatch):
+    monkeypatch.setenv(REDRAW, str(first))
+    for name in ("read", "mine"):
+        (first / f"{name}.csv").write_text("a\n1\n")
+    report = Report("quickstart", "smoke", str(out := tmp_path / "elsewhere"))
+    report.attached("read")
+    report.finish()
+    assert ((out / "read.csv").exists(), (out / "mine.csv").exists()) == (True, False)
 
 
 def test_what_was_set_by_hand_is_not_forgotten(tmp_path, monkeypatch):

@@ -21,9 +21,9 @@ def made(verdict, level=REDUCED, topic="t"):
     [
         ("supported supported", "Yes", 0),
         ("inconclusive inconclusive", "Unclear", 0),
-        ("inconclusive supported inconclusive", "Yes in 1 of 3 tests", 1),
-        ("inconclusive contradicted", "No in 1 of 2 tests", 1),
-        ("supported supported contradicted inconclusive", "Mixed: 2 yes and 1 no of 4 tests", 0),
+        ("inconclusive supported inconclusive", "Yes in 1 of 3 tests, unclear in 2", 1),
+        ("inconclusive contradicted", "No in 1 of 2 tests, unclear in 1", 1),
+        ("supported supported contradicted inconclusive", "Yes in 2 of 4 tests, no in 1, unclear in 1", 0),
     ],
 )
 def test_a_row_counts_every_test(verdicts, words, leads):

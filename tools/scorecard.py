@@ -7,6 +7,8 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+from ll_pretrain.papers.mehta.remedies import IN_WORDS
+from ll_pretrain.papers.mehta.setting import method_name
 from ll_pretrain.papers.topics import ARORA, MEHTA, TOPICS
 from ll_pretrain.reports.claims import LEVELS, Claim
 from ll_pretrain.reports.markdown import escape
@@ -21,8 +23,9 @@ BEYOND = [
         "pretraining-vision",
         "On split-cifar50, a shuffled start forgets less than a random",
     ),
-    ("The same on texts", "pretraining-text", "On 5-dataset-open, a pre-trained start forgets less than a shuffled"),
+    ("Shuffled weights", "pretraining-text", "On 5-dataset-open, a pre-trained start forgets less than a shuffled"),
     ("Flat minima as a remedy", "remedies", "On 5-dataset-open, SAM forgets less"),
+    ("Pooling in an LSTM", "pooling", "In an LSTM, max-pooling forgets less than average, by F_Seq"),
     ("Dropout", "regularisation", "The CNN forgets less with dropout of 0.5, by raw"),
     ("A fairer rate for fine-tuning", "elmo-freeze", "a validated rate, by raw"),
     ("Arora et al.'s CoLA score", "cola", "reports a higher score"),
@@ -32,7 +35,7 @@ OPENING = "# Scorecard\n\nWe reran two studies of how a model forgets old tasks 
 KEY = """## How to read it
 
 A verdict comes from the 95% interval over seeds, in brackets. *Unclear* means that it allows either answer. Of several
-tests, those not counted were unclear, and the effect is that of the first clear one. Points are percentage points.
+tests, the effect is that of the first clear one. Points are percentage points.
 
 Evidence *at reduced size* has the paper's model and corpus, with less data or training; *on a stand-in*, it has another
 model or corpus. Neither settles a claim at the paper's own setting. *Shuffled* weights are pre-trained ones in a random
@@ -75,10 +78,8 @@ def overall(tests: list[Test]) -> str:
     answers = Counter(test.claim.answer for test in tests)
     if len(answers) <= 1:
         return next(iter(answers), "Untested")
-    if answers["Yes"] and answers["No"]:
-        return f"Mixed: {answers['Yes']} yes and {answers['No']} no of {len(tests)} tests"
-    clear = "Yes" if answers["Yes"] else "No"
-    return f"{clear} in {answers[clear]} of {len(tests)} tests"
+    counts = [f"{answer.lower()} in {answers[answer]}" for answer in ("Yes", "No", "Unclear") if answers[answer]]
+    return ", ".join([f"{counts[0].capitalize()} of {len(tests)} tests", *counts[1:]])
 
 
 def leading(tests: list[Test]) -> Test:
@@ -86,6 +87,7 @@ def leading(tests: list[Test]) -> Test:
 
 
 def row(topic: str, claim: str, section: str) -> str:
+    section = "§" * section[0].isdigit() + section
     if not (tests := best_evidence(published(), topic)):
         return f"| {claim} ({section}) | Untested | | |"
     test = leading(tests)
@@ -118,9 +120,12 @@ def in_short() -> str:
     ]
     best = max(remedies, key=lambda claim: claim.effect)
     name = re.match(r"On \S+, (.*) ends", best.claim)[1]
+    name += "".join(f" ({words})" for remedy, words in IN_WORDS.items() if method_name(remedy) == name)
     sentences = [
-        f"Pre-training changes final accuracy by {gain('pretraining-vision', 'split-cifar50')} on similar image tasks, "
-        f"and by {gain('pretraining-text', '5-dataset-open')} on diverse text tasks.",
+        "Against training from scratch, pre-training changes final accuracy by "
+        f"{gain('pretraining-vision', 'split-cifar50')} on photographs, and on texts by "
+        f"{gain('pretraining-text', 'split-dbpedia')} for similar tasks and "
+        f"{gain('pretraining-text', '5-dataset-open')} for diverse ones.",
         f"Does it also lessen forgetting? For images, {said('images forget less')}; for texts, "
         f"{said('texts forget less')}.",
         f"Does it find flatter minima, which is how Mehta et al. explain it? For images, {said('flatter images')}; "

@@ -43,11 +43,11 @@ class Earlier:
         found = self.results.runs.query("benchmark in @benchmarks")["precision"].unique()
         return found[0] if len(found) == 1 else None
 
-    def copy_tables(self, draft: Path) -> None:
+    def copy_tables(self, draft: Path, *also: str) -> None:
         """Those that `draft` has no newer one of. A file that the user put beside them stays the user's."""
         ours = [name for name, kind in our_files(self.folder).items() if kind in REPORT and name.endswith(".csv")]
         usual = [f"{within}{name}.csv" for within in ("", f"{TRIALS}/") for name in _TABLES]
-        for name in {*ours, *usual, *(f"landscape-{tool}.csv" for tool in self.landscapes), "provenance.json"}:
+        for name in {*ours, *usual, *also, *(f"landscape-{tool}.csv" for tool in self.landscapes), "provenance.json"}:
             if (self.folder / name).is_file() and not (draft / name).exists():
                 (draft / name).parent.mkdir(exist_ok=True)
                 shutil.copyfile(self.folder / name, draft / name)

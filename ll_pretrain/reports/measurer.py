@@ -48,6 +48,7 @@ class Measurer(Writer):
         self._results: list[Results] = []
         self._trials: list[Results] = []
         self._tables: dict[str, list[pd.DataFrame]] = {}
+        self._read: set[str] = set()  # the files that `attached` has been asked for
         self._scratch = tempfile.TemporaryDirectory()
         self.scratch = Path(self._scratch.name)  # for the smoke scale's tiny models
 
@@ -98,10 +99,7 @@ class Measurer(Writer):
 
     def run(self, *studies: Study) -> Results:
         """`measure`, for grids that `study` has made."""
-        results = self._add(self._results, studies, self._kept_results)
-        if os.environ.get(DRY_RUN):
-            raise DryRun("Nothing to train: the report has all these runs.")
-        return results
+        return self._add(self._results, studies, self._kept_results)
 
     def tune(self, *studies: Study) -> Results:
         """`trial`, for grids that `study` has made."""
@@ -135,6 +133,7 @@ class Measurer(Writer):
             write_csv(pd.concat(self._tables[name]), path := self.scratch / f"{name}.csv")
         elif not (self.earlier and (path := self.earlier.folder / f"{name}.csv").is_file()):
             return None
+        self._read.add(path.name)
         return read_csv(path, texts)
 
     def _save_tables(self, draft: Path) -> None:
@@ -146,4 +145,4 @@ class Measurer(Writer):
             if tables:
                 write_csv(pd.concat(tables), draft / f"{name}.csv")
         if self.earlier:
-            self.earlier.copy_tables(draft)
+            self.earlier.copy_tables(draft, *self._read)

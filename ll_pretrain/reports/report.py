@@ -6,6 +6,7 @@
 __all__ = ['Report']
 
 # %% ../../nbs/reports/report.ipynb #6380e5b0
+import os
 from collections.abc import Sequence
 from dataclasses import asdict, fields, replace
 from pathlib import Path
@@ -16,7 +17,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from ..core.errors import Unfinished, UserError, choose
-from .catalogue import SCALES, default_folder, experiments
+from .catalogue import DRY_RUN, SCALES, DryRun, default_folder, experiments
 from .claims import Claim
 from .guards import REPORT, check_folder, injected_parameters, set_aside_notebook
 from .markdown import escape
@@ -113,6 +114,8 @@ class Report(Measurer):
 
     def finish(self, shown_notes: Sequence[str] = ()) -> None:
         """Show the settings and the notes not yet shown, and write the report's folder."""
+        if os.environ.get(DRY_RUN):
+            raise DryRun("Nothing to train: the report has all these runs.")
         results = self.results
         if (failures := results.runs["failure"]).ne("").all():
             raise Unfinished(

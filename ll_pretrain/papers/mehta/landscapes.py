@@ -91,7 +91,7 @@ def by_kind(phrases: Mapping[str, str]) -> str:
     """As in "yes for images and no for texts", from a phrase for each benchmark."""
     said = {kind: phrases[name] for kind, name in leading(phrases).items()}
     if len(set(said.values())) == 1:
-        return f"{next(iter(said.values()))} for {' and '.join(said)}"
+        return f"{next(iter(said.values()))} for {'both ' * (len(said) > 1)}{' and '.join(said)}"
     return " and ".join(f"{phrase} for {kind}" for kind, phrase in said.items()) or "not measured"
 
 
