@@ -101,7 +101,7 @@ def test_a_dry_run_looks_past_the_studies_that_are_there(first, monkeypatch):
     monkeypatch.setenv(DRY_RUN, "1")
     report, recipe = Report("quickstart", "smoke", str(first)), {"seeds": 1, "image_size": 8}
     report.measure(lambda: llp.run_study(TASKS, tiny_cnn, method=["finetune", "er"], **recipe))
-    with pytest.raises(DryRun, match="2 stages"):
+    with pytest.raises(DryRun, match="Stages: 2 to train"):
         report.measure(lambda: llp.run_study(llp.Benchmark("more", lambda _: IMAGES[2:]), tiny_cnn, **recipe))
     with pytest.raises(DryRun, match="Nothing to train"):
         report.finish()
