@@ -1692,6 +1692,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                                           'll_pretrain/papers/mehta/table_one.py'),
                                                     'll_pretrain.papers.mehta.table_one.replay_claim': ( 'papers/mehta/table_one.html#replay_claim',
                                                                                                          'll_pretrain/papers/mehta/table_one.py'),
+                                                    'll_pretrain.papers.mehta.table_one.strength_in': ( 'papers/mehta/table_one.html#strength_in',
+                                                                                                        'll_pretrain/papers/mehta/table_one.py'),
                                                     'll_pretrain.papers.mehta.table_one.strength_scores': ( 'papers/mehta/table_one.html#strength_scores',
                                                                                                             'll_pretrain/papers/mehta/table_one.py'),
                                                     'll_pretrain.papers.mehta.table_one.strengths_table': ( 'papers/mehta/table_one.html#strengths_table',

@@ -211,3 +211,12 @@ def test_the_weakest_evidence_decides():
     ranked.append(Claim("", "", ci_low=2, verdict="supported"))
     for k, claim in enumerate(ranked):
         assert weakest(ranked[k:]) is weakest(ranked[k:][::-1]) is claim
+
+
+@pytest.mark.parametrize(("used", "said"), [(10, False), (1000, True)])
+def test_a_page_says_if_its_runs_lack_the_strength_that_the_trial_prefers(used, said):
+    def ewc(strength, lost):
+        return {"benchmark": "split-dbpedia", "method": f"ewc(strength={strength})", "lost": lost}
+
+    _, caption = table_one.strengths_table(made_up(ewc(10, 0.1), ewc(1000, 0.2)), made_up(ewc(used, 0.1)))
+    assert (f"But the runs on split-dbpedia have {used}," in caption) == said

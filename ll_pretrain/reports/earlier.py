@@ -71,8 +71,10 @@ def divide(studies: Sequence[Study], kept: Results) -> tuple[list[Study], list[R
     if theirs.empty:  # other models on the same tasks are another study, not more of this one
         theirs = kept.runs[kept.runs["benchmark"].isin(planned["benchmark"])]
     if len(stray := theirs[~theirs["run"].isin(planned["run"])]):
+        new = planned[~planned["run"].isin(theirs["run"])]
+        why = _mismatch(stray.iloc[0], new if len(new) else planned)
         raise UserError(
-            f"The report cannot be extended, since {_mismatch(stray.iloc[0], planned)}. Nothing was changed. "
+            f"The report cannot be extended, since {why}. Nothing was changed. "
             "Give the data and settings that it was made with, or leave out --extend to make a new report."
         )
     names, lacking = set(theirs["run"]), list(map(copy, studies))

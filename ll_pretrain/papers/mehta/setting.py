@@ -150,7 +150,7 @@ class Mehta:
 
     def trust(self, results: Results) -> str:
         """Their `level` and size, as a sentence for a page's first screen."""
-        level, seeds = self.level(results), results.runs.groupby("benchmark")["seed"].nunique().min()
+        level, seeds = self.level(results), min(results.runs.groupby("benchmark")["seed"].nunique())
         return (
             f"the study follows {MEHTA} {level}{' for their model or data' * (level == STAND_IN)}, with "
             f"{seeds} seed{'s' * (seeds > 1)} and at most {results.tasks['train'].max():,} training examples a task."

@@ -4,11 +4,12 @@
 
 # %% auto #0
 __all__ = ['STARTS', 'STRENGTHS', 'TRIAL_TASKS', 'FISHER_ROWS', 'LITTLE', 'Part', 'strength_scores', 'best_strength',
-           'strengths_table', 'choose_strength', 'grid', 'epochs_of', 'by_part', 'in_the_paper', 'beside_the_paper',
-           'caption', 'method_claims', 'accuracy_claim', 'head_start', 'replay_claim', 'diversity_claims',
-           'longer_claims', 'TableOne']
+           'strength_in', 'strengths_table', 'choose_strength', 'grid', 'epochs_of', 'by_part', 'in_the_paper',
+           'beside_the_paper', 'caption', 'method_claims', 'accuracy_claim', 'head_start', 'replay_claim',
+           'diversity_claims', 'longer_claims', 'TableOne']
 
 # %% ../../../nbs/papers/mehta/table_one.ipynb #e9813424
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
@@ -46,14 +47,24 @@ def best_strength(trials: Results) -> float:
     return strength_scores(trials).fillna(-1).idxmax()
 
 
-def strengths_table(trials: Results) -> tuple[pd.DataFrame, str]:
-    """A column a benchmark, and the table's caption."""
+def strength_in(results: Results | None, benchmark: str) -> float | None:
+    """The strength of their runs of EWC on the benchmark, if they have any."""
+    labels = results.runs.query("benchmark == @benchmark")["method"] if results else []
+    found = re.search(r"ewc\(strength=([^,)]+)", " ".join(labels))
+    return float(found[1]) if found else None
+
+
+def strengths_table(trials: Results, results: Results | None = None) -> tuple[pd.DataFrame, str]:
+    """A column a benchmark, and the table's caption. That says so if the `results` have another strength."""
     scores = {name: strength_scores(found) for name, found in by_benchmark(trials).items()}
     table = (100 * pd.DataFrame(scores)).round(1).rename(index="{:g}".format).rename_axis("strength").reset_index()
     words = (
         f"Final accuracy (%) on the validation rows of {trials.runs['length'].max()} tasks, averaged over both starts. "
-        "The highest was taken. It has one seed, which is not reported, so the differences may be luck."
+        "The highest is taken. It has one seed, which is not reported, so the differences may be luck."
     )
+    for name, found in scores.items():
+        if (used := strength_in(results, name)) not in (None, found.idxmax()):
+            words += f" But the runs on {name} have {used:g}, from an earlier trial. Close scores can change places."
     if edges := [name for name, found in scores.items() if best_at_an_end(found)]:
         words += f" On {' and '.join(edges)}, no strength beats the one at an end of those tried."
     return table, words
