@@ -156,7 +156,7 @@ def test_the_short_answer_fits_every_verdict(verdict, answer, control):
     yes = replace(claim, verdict="supported")
     said = short_answer({"split-cifar50": [claim, yes], "5-dataset": [yes, yes], "5-dataset-open": [yes, claim]})
     assert said.startswith(f"**For images, {answer} **For texts, yes:**")
-    assert said.endswith("better for images and texts." if control == "better" else f"and {control} for texts.")
+    assert said.endswith("better for both images and texts." if control == "better" else f"and {control} for texts.")
 
 
 def test_an_extended_report_keeps_the_rows_of_its_earlier_runs(tmp_path, monkeypatch):

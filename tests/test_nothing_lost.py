@@ -90,7 +90,8 @@ def test_saved_tables_replace_only_saved_tables(tmp_path):
 def test_every_file_of_a_published_report_is_recognised(folder):
     from ll_pretrain.store.folders import our_files
 
-    assert set(our_files(folder.parent)) == {path.name for path in folder.parent.iterdir()} - {LIST}
+    files = {path.relative_to(folder.parent).as_posix() for path in folder.parent.rglob("*") if path.is_file()}
+    assert set(our_files(folder.parent)) == files - {LIST}
 
 
 def test_a_report_without_a_list_is_replaced_and_the_user_s_files_in_it_stay(tmp_path, unlisted):
