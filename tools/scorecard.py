@@ -18,11 +18,7 @@ OUTPUTS = Path(__file__).resolve().parent.parent / "outputs"
 
 # Our own tests that a reader of the papers would not expect: a topic, the report, and words that pick out one claim.
 BEYOND = [
-    (
-        "Weights without knowledge",
-        "pretraining-vision",
-        "On split-cifar50, a shuffled start forgets less than a random",
-    ),
+    ("The checkpoint", "pretraining-vision", "timm's checkpoint forgets less than the paper's"),
     ("Shuffled weights", "pretraining-text", "On 5-dataset-open, a pre-trained start forgets less than a shuffled"),
     ("Flat minima as a remedy", "remedies", "On 5-dataset-open, SAM forgets less"),
     ("Pooling in an LSTM", "pooling", "In an LSTM, max-pooling forgets less than average, by F_Seq"),
@@ -127,7 +123,7 @@ def in_short() -> str:
         f"{gain('pretraining-text', 'split-dbpedia')} for similar tasks and "
         f"{gain('pretraining-text', '5-dataset-open')} for diverse ones.",
         f"Does it also lessen forgetting? For images, {said('images forget less')}; for texts, "
-        f"{said('texts forget less')}.",
+        f"{said('texts forget less')}. A start that learns less has less to lose.",
         f"Does it find flatter minima, which is how Mehta et al. explain it? For images, {said('flatter images')}; "
         f"for texts, {said('flatter texts')}.",
         f"Does a CNN forget less than an LSTM? We find {said('cnn')}; for max-pooling as the cause, {said('pooling')}.",
