@@ -102,7 +102,8 @@ def one(report: str, words: str) -> Test:
 
 def in_short() -> str:
     def said(topic: str) -> str:
-        return f"**{overall(best_evidence(published(), topic)).lower()}**"
+        tests = best_evidence(published(), topic)
+        return f"**{overall(tests).lower()}**" + "".join(f" ({test.claim.level})" for test in tests[:1])
 
     def gain(report: str, benchmark: str) -> str:
         claim = one(report, f"On {benchmark}, a pre-trained start ends more accurate than a random").claim
