@@ -16,8 +16,10 @@ if TYPE_CHECKING:
     from ll_pretrain.data.benchmarks.sequences import Benchmark, benchmark
     from ll_pretrain.data.task import Task
     from ll_pretrain.data.user.loading import load_tasks
+    from ll_pretrain.data.user.text_files import load_texts
     from ll_pretrain.landscape.own import Landscape
     from ll_pretrain.methods.agem import AGEM
+    from ll_pretrain.methods.average import Average
     from ll_pretrain.methods.base import Context, Finetune, Method
     from ll_pretrain.methods.closed_form import LDA, NCM
     from ll_pretrain.methods.derpp import DERPP
@@ -25,9 +27,11 @@ if TYPE_CHECKING:
     from ll_pretrain.methods.erace import ERACE
     from ll_pretrain.methods.ewc import EWC
     from ll_pretrain.methods.joint import Joint
+    from ll_pretrain.methods.kl import KL
     from ll_pretrain.methods.l2sp import L2SP
     from ll_pretrain.methods.lwf import LwF
     from ll_pretrain.methods.ranpac import RanPAC
+    from ll_pretrain.methods.self_replay import SelfReplay
     from ll_pretrain.metrics.lifelong import lifelong_metrics
     from ll_pretrain.models.words.nets import WordCNN, WordLSTM
     from ll_pretrain.results.loading import load_results
@@ -36,6 +40,7 @@ if TYPE_CHECKING:
     from ll_pretrain.results.run_study import run_study
     from ll_pretrain.saved.exporting import export
     from ll_pretrain.saved.predicting import load_model
+    from ll_pretrain.updates.callback import WatchCallback
     from ll_pretrain.updates.diff import diff
     from ll_pretrain.updates.learn import learn
 
@@ -60,6 +65,11 @@ _HOMES = {
     "NCM": "methods.closed_form",
     "LDA": "methods.closed_form",
     "RanPAC": "methods.ranpac",
+    "Average": "methods.average",
+    "KL": "methods.kl",
+    "SelfReplay": "methods.self_replay",
+    "load_texts": "data.user.text_files",
+    "WatchCallback": "updates.callback",
     "diff": "updates.diff",
     "learn": "updates.learn",
     "export": "saved.exporting",
@@ -79,9 +89,11 @@ __all__ = [
     "ER",
     "ERACE",
     "EWC",
+    "KL",
     "L2SP",
     "LDA",
     "NCM",
+    "Average",
     "Benchmark",
     "Context",
     "Finetune",
@@ -91,8 +103,10 @@ __all__ = [
     "Method",
     "RanPAC",
     "Results",
+    "SelfReplay",
     "Task",
     "UserError",
+    "WatchCallback",
     "WordCNN",
     "WordLSTM",
     "benchmark",
@@ -103,6 +117,7 @@ __all__ = [
     "load_model",
     "load_results",
     "load_tasks",
+    "load_texts",
     "plot_landscape",
     "run_study",
 ]

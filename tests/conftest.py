@@ -10,7 +10,7 @@ from hypothesis import settings
 
 from ll_pretrain.core.errors import UserError
 from ll_pretrain.models.checkpoints import Checkpoint
-from ll_pretrain.testing.models import tiny_transformer
+from ll_pretrain.testing.models import tiny_language_model, tiny_transformer
 
 pytest_plugins = ["notebook_cells"]
 matplotlib.use("agg")
@@ -57,3 +57,8 @@ def isolated(request, tmp_path, monkeypatch):
 @pytest.fixture(scope="session")
 def bert(tmp_path_factory):
     return tiny_transformer(tmp_path_factory.mktemp("models"))
+
+
+@pytest.fixture(scope="session")
+def llama(tmp_path_factory):
+    return tiny_language_model(tmp_path_factory.mktemp("models"))

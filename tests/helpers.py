@@ -7,15 +7,18 @@ from pathlib import Path
 import torch
 
 import ll_pretrain as llp
+from ll_pretrain.methods.registry import METHODS
 from ll_pretrain.store.stages import Store
 from ll_pretrain.testing.models import tiny_cnn
-from ll_pretrain.testing.tasks import toy_images, toy_texts
+from ll_pretrain.testing.tasks import toy_images, toy_language, toy_texts
 from ll_pretrain.training.learner import section
 
 ROOT = Path(__file__).parent.parent
 RELEASED_REPORT = ROOT / "tests/fixtures/0.1.0/report"  # its quickstart at smoke scale, with 2 seeds
+CLASSIFIER_METHODS = {name: kind for name, kind in METHODS.items() if "classifiers" in kind.suits}
 IMAGES = [toy_images(k) for k in range(4)]
 TEXTS = [toy_texts(k) for k in range(4)]
+DIALECTS = [toy_language(k) for k in range(4)]
 IMAGE_SETTINGS = {"seeds": 1, "lr": 0.1, "batch_size": 8, "image_size": 8, "precision": "fp32"}
 TEXT_SETTINGS = {"seeds": 1, "lr": 3e-3, "batch_size": 8, "precision": "fp32"}
 
@@ -26,6 +29,10 @@ def image_study(tasks=IMAGES[:3], model=tiny_cnn, **settings):
 
 def text_study(model, tasks=TEXTS[:3], **settings):
     return llp.run_study(tasks, model, **TEXT_SETTINGS | settings)
+
+
+def language_study(model, tasks=DIALECTS[:2], **settings):
+    return llp.run_study(tasks, model, **{"seeds": 1, "lr": 0.01} | settings)
 
 
 def stored(results, stage, part="model", store=None):

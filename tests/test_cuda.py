@@ -5,12 +5,12 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from helpers import IMAGES, TEXTS, image_study, stored, text_study
+from helpers import CLASSIFIER_METHODS, IMAGES, TEXTS, image_study, stored, text_study
 from torch import nn
 
 import ll_pretrain as llp
 from ll_pretrain.methods.base import Context
-from ll_pretrain.methods.registry import METHODS, find_method
+from ll_pretrain.methods.registry import find_method
 from ll_pretrain.models.devices import computing_on
 from ll_pretrain.models.seeding import seeded
 from ll_pretrain.store.stages import Store
@@ -41,7 +41,9 @@ def on_both(study, tmp_path, **settings):
     return (study(device=device, store=tmp_path / device, **settings) for device in ("cpu", "cuda"))
 
 
-@pytest.mark.parametrize("setting", [*({"method": name} for name in METHODS), {"sam": 0.05}, {"lora": 2}], ids=str)
+@pytest.mark.parametrize(
+    "setting", [*({"method": name} for name in CLASSIFIER_METHODS), {"sam": 0.05}, {"lora": 2}], ids=str
+)
 def test_the_loop_agrees_with_the_cpu_s(tmp_path, setting):
     cpu, gpu = on_both(image_study, tmp_path, model=without_dropout, lr=0.01, **setting)
     assert list(gpu.scores["loss"]) == pytest.approx(list(cpu.scores["loss"]), abs=1e-3)

@@ -8,7 +8,7 @@ from functools import partial
 
 import pytest
 import torch
-from helpers import ROOT
+from helpers import DIALECTS, ROOT
 
 import ll_pretrain as llp
 from ll_pretrain.results.landscapes import Landscapes
@@ -42,7 +42,7 @@ def tiny(tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", sorted(PUBLIC))
-def test_the_example_runs(name, store, tiny, tmp_path, monkeypatch):
+def test_the_example_runs(name, store, tiny, llama, tmp_path, monkeypatch):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(llp, "run_study", partial(llp.run_study, seeds=1, store=store))
@@ -50,6 +50,8 @@ def test_the_example_runs(name, store, tiny, tmp_path, monkeypatch):
     assert code
     tasks = llp.load_tasks(*(f"examples/{file}.csv" for file in ("tickets", "reviews", "headlines")), max_rows=30)
     names = {"llp": llp, "torch": torch, "tasks": tasks, "model": tiny}
+    if "language_model" in code:
+        names |= {"texts": DIALECTS[0], "general": DIALECTS[1], "language_model": llama}
     if "results." in code:
         names["results"] = llp.run_study(tasks, tiny, method=["finetune", "er"], seeds=2)
     names |= {w: torch.nn.Linear(2, 2) for w in ("w1", "w2", "w3")}

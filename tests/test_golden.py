@@ -8,12 +8,13 @@ import inspect
 import json
 import tempfile
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from helpers import IMAGES, image_study, text_study
+from helpers import DIALECTS, IMAGES, image_study, language_study, text_study
 from safetensors.torch import load_file, save_file
 from torch import nn
 
@@ -21,7 +22,7 @@ import ll_pretrain as llp
 from ll_pretrain.methods.ewc import FISHER_KINDS
 from ll_pretrain.methods.registry import METHODS, find_method
 from ll_pretrain.models.blueprint import INITS
-from ll_pretrain.testing.models import tiny_transformer
+from ll_pretrain.testing.models import tiny_language_model, tiny_transformer
 from ll_pretrain.testing.tasks import own_labels
 from ll_pretrain.training import recipe
 from ll_pretrain.training.stage import TRAINING_VERSION
@@ -75,6 +76,7 @@ ROOTS = {
     "new labels": {"model": image_net, "tasks": [own_labels(task) for task in IMAGES[:3]]},
     "overfitting": {"model": image_net, "tasks": [contradicted(task) for task in IMAGES[:3]], "epochs": 3},
     "text": {"model": "transformer"},
+    "language": {"model": "language model", "lr": 0.02},
     "words": {"model": "cnn(width=4, embedding=4)", "lr": 0.03, "epochs": 1, "precision": "fp32"},
 }
 CHANGES = {
@@ -112,6 +114,19 @@ CHANGES = {
     "ranpac": ("growing head", {"method": "ranpac(features=8)"}),
     "ranpac features": ("ranpac", {"method": "ranpac(features=12)"}),
     "ranpac ridge": ("ranpac", {"method": "ranpac(features=8, ridge=5)"}),
+    "average": ("image", {"method": "average"}),
+    "average share": ("average", {"method": "average(share=0.2)"}),
+    **{f"language {name}": ("language", {"method": name}) for name in ("er", "ewc(strength=auto, rows=8)")},
+    **{name: ("language", {"method": f"{name}(strength=5, samples=16, length=8)"}) for name in ("kl", "self-replay")},
+    **{
+        f"{name} {setting}": (name, {"method": f"{name}(strength={strength}, samples={samples}, length={length})"})
+        for name in ("kl", "self-replay")
+        for setting, (strength, samples, length) in {
+            "strength": (0.5, 16, 8),
+            "samples": (5, 1, 8),
+            "length": (5, 16, 1),
+        }.items()
+    },
     "pooling": ("text", {"pooling": "mean"}),
     "prefix": ("text", {"prefix": "w1 w2 "}),
     "epochs": ("image", {"epochs": 2}),
@@ -156,9 +171,19 @@ def fixed_transformer(folder):
     return model
 
 
+@cache
+def fixed_language_model(folder):
+    model = tiny_language_model(folder)
+    save_file(fixed(load_file(model / "model.safetensors")), model / "model.safetensors", {"format": "pt"})
+    return model
+
+
 def measure(case, transformer, store):
     """Each task's test loss after the last, and how far the last moved the encoder."""
     given = arguments(case) | {"store": store}
+    if given["model"] == "language model":
+        results = language_study(tasks=DIALECTS[:3], **given | {"model": fixed_language_model(transformer.parent)})
+        return list(results.scores.query("stage == 3")["loss"])
     if given["model"] == "transformer":
         given["model"] = transformer
     results = text_study(**given) if isinstance(given["model"], str | Path) else image_study(**given)

@@ -6,14 +6,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from helpers import IMAGES, TEXTS, image_study, stored, text_study
+from helpers import CLASSIFIER_METHODS, IMAGES, TEXTS, image_study, stored, text_study
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import f1_score, matthews_corrcoef
 from torch import nn
 
 import ll_pretrain as llp
-from ll_pretrain.methods.registry import METHODS
 from ll_pretrain.metrics.scores import task_scores
 from ll_pretrain.models.classifier import Classifier, Rows
 from ll_pretrain.models.heads import plan_heads
@@ -24,7 +23,7 @@ from ll_pretrain.testing.tasks import own_labels, toy_texts, toy_vectors
 
 NEW = [own_labels(task) for task in IMAGES[:3]]
 OVERLAPPING = [replace(task, labels=tuple(names)) for task, names in zip(IMAGES, ["ab", "cb", "ca", "de"], strict=True)]
-ALL = ["ranpac(features=40)" if name == "ranpac" else name for name in METHODS]
+ALL = ["ranpac(features=40)" if name == "ranpac" else name for name in CLASSIFIER_METHODS]
 
 
 def growing(tasks=NEW, **settings):

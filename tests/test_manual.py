@@ -78,7 +78,10 @@ def test_links_lead_somewhere(page):
 def test_the_manual_names_every_parameter_of_the_papers_experiments():
     page = (ROOT / "docs/experiments.md").read_text(encoding="utf-8")
     names = {
-        name for experiment in experiments().values() if experiment.name != "compare" for name in experiment.parameters
+        name
+        for experiment in experiments().values()
+        if not experiment.name.startswith("compare")
+        for name in experiment.parameters
     }
     assert [name for name in names if f"`{name}`" not in page] == []
 

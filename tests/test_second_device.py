@@ -8,16 +8,15 @@ from unittest.mock import patch
 import pretend
 import pytest
 import torch
-from helpers import TEXTS, image_study, text_study
+from helpers import CLASSIFIER_METHODS, TEXTS, image_study, text_study
 from torch import nn
 
 import ll_pretrain as llp
-from ll_pretrain.methods.registry import METHODS
 from ll_pretrain.models import devices
 from ll_pretrain.models.seeding import seeded
 
 pytestmark = pytest.mark.skipif(not pretend.SUPPORTED, reason="this torch cannot register a device from Python")
-SETTINGS = [*({"method": name} for name in METHODS), {"sam": 0.05}, {"lora": 2}]
+SETTINGS = [*({"method": name} for name in CLASSIFIER_METHODS), {"sam": 0.05}, {"lora": 2}]
 
 
 @pytest.fixture(scope="module")

@@ -2,11 +2,10 @@
 
 import pytest
 import torch
-from helpers import IMAGES, identical, image_study, stored
+from helpers import CLASSIFIER_METHODS, IMAGES, identical, image_study, stored
 
 import ll_pretrain as llp
 from ll_pretrain.methods.base import HOOKS
-from ll_pretrain.methods.registry import METHODS
 
 
 def noting(parent, hooks=HOOKS, **members):
@@ -26,7 +25,7 @@ def seen(results):
     return {name.removeprefix("seen/") for name in stored(results, 2, "method") if name.startswith("seen/")}
 
 
-@pytest.mark.parametrize("parent", METHODS.values())
+@pytest.mark.parametrize("parent", CLASSIFIER_METHODS.values())
 def test_every_hook_is_called_on_every_task_and_the_parent_trains_as_ever(parent, caplog):
     results = image_study(IMAGES[:2], method=noting(parent))
     hooks = HOOKS if parent.takes_steps else ("before_task", "after_task")

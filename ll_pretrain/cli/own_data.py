@@ -9,12 +9,14 @@ __all__ = ['inspect', 'compare']
 import json
 import os
 from dataclasses import replace
+from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Context, Option
 
 from .experiments import run_experiment
 from ll_pretrain.cli.options import (
+    Completion,
     CutBy,
     CutClasses,
     Dry,
@@ -22,14 +24,19 @@ from ll_pretrain.cli.options import (
     ExactLabels,
     Features,
     Label,
+    Messages,
     Out,
+    Prompt,
     Scheduler,
     Sheet,
     StoreFolder,
     Text,
     Workers,
+    one_text,
     read_parameters,
 )
+from ..core.errors import UserError
+from ..reports.catalogue import find_experiment
 
 # %% ../../nbs/cli/own_data.ipynb #cf46b136
 def inspect(
@@ -43,21 +50,52 @@ def inspect(
     encoding: Encoding = None,
     exact_labels: ExactLabels = False,
     features: Features = None,
+    as_texts: Annotated[bool, Option("--texts", help="Read it for a language model, without labels.")] = False,
+    prompt: Prompt = None,
+    completion: Completion = None,
+    messages: Messages = None,
 ) -> None:
     """Show how a data set is read: its rows, columns, labels and splits."""
     os.environ.setdefault("USE_TORCH", "0")  # or `datasets` imports it for a hub id
     from ll_pretrain.data.user.loading import inspect_source, inspection_text
     from ll_pretrain.data.user.options import Options
 
+    if as_texts or prompt or completion or messages:
+        from ll_pretrain.data.user.text_files import inspect_texts, texts_inspection
+
+        if label or cut_by or cut_classes or features or exact_labels:
+            raise UserError("Texts for a language model have no labels or features, and are not cut into tasks.")
+        columns = {"text": one_text(text), "prompt": prompt, "completion": completion, "messages": messages}
+        found = inspect_texts(path, sheet=sheet, encoding=encoding, **columns)
+        return print(json.dumps(found, indent=2) if as_json else texts_inspection(found))
     options = Options(text, label, cut_by, cut_classes, sheet=sheet, encoding=encoding, exact_labels=exact_labels)
     found = inspect_source(path, replace(options, features=features))
     print(json.dumps(found, indent=2) if as_json else inspection_text(found))
 
 # %% ../../nbs/cli/own_data.ipynb #c88c02c1
+def _is_language_model(model: object, texts_only: bool) -> bool:
+    """If the model cannot be found, the classifiers' report says why, unless the options are for texts only."""
+    if not isinstance(model, str) or model.startswith(("timm/", "torchvision/")):
+        return False
+    if "/" not in model and not Path(model).is_dir() and "gpt" not in model:  # as "cnn" and timm's names
+        return False
+    from ll_pretrain.models.causal import is_language_model
+
+    try:
+        return is_language_model(model)
+    except UserError:
+        if texts_only:
+            raise
+        return False
+
+
 def compare(
     context: Context,
     paths: Annotated[list[str], Argument(help="Files, folders or hub ids, in the order to train on them.")],
-    model: Annotated[str | None, Option(help="A hub id, folder, or timm name.  [default: chosen for the data]")] = None,
+    model: Annotated[
+        str | None,
+        Option(help="A hub id, folder, or timm name; also a language model.  [default: chosen for the data]"),
+    ] = None,
     init: Annotated[
         list[str] | None, Option(help="pretrained, random or shuffled; repeat to compare.  [default: the first it has]")
     ] = None,
@@ -65,7 +103,9 @@ def compare(
         list[str] | None,
         Option(
             help="finetune, ewc, er, l2sp, lwf, agem, derpp, joint, er-ace, ncm, lda, ranpac, or 'ewc(strength=10)'; "
-            "repeat to compare.  [default: finetune, ewc, er and lwf; for a growing head, finetune and the last four]"
+            "average; for a language model also kl and self-replay. Repeat to compare.  [default: finetune, ewc, er "
+            "and lwf; for a growing head, finetune and er-ace to ranpac; for a language model, finetune, kl and "
+            "average]"
         ),
     ] = None,
     seeds: Annotated[int | None, Option(help="How many seeds.  [default: 3]", metavar="N")] = None,
@@ -93,6 +133,16 @@ def compare(
     dry_run: Dry = False,
     features: Features = None,
     keep_rows: Annotated[int | None, Option(help="Save N rows of each class with the model.", metavar="N")] = None,
+    watch: Annotated[
+        list[str] | None,
+        Option(
+            help="Data to score and never train on; repeat for more.  [default: for a language model, some Wikipedia]",
+            metavar="DATA",
+        ),
+    ] = None,
+    prompt: Prompt = None,
+    completion: Completion = None,
+    messages: Messages = None,
 ) -> None:
     """Measure forgetting on your own tasks, and write a report.
 
@@ -100,5 +150,12 @@ def compare(
     """
     parameters, paths = read_parameters(paths)
     given: dict[str, Any] = {n: value for n, value in context.params.items() if value is not False and value != ()}
-    given |= {"paths": paths, "out": out, "text": text, "init": init, "method": method}
-    run_experiment("compare", parameters, **given)
+    given |= {"paths": paths, "out": out, "text": text, "init": init, "method": method, "watch": watch}
+    language = _is_language_model(model or parameters.get("model"), bool(prompt or completion or messages))
+    given["text"] = one_text(text) if language else text
+    name, kind = ("compare-texts", "a language model") if language else ("compare", "a classifier")
+    for option in given.keys() - {"dry_run", *find_experiment(name).parameters}:
+        if given[option] is not None:
+            more = "" if language else " Name a language model with --model."
+            raise UserError(f"--{option.replace('_', '-')} is not for {kind}.{more}")
+    run_experiment(name, parameters, **given)

@@ -12,7 +12,18 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from .options import Encoding, Features, Label, Sheet, StoreFolder, Text, read_parameters
+from ll_pretrain.cli.options import (
+    Completion,
+    Encoding,
+    Features,
+    Label,
+    Messages,
+    Prompt,
+    Sheet,
+    StoreFolder,
+    Text,
+    read_parameters,
+)
 from ..core.errors import Unfinished, choose
 
 # %% ../../nbs/cli/updates.ipynb #e86f4f1a
@@ -78,24 +89,42 @@ def learn(
 
 
 def diff(
-    before: Annotated[str, Argument(help="A saved model, a Hugging Face classifier, or a PEFT adapter over one.")],
+    before: Annotated[
+        str, Argument(help="A saved model, a Hugging Face classifier or language model, or a PEFT adapter.")
+    ],
     after: Annotated[str, Argument(help="Another.")],
-    data: Annotated[list[str], Argument(help="Labelled files or folders to score both on.")],
+    data: Annotated[
+        list[str] | None,
+        Argument(help="Files or folders to score both on.  [default: for language models, some Wikipedia]"),
+    ] = None,
     task: Annotated[str | None, Option(help="Whose head answers, if several fit.", metavar="NAME")] = None,
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
-    max_drop: Annotated[float | None, Option(help="Exit 1 if a task falls further.", metavar="POINTS")] = None,
-    out: Annotated[Path | None, Option(help="Write a report, with the best mix of the two.", metavar="DIR")] = None,
+    max_drop: Annotated[
+        float | None, Option(help="Exit 1 if a task gets worse by more: in points, or nats a token.", metavar="X")
+    ] = None,
+    out: Annotated[Path | None, Option(help="Write a report.", metavar="DIR")] = None,
     text: Text = None,
     label: Label = None,
     features: Features = None,
     sheet: Sheet = None,
     encoding: Encoding = None,
     device: Device = "auto",
+    prompt: Prompt = None,
+    completion: Completion = None,
+    messages: Messages = None,
+    max_rows: Annotated[
+        int | None, Option(help="For language models, sample N texts of each file.", metavar="N")
+    ] = None,
+    max_length: Annotated[
+        int | None, Option(help="And read at most N tokens at once.  [default: 512]", metavar="N")
+    ] = None,
 ) -> None:
-    """Show what one model gets right and another wrong."""
+    """Show what one model has lost against another: a classifier's rows, or a language model's texts."""
     from ll_pretrain.updates.diff import diff
 
     reading: dict[str, Any] = {"text": text, "label": label, "features": features, "sheet": sheet, "encoding": encoding}
+    reading |= {"prompt": prompt, "completion": completion, "messages": messages}
+    reading |= {"max_rows": max_rows, "max_length": max_length, "text": text[0] if text and len(text) == 1 else text}
     _print(lambda: diff(before, after, data, task=task, out=out, max_drop=max_drop, device=device, **reading), as_json)
     if out and not as_json:
         print(f"\nReport: {out / 'report.html'}")

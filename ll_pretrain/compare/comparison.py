@@ -33,6 +33,9 @@ IN_WORDS = {
     "ncm": "freezes the encoder, and answers with the class whose average is nearest",
     "lda": "freezes the encoder, and keeps each class's average and their common spread",
     "ranpac": "freezes the encoder, and fits the last layer exactly, on a wide layer of random features",
+    "kl": "keeps the model's predictions as they were, on texts that it wrote before the task",
+    "self-replay": "rehearses texts that the model wrote before the task",
+    "average": "trains as usual, and then goes part of the way back to the earlier weights",
 }
 
 

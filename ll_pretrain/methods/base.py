@@ -95,6 +95,7 @@ class Method:
     copies: ClassVar[int] = 0  # of the weights in its state, for a dry run's estimate of the disk
     takes_steps: ClassVar[bool] = True  # if False, the encoder is frozen, and `after_task` sets the head
     needs_old_rows: ClassVar[bool] = True  # if False, it can protect a saved model's tasks without their rows
+    suits: ClassVar[tuple[str, ...]] = ("classifiers", "language models")
 
     def examples_kept(self, tasks: Sequence[Task]) -> int:
         """How many training rows of these earlier `tasks` the method needs while it learns the next one."""

@@ -49,6 +49,7 @@ class ClosedForm(Method):
     """The base of the methods that need no gradients. A subclass says how to `solve` for the head."""
 
     takes_steps = needs_old_rows = False
+    suits = ("classifiers",)
     needs_products, dtype = True, torch.float64
 
     @property

@@ -34,7 +34,7 @@ class DERPP(ER):
 
     alpha: float = 0.1
     beta: float = 0.5
-    acts_on_first_task = False
+    acts_on_first_task, suits = False, ("classifiers",)
 
     def __post_init__(self) -> None:
         super().__post_init__()

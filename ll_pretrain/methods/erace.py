@@ -31,7 +31,7 @@ class ERACE(ER):
     """
 
     per_class: int = 5
-    acts_on_first_task = False
+    acts_on_first_task, suits = False, ("classifiers",)
 
     def rehearsed(self, context: Context) -> Sequence[Rows]:
         return [*context.earlier, context.current]

@@ -11,7 +11,7 @@ import math
 from collections.abc import Mapping
 from contextlib import suppress
 from copy import deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -21,6 +21,7 @@ from torch import Tensor, nn
 from ..core.errors import choose, real_number, whole_number
 from .base import Context, Method, from_second_task
 from ..models.classifier import Classifier, Rows, to_device
+from ..models.language import LanguageModel
 from ..models.modes import differentiating, sparse_gradients
 from ..models.speedups.row_gradients import Unsupported, add_squared_gradients
 
@@ -44,8 +45,12 @@ def fisher_row_by_row(
     tables = [m for m in model.modules() if isinstance(m, nn.Embedding) and not m.sparse and has_sparse]
     with differentiating(model), sparse_gradients(tables):  # a row touches a few dozen of some 30,000 embeddings
         for n in range(len(rows)):
-            log_p = model([rows[n : n + 1]])[0][0].log_softmax(0)
-            for y, q in _label_weights(kind, log_p, int(rows.targets[n]), rng).items():
+            if isinstance(model, LanguageModel):  # the whole text is the one label
+                log_p, labels = -model.losses([rows[n : n + 1]])[0], {0: 1.0}
+            else:
+                log_p = model([rows[n : n + 1]])[0][0].log_softmax(0)
+                labels = _label_weights(kind, log_p, int(rows.targets[n]), rng)
+            for y, q in labels.items():
                 gradients = torch.autograd.grad(log_p[y], list(weights.values()), retain_graph=True, allow_unused=True)
                 for total, g in zip(F.values(), gradients, strict=True):
                     if g is not None and g.is_sparse:
@@ -81,7 +86,7 @@ def fisher_diagonal(
 ) -> dict[str, Tensor]:
     """`fisher_row_by_row`, in batches where that gives the same."""
     with suppress(Unsupported):
-        if len(rows) > 16:
+        if len(rows) > 16 and not isinstance(model, LanguageModel):
             first = _fisher_in_batches(model, weights, rows[:2], kind, deepcopy(rng).random(2))
             expected = fisher_row_by_row(model, weights, rows[:2], kind, deepcopy(rng))
             noise = 1e-9 * max(float(F.sum()) for F in expected.values())
@@ -163,8 +168,8 @@ class EWC(Method):
     @from_second_task
     def before_task(self, context: Context) -> None:
         model, tasks, kind = context.model, context.unrecorded or (), self.fisher
-        if not tasks and not context.state:  # a saved model without either: see what its heads make of the new rows
-            tasks, kind = [replace(context.current, head=head) for head in context.old_heads], "sampled"
+        if not tasks and not context.state:  # a model from elsewhere, with neither
+            tasks, kind = model.stand_ins(context.current, context.old_heads, self.rows, context.rng), "sampled"
         current = model.trainable(context.current.head)  # another task's head gets no gradient, and needs no holding
         for rows in tasks:
             self._record(context, rows, {n: w for n, w in model.trainable(rows.head).items() if n in current}, kind)

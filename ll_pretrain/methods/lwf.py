@@ -32,6 +32,7 @@ class LwF(Method):
     strength: float = 1.0
     temperature: float = 2.0
     acts_on_first_task = needs_old_rows = False
+    suits = ("classifiers",)
 
     def __post_init__(self) -> None:
         self.strength = real_number("LwF's strength", self.strength)

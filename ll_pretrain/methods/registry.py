@@ -11,6 +11,7 @@ import difflib
 from ..core.calls import from_call
 from ..core.errors import UserError, without_arguments
 from .agem import AGEM
+from .average import Average
 from .base import HOOKS, Finetune, Method
 from .closed_form import LDA, NCM
 from .derpp import DERPP
@@ -18,15 +19,18 @@ from .er import ER
 from .erace import ERACE
 from .ewc import EWC
 from .joint import Joint
+from .kl import KL
 from .l2sp import L2SP
 from .lwf import LwF
 from .ranpac import RanPAC
+from .self_replay import SelfReplay
 
 # %% ../../nbs/methods/registry.ipynb #42c813ea
 _all_ = ["HOOKS"]  # it was defined here in version 0.1.0
 _SETTINGS = {"sam": ("sam", "0.05"), "lora": ("lora", "8"), "frozen": ("freeze", "True"), "freeze": ("freeze", "True")}
 METHODS: dict[str, type[Method]] = {
-    kind().label: kind for kind in (Finetune, EWC, ER, Joint, L2SP, AGEM, LwF, DERPP, ERACE, NCM, LDA, RanPAC)
+    kind().label: kind
+    for kind in (Finetune, EWC, ER, Joint, L2SP, AGEM, LwF, DERPP, ERACE, NCM, LDA, RanPAC, KL, SelfReplay, Average)
 }
 
 

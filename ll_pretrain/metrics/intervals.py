@@ -39,16 +39,16 @@ class Interval(NamedTuple):
 class Difference(Interval):
     """An `Interval` of one arm's `metric` less another's. It holds fractions, and prints them as points."""
 
-    metric = "the score"
+    metric, factor, digits, unit = "the score", 100, 1, "points"
 
     def __repr__(self) -> str:
         if math.isnan(self.low):
             return super().__repr__()
-        mean, low, high = (f"{100 * value:+.1f}" for value in self[:3])
+        mean, low, high = (f"{self.factor * value:+.{self.digits}f}" for value in self[:3])
         side = "higher" if self.low > 0 else "lower" if self.high < 0 else ""
         verdict = f"it is {side} in the first arm" if side else "that could be luck"
         spread = f"95% interval {low} to {high}, {self.n} seeds"
-        return f"{self.metric.capitalize()} differs by {mean} points ({spread}): {verdict}."
+        return f"{self.metric.capitalize()} differs by {f'{mean} {self.unit}'.strip()} ({spread}): {verdict}."
 
 
 def mean_of_all(values: ArrayLike) -> float:

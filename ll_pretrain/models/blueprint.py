@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -17,8 +18,8 @@ from torch import nn
 
 from ..core.digests import derive_seed
 from ..core.errors import UserError
-from ..data.task import Task
-from .classifier import Encoder
+from ..data.task import Split, Task
+from .classifier import Encoder, Rows
 from .manifest import Manifest, read_manifest
 from .seeding import seeded
 
@@ -31,13 +32,14 @@ def shuffle_weights(module: nn.Module) -> None:
 
 # %% ../../nbs/models/blueprint.ipynb #bd867618
 INITS, POOLINGS = ("pretrained", "random", "shuffled"), ("first", "mean")
+_prepared: WeakKeyDictionary[Split, dict[tuple["Blueprint", int], np.ndarray]] = WeakKeyDictionary()
 
 
 class Blueprint:
     """A kind of encoder. Subclasses are frozen dataclasses, so that equal blueprints share their caches."""
 
     name: str
-    kind: str  # "image", "vector" or "text"; a text model takes pairs too
+    kind: str  # "image", "vector", "language" or "text"; a text model takes pairs too
 
     has_embedder = False  # whether its encoder has a part that can learn at a rate of its own
     row_by_row = False  # whether a row's features are known not to depend on the rest of its batch, in eval mode
@@ -106,6 +108,20 @@ class Blueprint:
     def prepare(self, inputs: np.ndarray, size: int) -> np.ndarray:
         """A split's inputs as the encoder takes them, one entry a row. This is done once, not every epoch."""
         return inputs
+
+    def rows(self, task: Task, split: Split, size: int, head: int, targets: np.ndarray) -> Rows:
+        """One of the task's splits, ready for the model. It is prepared only the first time."""
+        cache = _prepared.setdefault(split, {})
+        if (self, size) not in cache:
+            cache[self, size] = self.for_task(task).prepare(split.inputs, size)
+        return Rows(head, cache[self, size], targets)
+
+    def training_rows(self, task: Task, size: int) -> int:
+        """How many `rows` there are to train on."""
+        return len(task.train)
+
+    def check_memory(self, copies: int, on_device: int, device: torch.device) -> None:
+        """Refuse a model of whose weights there is no room for so many copies, if that is known without loading it."""
 
     def build(self, init: str, seed: int, size: int) -> Encoder:
         """The encoder at the start of the run with this seed."""

@@ -36,6 +36,12 @@ def find_blueprint(model: Model, task: Task) -> Blueprint:
     kind = "text" if task.kind == "pair" else task.kind
     if isinstance(model, Blueprint):
         blueprint = model
+    elif kind == "language":
+        from ll_pretrain.models.causal import causal_net
+
+        if not isinstance(model, str | os.PathLike):
+            raise UserError("A language model is given by its hub id or folder. Save yours with save_pretrained.")
+        blueprint = causal_net(model)
     elif isinstance(model, str | os.PathLike):
         blueprint = named_net(os.fspath(model), for_texts=kind == "text")
     elif callable(model) and not isinstance(model, nn.Module):

@@ -28,7 +28,12 @@ class Rows:
         return len(self.targets)
 
     def __getitem__(self, index: np.ndarray | slice) -> "Rows":
-        return Rows(self.head, self.inputs[index], self.targets[index])
+        return type(self)(self.head, self.inputs[index], self.targets[index])
+
+    @property
+    def weight(self) -> int:
+        """How many answers their mean loss is taken over."""
+        return len(self)
 
 
 def chain_of(last: int | None, follows: Sequence[int | None]) -> list[int]:
@@ -71,6 +76,10 @@ class Encoder(nn.Module):
 
     def embedder_weights(self) -> list[nn.Parameter]:
         """The weights that `embedding_lr` applies to."""
+        return []
+
+    def unadapted(self) -> list[nn.Module]:
+        """The layers that LoRA leaves alone."""
         return []
 
     def evaluation_batches(self, inputs: np.ndarray, batch_size: int, large: bool = True) -> list[np.ndarray]:
@@ -139,6 +148,10 @@ class Classifier(nn.Module):
     def losses(self, batch: Sequence[Rows]) -> list[Tensor]:
         """The cross-entropy of each row of each part."""
         return [self.cross_entropy(logits, rows) for rows, logits in zip(batch, self(batch), strict=True)]
+
+    def stand_ins(self, new: Rows, heads: Sequence[int], count: int, rng: np.random.Generator) -> list[Rows]:
+        """For old tasks whose rows are gone, some rows to put to each of their `heads`. `count` are enough."""
+        return [Rows(head, new.inputs, new.targets) for head in heads]
 
     def trainable(self, head: int) -> dict[str, nn.Parameter]:
         """The parameters that training through `head` can change."""

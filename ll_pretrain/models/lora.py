@@ -12,6 +12,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from ..core.errors import UserError
+from .classifier import Encoder
 
 # %% ../../nbs/models/lora.ipynb #b7beae9f
 def check_lora() -> None:
@@ -21,16 +22,21 @@ def check_lora() -> None:
 
 def add_adapters(encoder: nn.Module, rank: int) -> None:
     from peft import LoraConfig, inject_adapter_in_model
+    from transformers.pytorch_utils import Conv1D  # GPT-2's linear layer, whose weights are transposed
 
+    apart = encoder.unadapted() if isinstance(encoder, Encoder) else []
     # Subclasses of nn.Linear, as in PyTorch's own attention, are read by their owner and never called.
-    layers = [
-        name
+    layers = {
+        name: type(m)
         for name, m in encoder.named_modules()
-        if type(m) is nn.Linear or (isinstance(m, nn.Conv2d) and m.groups == 1)
-    ]
+        if (type(m) in (nn.Linear, Conv1D) or (isinstance(m, nn.Conv2d) and m.groups == 1)) and m not in apart
+    }
     if not layers:
         raise UserError("lora adapts linear layers and 2-D convolutions, and this model has neither.")
-    inject_adapter_in_model(LoraConfig(r=rank, lora_alpha=2 * rank, target_modules=layers), encoder)
+    config = LoraConfig(
+        r=rank, lora_alpha=2 * rank, target_modules=list(layers), fan_in_fan_out=Conv1D in layers.values()
+    )
+    inject_adapter_in_model(config, encoder)
 
 
 def weight_of(layer: Any) -> Tensor:

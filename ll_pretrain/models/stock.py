@@ -65,7 +65,8 @@ def _described_net(name: str, checkpoint: Checkpoint) -> Blueprint:
         return VisionNet(name, checkpoint, folder, version)
     raise UserError(
         f"The model {name!r} is of type {kind!r}, which is not a text encoder like BERT or an image encoder like ViT. "
-        "Use one of those, or a timm or torchvision name; for anything else, pass a function that builds the net."
+        "Use one of those, or a timm or torchvision name; for anything else, pass a function that builds the net. "
+        "For a causal language model, read the data with load_texts."
     )
 
 

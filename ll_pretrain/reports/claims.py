@@ -10,8 +10,10 @@ __all__ = ['ANSWERS', 'LEVELS', 'FULL', 'REDUCED', 'STAND_IN', 'Claim', 'verdict
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from ..metrics.intervals import Interval
+from ..metrics.units import ACCURACY, units_of
 from .learning import obstacle
 from ..results.results import Results
 
@@ -142,20 +144,26 @@ def weakest(claims: Sequence[Claim]) -> Claim:
     return min(claims, key=lambda claim: (ranks.index(claim.verdict), claim.ci_low))
 
 
+def _counting(arm: Results) -> dict[str, Any]:
+    """The arguments of `judge` for this arm's units."""
+    return {"unit": units_of(arm.runs).change, "counted": units_of(arm.runs) is ACCURACY}
+
+
 def with_learning_caution(claim: Claim, less: Results, more: Results) -> Claim:
     """A claim that `less` forgets less than `more`, with a caution if the arm that won it had also learned less."""
     if claim.verdict not in ("supported", "contradicted"):
         return claim
     winner, loser = (less, more) if claim.verdict == "supported" else (more, less)
-    gap = loser.difference(winner, "learning_accuracy")
-    really = "in fact " * (claim.verdict == "contradicted")
-    caution = f"the one that {really}forgets less also learns {100 * gap.mean:.1f} points less"
-    return claim.cautioned(caution) if gap.low > 0 else claim
+    units = units_of(winner.runs)
+    gap, really = loser.difference(winner, units.learning), "in fact " * (claim.verdict == "contradicted")
+    size = f"{units.sign * units.factor * gap.mean:.{units.digits}f} {units.change}"
+    caution = f"the one that {really}forgets less also learns {size} less"
+    return claim.cautioned(caution) if min(units.sign * gap.low, units.sign * gap.high) > 0 else claim
 
 
-def forgets_less(claim: str, source: str, less: Results, more: Results) -> Claim:
+def forgets_less(claim: str, source: str, less: Results, more: Results, *, metric: str = "forgetting") -> Claim:
     """The claim that the arm `less` forgets less than the arm `more`."""
-    judged = judge(claim, source, "less forgetting", more.difference(less), less, more)
+    judged = judge(claim, source, "less forgetting", more.difference(less, metric), less, more, **_counting(less))
     return with_learning_caution(judged, less, more).worded("it forgets {} less", "it forgets {} more")
 
 
@@ -166,6 +174,10 @@ def forgets_more(claim: str, source: str, more: Results, less: Results) -> Claim
 
 
 def ends_higher(claim: str, source: str, arm: Results, base: Results) -> Claim:
+    """Or, for a language model, that it ends with the lower loss."""
+    if units_of(arm.runs) is not ACCURACY:
+        judged = judge(claim, source, "lower loss", base.difference(arm, "loss"), arm, base, **_counting(arm))
+        return judged.worded("its loss ends {} lower", "its loss ends {} higher")
     judged = judge(claim, source, "accuracy", arm.difference(base, "accuracy"), arm, base)
     return judged.worded("it ends {} higher", "it ends {} lower")
 

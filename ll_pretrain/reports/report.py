@@ -126,10 +126,8 @@ class Report(Measurer):
             )
         self.say(escape(results.scenario))
         self.table(settings_table(results))
-        self.table(
-            tasks_table(results),
-            "Rows a task. The majority score, in percent, is that of always giving the commonest training label.",
-        )
+        majority = " The majority score, in percent, is that of always giving the commonest training label."
+        self.table(tasks := tasks_table(results), "Rows a task." + majority * ("majority" in tasks))
         self.bullets("Notes", (note for note in results.notes if note not in shown_notes))
         claims = pd.DataFrame(map(asdict, self.claims), columns=[f.name for f in fields(Claim)])
         with publishing(self.out, "report", supersedes=REPORT) as draft:

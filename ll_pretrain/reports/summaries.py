@@ -13,6 +13,7 @@ from itertools import pairwise
 import pandas as pd
 
 from ..core.errors import some
+from ..metrics.units import LOSS, units_of
 from .claims import Claim
 from .learning import unlearned_tasks
 from ..results.overview import overview
@@ -93,6 +94,8 @@ def settings_table(results: Results) -> pd.DataFrame:
 def tasks_table(results: Results) -> pd.DataFrame:
     """The tasks' sizes; as ranges, for a benchmark whose seeds draw many different tasks."""
     tasks = results.tasks.drop(columns="labels").assign(majority=lambda table: (100 * table["majority"]).round(1))
+    if units_of(tasks) is LOSS:
+        return tasks[["task", "train", "validation", "test"]].drop_duplicates()
     if len(tasks) <= 16:
         return tasks.drop(columns="benchmark" if tasks["benchmark"].nunique() == 1 else [])
 

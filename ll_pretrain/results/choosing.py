@@ -12,6 +12,7 @@ import pandas as pd
 
 from ..core.calls import called_with
 from ..core.errors import UserError, choose, notify
+from ..metrics.units import units_of
 from .plots.style import cell_name
 
 # %% ../../nbs/results/choosing.ipynb #c05c2846
@@ -27,7 +28,8 @@ def best_cells(summary: pd.DataFrame, axes: Sequence[str], over: Sequence[str], 
         raise UserError("These results have one cell for each benchmark, so there is nothing to choose between.")
     over = [choose("setting to choose", name, options) for name in over] or varying
     alike = summary.assign(method=[_without(label, over) for label in summary["method"]])
-    gain = -summary[metric] if metric == "forgetting" else summary[metric]
+    units = units_of(summary)
+    gain = units.better(metric) * summary[metric]
     winners = []
     for _, rivals in gain.groupby([alike[axis] for axis in axes if axis not in over], sort=False, dropna=False):
         if len(rivals) > 1 and rivals.isna().all():
@@ -38,6 +40,6 @@ def best_cells(summary: pd.DataFrame, axes: Sequence[str], over: Sequence[str], 
             name = cell_name(row[["benchmark"] * (summary["benchmark"].nunique() > 1) + varying].to_dict())
             tie = f" It is the first of {ties} that tie." * bool(ties > 1)
             unfair = " Not all have as many seeds." * (summary["n"][rivals.index].nunique() > 1)
-            score = f"{metric.replace('_', ' ')} {100 * row[metric]:.1f}"
+            score = f"{metric.replace('_', ' ')} {units.factor * row[metric]:.{units.digits}f}"
             notify(f"The best of {len(rivals)} on validation rows is {name} ({score}).{tie}{unfair}")
     return summary.loc[sorted(winners)]

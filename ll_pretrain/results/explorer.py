@@ -20,7 +20,8 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from ..core.errors import UserError
-from .overview import CAPTION, at_a_glance, setting_text
+from ..metrics.units import units_of
+from .overview import at_a_glance, setting_text
 from .plots.landscapes import plot_landscape
 from .plots.paths import plot_connection
 from .plots.style import cell_name, styled_among
@@ -63,7 +64,7 @@ class Runs(Protocol):
 
 
 def _scores(results: Runs, kind: str) -> tuple[Figure, str]:
-    table = _html(at_a_glance(results.summary()), f"{CAPTION} {results.scenario}")
+    table = _html(at_a_glance(results.summary()), f"{units_of(results.runs).caption} {results.scenario}")
     cells = results.runs.groupby(results.axes, sort=False, dropna=False)
     whole = [runs["run"] for _, runs in cells if (runs["failure"] == "").all()]
     if kind == "matrices" and len(whole) > MOST_PANELS:

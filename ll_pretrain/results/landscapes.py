@@ -73,7 +73,7 @@ class Site:
         rows = replace(rows, head=len(model.heads) - 1)[stratified_sample(rows.targets, self.rows, seed=0)]
         size = math.ceil(recipe.batch_size / recipe.accumulation)
         batches = [rows[batch] for batch in model.encoder.evaluation_batches(rows.inputs, size, large=False)]
-        sizes = list(map(len, batches))
+        sizes = [batch.weight for batch in batches]
         self._surfaces[head] = Surface(model, batches, sizes, lambda model, batch: model.losses([batch])[0].mean())
         return self._surfaces[head]
 

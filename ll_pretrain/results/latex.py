@@ -10,6 +10,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
+from ..metrics.units import units_of
 from .overview import mean_and_deviation, setting_text
 from .plots.names import readable_names
 
@@ -38,14 +39,15 @@ def _names(values: pd.Series) -> pd.Series:
 
 
 def _numbers(summary: pd.DataFrame, metric: str, digits: int) -> list[str]:
-    shown = summary[metric].map(lambda mean: float(f"{100 * mean:.{digits}f}")).where(summary["failed"] == 0)
+    units = units_of(summary)
+    shown = summary[metric].map(lambda mean: float(f"{units.factor * mean:.{digits}f}")).where(summary["failed"] == 0)
     rivals = shown.groupby(summary["benchmark"])
-    best = (shown == rivals.transform("min" if metric == "forgetting" else "max")) & (rivals.transform("size") > 1)
+    best = (shown == rivals.transform("min" if units.better(metric) < 0 else "max")) & (rivals.transform("size") > 1)
     cells = []
     for mean, deviation, failed, bold in zip(
         summary[metric], summary[f"{metric}_sd"], summary["failed"], best, strict=True
     ):
-        first, sign, spread = mean_and_deviation(mean, deviation, digits=digits).partition(" ± ")
+        first, sign, spread = mean_and_deviation(mean, deviation, units.factor, digits).partition(" ± ")
         math = (rf"\mathbf{{{first}}}" if bold else first) + rf" \pm {spread}" * bool(sign)
         cells.append("failed" if failed else first if pd.isna(mean) else f"${math}$")
     return cells
@@ -56,7 +58,7 @@ def latex_table(summary: pd.DataFrame, metrics: Sequence[str], digits: int, spli
     axes = [axis for axis in summary.columns[: summary.columns.get_loc("n")] if summary[axis].nunique(dropna=False) > 1]
     names = {_heading(axis): _names(summary[axis]) for axis in axes or ["method"]}
     seeds = {"Seeds": summary["n"].map(str)} if summary["n"].nunique() > 1 else {}
-    arrows = {metric: r"$\downarrow$" if metric == "forgetting" else r"$\uparrow$" for metric in metrics}
+    arrows = {metric: r"$\downarrow$" if units_of(summary).better(metric) < 0 else r"$\uparrow$" for metric in metrics}
     rows_of = "" if split == "test" else f" ({split})"
     numbers = seeds | {f"{_heading(m)}{rows_of} {arrow}": _numbers(summary, m, digits) for m, arrow in arrows.items()}
     table = pd.DataFrame(names | numbers)

@@ -15,8 +15,10 @@ import numpy as np
 import pandas as pd
 
 from ..core.errors import UserError, check_format, existing_path, first_line
+from ..metrics.scores import TEXT_METRICS
+from .measures import MEASURES
 from .origin import Origin
-from .results import LIFELONG, NAMES, Results
+from .results import NAMES, Results
 from .run_study import FACTS, SCORE_COLUMNS
 from .spreadsheets import read_csv
 from ..store.stages import Store
@@ -49,14 +51,19 @@ def _read(folder: Path, store: Store) -> Results:
     later_settings = {name: default for name, default in asdict(Recipe()).items() if name not in runs}
     if "labels" in runs:  # only the runs with a growing head have any
         runs["labels"] = runs["labels"].where(runs["labels"] != "")
+    columns = [*SCORE_COLUMNS, *(name for name in TEXT_METRICS if name in test)]
     tables = {
-        "runs": runs.drop(columns=LIFELONG).assign(**later_settings),
-        "scores": pd.concat([scores[SCORE_COLUMNS] for scores in (test, validation) if len(scores) or scores is test]),
+        "runs": runs.drop(columns=[name for name in runs if name in MEASURES]).assign(**later_settings),
+        "scores": pd.concat([scores[columns] for scores in (test, validation) if len(scores) or scores is test]),
         "stages": stages.assign(kept_bytes=stages.get("kept_bytes", np.nan))[
             ["run", "stage", "trained_task", "key", *FACTS]
         ],
         "tasks": tasks,
     }
+    if has_header(folder / "watched.csv", "run,.*,stage,eval_task,.*") and len(
+        watched := read_csv(folder / "watched.csv", _TEXTS)
+    ):
+        tables["watched"] = watched[["run", *watched.loc[:, "stage":]]]
     measured = [path for path in sorted(folder.glob("landscape-*.csv")) if has_header(path, "(.*,)?run,.*")]
     landscapes = {path.stem.partition("-")[2]: read_csv(path, _TEXTS) for path in measured}
     return Results(tables, about.get("notes", ()), origin=Origin({}, (store,), landscapes))

@@ -8,13 +8,16 @@ __all__ = ['CAPTION', 'mean_and_deviation', 'size_in_words', 'overview', 'settin
 # %% ../../nbs/results/overview.ipynb #51cd126d
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import pandas as pd
 
+from ..metrics.scores import TEXT_METRICS
+from ..metrics.units import ACCURACY, LOSS, WATCHED, units_of
+
 # %% ../../nbs/results/overview.ipynb #2bce2c63
-CAPTION = "Percent: mean ± standard deviation over seeds."
-_TITLES = {"accuracy": "final accuracy", "forgetting": "forgetting", "learning_accuracy": "learning accuracy"}
+CAPTION = ACCURACY.caption
 
 
 def mean_and_deviation(mean: float, deviation: float, factor: float = 100, digits: int = 1) -> str:
@@ -36,9 +39,14 @@ def size_in_words(size: float) -> str:
 def overview(summary: pd.DataFrame, axes: Sequence[str]) -> pd.DataFrame:
     """A row of `summary` is named by its `axes`."""
     table = summary[list(axes)].assign(seeds=summary["n"])
-    for metric, title in _TITLES.items():
-        table[title] = list(map(mean_and_deviation, summary[metric], summary[f"{metric}_sd"]))
-        table.loc[summary["failed"] > 0, title] = "failed"
+    units = units_of(summary)
+    metrics = [units.final, "forgetting", units.learning]
+    if units is LOSS:  # with one task, there is no forgetting but that of what is watched
+        metrics = [units.final, *TEXT_METRICS, *metrics[1:] * bool(summary["forgetting"].notna().any())]
+    for metric in [*metrics, *[WATCHED] * (WATCHED in summary)]:
+        shown = partial(mean_and_deviation, factor=units.factor, digits=1 if metric == "perplexity" else units.digits)
+        table[units.words(metric)] = list(map(shown, summary[metric], summary[f"{metric}_sd"]))
+        table.loc[summary["failed"] > 0, units.words(metric)] = "failed"
     return table
 
 # %% ../../nbs/results/overview.ipynb #dbd3657d

@@ -21,14 +21,18 @@ from ..core.errors import Unfinished, UserError, axis, choose, notify, some, who
 from ..data.task import NO_TEST_ROWS
 from ..methods.base import Method
 from ..metrics.intervals import Difference, Interval, mean_of_all, paired_interval
-from ..metrics.lifelong import LifelongMetrics, lifelong_metrics
+from ..metrics.lifelong import LifelongMetrics
+from ..metrics.scores import TEXT_METRICS
+from ..metrics.units import LOSS, units_of
 from .choosing import best_cells
 from .landscapes import Landscapes
 from .latex import latex_table
+from .measures import MEASURES, measures
 from .origin import Origin, forgotten_rows
-from .overview import CAPTION, at_a_glance
+from .overview import at_a_glance
 from .plots.placing import Where, drawn_in
-from .plots.scores import TITLES, plot_curves, plot_matrices, plot_metrics
+from .plots.scores import plot_curves, plot_matrices, plot_metrics, shown_metrics
+from .plots.trade_off import plot_trade_off
 from .scenario import scenario
 from .spreadsheets import write_csv
 from ..saved.saving import save_model
@@ -78,7 +82,9 @@ class Results:
         self._tables = {name: table.drop_duplicates().reset_index(drop=True) for name, table in tables.items()}
         self._tables["stages"] = self._tables["stages"].drop_duplicates(["run", "stage"])
         self.notes, self.trained = tuple(dict.fromkeys(notes)), trained
-        runs = self._tables["runs"]
+        runs, self._units = self._tables["runs"], units_of(self._tables["tasks"])
+        if (self._tables["tasks"]["metric"] == "loss").nunique() > 1:
+            raise UserError("A language model's losses and a classifier's scores cannot be in one table.")
         self.axes = NAMES + [name for name in ("heads", *SETTINGS) if runs[name].nunique(dropna=False) > 1]
         if (
             runs.groupby(self.axes, dropna=False)["identity"].nunique().max() > 1
@@ -89,7 +95,8 @@ class Results:
 
     def __add__(self, other: "Results") -> "Results":
         """Both studies' runs. A setting on which they differ becomes an axis."""
-        tables = {name: pd.concat([table, other._tables[name]]) for name, table in self._tables.items()}
+        both = self._tables, other._tables
+        tables = {name: pd.concat([own[name] for own in both if name in own]) for name in both[0] | both[1]}
         tables["runs"] = tables["runs"].where(tables["runs"].notna(), np.nan)  # off is None in a study, NaN in a folder
         return Results(tables, self.notes + other.notes, self.trained + other.trained, self._origin + other._origin)
 
@@ -103,7 +110,7 @@ class Results:
 
     @property
     def _caption(self) -> str:
-        return "\n".join([CAPTION, self.scenario, *(note for note in self.notes if NO_TEST_ROWS in note)])
+        return "\n".join([self._units.caption, self.scenario, *(note for note in self.notes if NO_TEST_ROWS in note)])
 
     def __repr__(self) -> str:
         return f"{at_a_glance(self.summary()).to_string(index=False)}\n{self._caption}"
@@ -123,6 +130,25 @@ class Results:
     def validation_scores(self) -> pd.DataFrame:
         """The same on the validation rows, which are the ones to tune on."""
         return self._described(self._tables["scores"].query("split == 'validation'"))
+
+    def _watched(self, split: str, learned: bool = False) -> pd.DataFrame | None:
+        """The rows of the watched tasks, or those of the learned ones before training; None if there are none."""
+        if (table := self._tables.get("watched")) is None or not (own := table["learned"] == learned).any():
+            return None
+        return table[own & (table["split"] == split)].drop(columns="learned")
+
+    @property
+    def watched(self) -> pd.DataFrame:
+        """One row a run, stage and watched task, on the test rows. Stage 0 is before training."""
+        if (table := self._watched("test")) is None:
+            raise UserError("This study watched nothing. Give run_study some tasks to watch; nothing is trained again.")
+        return self._described(table)
+
+    @property
+    def before(self) -> pd.DataFrame:
+        """One row a run and task that could be scored before training: a watched one, or any of a language model."""
+        table = self._tables.get("watched", pd.DataFrame(columns=["run", "stage", "eval_task", "split", "score"]))
+        return self._described(table.query("stage == 0 and split == 'test'"))
 
     @property
     def stages(self) -> pd.DataFrame:
@@ -168,8 +194,13 @@ class Results:
     def _measured(self, split: str, stage: int | None) -> pd.DataFrame:
         if stage is not None and whole_number("stage", stage) > self._tables["runs"]["length"].min():
             raise UserError(f"Not every run has a stage {stage}.")
-        metrics = pd.DataFrame([lifelong_metrics(S[:stage, :stage]) for S in self.matrices(split).values()])
-        return pd.concat([self._tables["runs"], metrics], axis=1)
+        matrices = {run: S[:stage, :stage] for run, S in self.matrices(split).items()}
+        scores = self._tables["scores"].query("split == @split")
+        return pd.concat([self._tables["runs"], measures(matrices, self._units, scores, self._watched(split))], axis=1)
+
+    @property
+    def _metrics(self) -> list[str]:
+        return [name for name in self.runs if name in MEASURES]
 
     def per_seed(self, by: Sequence[str] = (), split: str = "test", stage: int | None = None) -> pd.DataFrame:
         """The metrics of each cell and seed, as fractions. A seed's orders are averaged.
@@ -184,7 +215,7 @@ class Results:
         more = [choose("column", name, ["order", "heads", *SETTINGS]) for name in by if name not in self.axes]
         keys = [*self.axes, *more, "seed"]
         seeds = runs.groupby(keys, sort=False, dropna=False)
-        return seeds[LIFELONG].agg(mean_of_all).join(seeds["failed"].sum()).reset_index()
+        return seeds[self._metrics].agg(mean_of_all).join(seeds["failed"].sum()).reset_index()
 
     def summary(self, by: Sequence[str] = (), split: str = "test", stage: int | None = None) -> pd.DataFrame:
         """One row a cell: `n` seeds, each metric's mean and deviation as fractions, and how many runs `failed`.
@@ -200,7 +231,7 @@ class Results:
         seeds = self.per_seed([by] if isinstance(by, str) else by, split, stage)
         cells = seeds.groupby(list(seeds.columns[: seeds.columns.get_loc("seed")]), sort=False, dropna=False)
         columns = {"n": cells.size()}
-        for name in LIFELONG:
+        for name in self._metrics:
             columns[name] = cells[name].agg(mean_of_all)
             columns[f"{name}_sd"] = cells[name].agg(lambda values: values.std(skipna=False))
         return pd.DataFrame(columns | {"failed": cells["failed"].sum()}).reset_index()
@@ -227,8 +258,7 @@ class Results:
                 found = [some(column.dropna().unique()), "None" if column.isna().any() else ""]
                 raise UserError(f"No run has {name}={value!r}; there are {' and '.join(filter(None, found))}.")
         tables = {
-            name: self._tables[name][self._tables[name]["run"].isin(runs["run"])]
-            for name in ("runs", "scores", "stages")
+            name: table[table["run"].isin(runs["run"])] for name, table in self._tables.items() if name != "tasks"
         }
         tasks = self.tasks[self.tasks["benchmark"].isin(runs["benchmark"])]
         return Results(tables | {"tasks": tasks}, self.notes, origin=self._origin)
@@ -240,7 +270,8 @@ class Results:
             *over: what to choose: a setting such as "lr", a method's argument such as "strength", or "method". One
                 value is chosen for each combination of all else. With none, one cell is chosen for each benchmark.
             metric: "accuracy", "learning_accuracy", "backward_transfer" or "forgetting", by its mean over seeds.
-                Beware of the last two, which a model wins by learning nothing.
+                Beware of the last two, which a model wins by learning nothing. For a language model, the default
+                is the lowest "loss".
 
         Example:
             >>> tried = llp.run_study(tasks, model, method=["finetune", llp.EWC(10), llp.EWC(1000)])
@@ -248,7 +279,9 @@ class Results:
         """
         self._scores_on("validation")
         names = [name for given in over for name in axis("over", given)]
-        cells = best_cells(self.summary(split="validation"), self.axes, names, choose("metric", metric, LIFELONG))
+        cells = best_cells(
+            self.summary(split="validation"), self.axes, names, self._units.metric(metric, self._metrics)
+        )
         wanted = cells[self.axes].astype(object).where(cells[self.axes].notna(), None).to_dict("records")
         return self.select(run=[run for cell in wanted for run in self.select(**cell).runs["run"]])
 
@@ -259,19 +292,23 @@ class Results:
 
         Args:
             other: one cell, with the same seeds as this one. Get each with `select`.
-            metric: "forgetting", "accuracy", "learning_accuracy" or "backward_transfer".
+            metric: "forgetting", "accuracy", "learning_accuracy", "backward_transfer", or any other of `summary`.
             split: "test" or "validation".
 
         Example:
             >>> results.select(method="finetune").difference(results.select(method="er"))  # the forgetting saved
         """
-        choose("metric", metric, LIFELONG)
+        units, metric = (
+            self._units,
+            self._units.metric(metric, [name for name in self._metrics if name in other._metrics]),
+        )
         self._scores_on(split), other._scores_on(split)
         a, b = (arm.per_seed(split=split).set_index("seed")[metric].sort_index() for arm in (self, other))
         if not (a.index.is_unique and a.index.equals(b.index)):
             raise UserError("Each arm must be one cell of the grid, and both must have the same seeds.")
         found = Difference(*paired_interval(a, b))
-        found.metric = "final accuracy" if metric == "accuracy" else metric.replace("_", " ")
+        found.metric, found.factor, found.digits = units.words(metric), units.factor, units.digits
+        found.unit = "" if metric in TEXT_METRICS else units.change
         return found
 
     def to_latex(
@@ -294,7 +331,8 @@ class Results:
             >>> print(results.to_latex(["accuracy", "forgetting"]))
         """
         self._scores_on(split)
-        names = [choose("metric", name, LIFELONG) for name in ([metrics] if isinstance(metrics, str) else metrics)]
+        given = [metrics] if isinstance(metrics, str) else metrics
+        names = [self._units.metric(name, self._metrics) for name in given]
         table = latex_table(self.summary(split=split), names, whole_number("digits", digits, least=0, most=10), split)
         return f"{table}\n% {self.scenario}\n"
 
@@ -303,26 +341,36 @@ class Results:
 
         Args:
             kind: "curves" over the sequence, each cell's mean score "matrices", or each seed's "metrics".
-            ax: your own Matplotlib axes to draw in, one for each panel. Curves have two panels and metrics three;
-                fewer axes get the first of them.
+                With watched tasks, also the "trade-off" between what is learned and what is kept.
+            ax: your own Matplotlib axes to draw in, one for each panel. Curves have two panels and metrics three,
+                or one more with watched tasks; fewer axes get the first of them.
             split: "test" or "validation".
 
         Example:
             >>> results.plot("metrics", split="validation").savefig("metrics.pdf")
         """
         scores = self._scores_on(split)
-        if choose("kind of plot", kind, ["curves", "matrices", "metrics"]) == "metrics":
-            titles = {
-                name: title if split == "test" else f"Validation {title.lower()}" for name, title in TITLES.items()
-            }
-            return drawn_in(ax, lambda: plot_metrics(self.per_seed(split=split), self.axes, titles), fewer=True)
+        if choose("kind of plot", kind, ["curves", "matrices", "metrics", "trade-off"]) == "trade-off":
+            _ = self.watched
+            return drawn_in(ax, lambda: plot_trade_off(self.per_seed(split=split), self.axes))
+        if kind == "metrics":
+            seeds = self.per_seed(split=split)
+            titles = {name: self._units.title(name) for name in shown_metrics(seeds)}
+            titles = {name: t if split == "test" else f"Validation {t.lower()}" for name, t in titles.items()}
+            return drawn_in(ax, lambda: plot_metrics(seeds, self.axes, titles), fewer=True)
         whole = self.runs[self.runs.groupby(self.axes, dropna=False)["failure"].transform("max") == ""]
         if self.runs["failure"].ne("").all():
             raise Unfinished("Every run failed, so there is nothing to plot. See results.runs['failure'].")
         if whole.empty:
             raise UserError("Every cell has a failed run, so there is no mean to plot. See results.runs['failure'].")
-        plot = plot_curves if kind == "curves" else plot_matrices
-        return drawn_in(ax, lambda: plot(scores[scores["run"].isin(whole["run"])], self.axes), fewer=kind == "curves")
+        scores, before, watched = (
+            None if rows is None else rows[rows["run"].isin(whole["run"])]
+            for rows in (scores, *(self._watched(split, learned) for learned in (True, False)))
+        )
+        if kind == "matrices":
+            return drawn_in(ax, lambda: plot_matrices(scores, self.axes))
+        before, watched = (None if rows is None else self._described(rows) for rows in (before, watched))
+        return drawn_in(ax, lambda: plot_curves(scores, self.axes, before, watched), fewer=True)
 
     def landscapes(self, rows: int | None = 256, split: str = "test") -> Landscapes:
         """The tools of the loss landscape over these runs' weights: interpolation, contours, sharpness and others.
@@ -352,6 +400,8 @@ class Results:
         Example:
             >>> results.forgotten().value_counts(["eval_task", "label", "prediction"])
         """
+        if self._units == LOSS:
+            raise UserError("A text is not right or wrong. For the texts whose loss rose, save the model and use diff.")
         return self._described(forgotten_rows(self._tables, self._origin))
 
     def explore(self) -> "Widget":
@@ -377,9 +427,9 @@ class Results:
         runs = self._measured("validation", None).query("failure == ''")
         if runs.empty:
             raise UserError("Every run failed, so there is no model to save. See results.runs['failure'].")
-        if len(runs) > 1 and (runs["accuracy"].isna().any() or runs["benchmark"].nunique() > 1):
+        if len(runs) > 1 and (runs[self._units.final].isna().any() or runs["benchmark"].nunique() > 1):
             raise UserError("Validation rows cannot choose among these runs. Choose one with select(seed=1, ...).")
-        best = runs.sort_values("accuracy", ascending=False, kind="stable").iloc[0]
+        best = runs.sort_values(self._units.final, ascending=self._units.sign < 0, kind="stable").iloc[0]
         save_model(
             self._origin.run(best["run"]), Path(folder).expanduser(), whole_number("keep_rows", keep_rows, least=0)
         )
@@ -400,6 +450,8 @@ class Results:
             for name in ("scores", "validation_scores", "runs", "stages", "tasks"):
                 write_csv(getattr(self, name), draft / f"{name}.csv")
             write_csv(self.summary(), draft / "summary.csv")
+            if "watched" in self._tables:
+                write_csv(self._described(self._tables["watched"]), draft / "watched.csv")
             for tool, table in self.measured_landscapes.items():
                 write_csv(table, draft / f"landscape-{tool}.csv")
         if "provenance.json" in our_files(path):

@@ -10,6 +10,7 @@ import json
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
+from functools import partial
 from typing import Any, cast
 
 import pandas as pd
@@ -17,7 +18,7 @@ import torch
 
 from ..core.errors import UserError, notify
 from ..data.task import Task
-from ..metrics.scores import METRICS, guessing_error
+from ..metrics.scores import METRICS, TEXT_METRICS, guessing_error
 from .idle import idle_methods
 from .origin import Origin
 from .results import Results
@@ -26,7 +27,9 @@ from ..studies.arguments import Orders, Tasks, check_size
 from ..studies.place import Place
 from ..studies.plan import Run, Study, depth_first
 from ..studies.schedule import Schedule, train_all
+from ..studies.watching import watched_scores
 from ..studies.weights import Trained
+from ..training.hardware import find_device
 from ..training.stage import Stage
 from ..training.trainer import initial_encoder
 
@@ -41,7 +44,7 @@ def _score_rows(tasks: Sequence[Task], record: Record) -> Iterator[dict[str, Any
         for split, values in splits.items():
             row = {"eval_task": task.name, "eval_position": position, "split": split, "metric": task.metric}
             chance = {"majority": task.majority, "guessing_error": guessing_error(len(task.test), task.metric)}
-            yield row | {"score": values[task.metric]} | values | (chance if split == "test" else {})
+            yield row | {"score": values[task.metric]} | values | (chance if split == "test" and task.labels else {})
 
 
 def _task_row(benchmark: str, task: Task) -> dict[str, Any]:
@@ -70,15 +73,29 @@ def make_tables(runs: Sequence[Run], records: Mapping[str, Record]) -> dict[str,
             score_rows += [where | scores for scores in _score_rows(stage.tasks, record)]
             stage_rows.append(where | {"key": stage.key} | record.facts)
         run_rows.append(row)
+    language = list(TEXT_METRICS) * any(run.arm.blueprint.kind == "language" for run in runs)
     tasks = dict.fromkeys((run.source.name, task) for run in runs for task in run.last.tasks)
     return {
         "runs": pd.DataFrame(run_rows),
-        "scores": pd.DataFrame(score_rows, columns=SCORE_COLUMNS),
+        "scores": pd.DataFrame(score_rows, columns=SCORE_COLUMNS + language),
         "stages": pd.DataFrame(stage_rows, columns=["run", "stage", "trained_task", "key", *FACTS]),
         "tasks": pd.DataFrame([_task_row(*entry) for entry in tasks]),
     }
 
 # %% ../../nbs/results/run_study.ipynb #aca17d33
+def _watched_rows(
+    stage: Stage, number: int, store: Store, place: Place, trained: Trained | None = None
+) -> Iterator[dict[str, Any]]:
+    """After the stage with this `number`. Before training, a language model has a score on its own tasks too."""
+    own = stage.tasks if not trained and stage.arm.blueprint.kind == "language" else ()
+    tasks, device = [*own, *stage.arm.watched], partial(find_device, "auto" if place.scheduler else place.device)
+    weights = (partial(trained.digest, number), partial(trained.tensors, number)) if trained else None
+    for task, splits in zip(tasks, watched_scores(stage, tasks, store, device, weights), strict=True):
+        for split, values in splits.items():
+            row = {"stage": number, "eval_task": task.name, "learned": task in own, "split": split}
+            yield row | {"metric": task.metric, "score": values[task.metric]} | values
+
+
 def _check_models(stages: Sequence[Stage]) -> None:
     distinct = {
         (s.arm.model_identity, s.arm.recipe.input_size, s.arm.recipe.batch_size == 1): s for s in reversed(stages)
@@ -110,6 +127,10 @@ def run_studies(
     if schedule.todo:
         _check_models(schedule.todo)
         store.create()
+    watched = [
+        {"run": run.description["run"]} | row for run in runs for row in _watched_rows(run.last, 0, store, place)
+    ]
+    if schedule.todo:
         with place.start() as workers:
             train_all(schedule, workers)
 
@@ -130,6 +151,10 @@ def run_studies(
         run.description["run"]: Trained(run, store, place, [done[s.key] for s in run.last.lineage if s.key in done])
         for run in runs
     }
+    for name, trained in sources.items():
+        for number, stage in enumerate(trained.run.last.lineage[: trained.length], start=1):
+            watched += [{"run": name} | row for row in _watched_rows(stage, number, store, place, trained)]
+    tables |= {"watched": pd.DataFrame(watched)} if watched else {}
     origin = Origin(sources, (store,), {} if landscapes is None else landscapes)
     results = Results(tables, notes + events, schedule.trained, origin)
     for warning in idle_methods(results):
@@ -150,6 +175,7 @@ def run_study(
     seeds: int | Sequence[int] = 3,
     orders: Orders = None,
     heads: str | list[str] = "per-task",
+    watch: Any = None,
     device: str | torch.device = "auto",
     workers: int | None = None,
     scheduler: str | None = None,
@@ -163,14 +189,16 @@ def run_study(
     Args:
         tasks: a list of tasks, a benchmark, or a list of benchmarks.
         model: a hub id, a folder, a timm or torchvision name, "cnn", "lstm", "mlp" for vectors, or a function
-            that builds an nn.Module.
+            that builds an nn.Module. For tasks from `load_texts`, a causal language model or a PEFT adapter over one.
         init: "pretrained", "random" or "shuffled" (the checkpoint's values, permuted within each tensor).
             By default "pretrained", if the model has anything pre-trained.
         method: "finetune", "ewc", "er", "l2sp", "lwf", "agem", "derpp", "joint", "er-ace", or a Method. "ncm",
             "lda" and "ranpac" need no gradients: they freeze the encoder, and ignore the settings of training.
+            "average" suits any model; "kl" and "self-replay" are for language models.
         seeds: n for seeds 1 to n, or a list.
         orders: "all", or a list of orders, each a list of task names or positions. Every seed runs every order.
         heads: "per-task"; "shared" for tasks with the same labels; or "growing", one head over all labels seen so far.
+        watch: tasks that are never trained on, and are scored before training and after every stage.
         device: "cpu", "cuda", "cuda:1" or "mps"; by default the fastest.
         workers: train in this many processes on this machine, one a GPU where there are GPUs. Needs Dask.
         scheduler: the address or scheduler file of a Dask cluster whose workers can see the store.
@@ -183,12 +211,14 @@ def run_study(
         >>> results = llp.run_study(tasks, "cnn", method=["finetune", "er"], lr=[1e-3, 1e-2], seeds=2)
         >>> print(results.best("lr"))
     """
+    watching = {} if watch is None else {"watch": watch}
     if collect := COLLECTOR.get():
+        settings |= watching
         if (device, workers, scheduler, store) != ("auto", None, None, None):
             raise UserError("In a report, give device, workers, scheduler and store to Report, not to run_study.")
         collect(tasks, model=model, init=init, method=method, seeds=seeds, orders=orders, heads=heads, **settings)
         return cast(Results, None)
     place = Place(device, workers, scheduler)
     check_size(tasks, seeds, orders, model=model, init=init, method=method, heads=heads, **settings)
-    study = Study(tasks, model, init, method, seeds, orders, heads, place.hardware, **settings)
+    study = Study(tasks, model, init, method, seeds, orders, heads, place.hardware, **watching, **settings)
     return run_studies([study], Store(store), place)

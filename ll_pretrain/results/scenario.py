@@ -31,4 +31,6 @@ def _sentence(heads: str, runs: pd.DataFrame, tasks: pd.DataFrame) -> str:
 
 def scenario(runs: pd.DataFrame, tasks: pd.DataFrame) -> str:
     """Two short sentences for each kind of head among the `runs`."""
+    if (tasks["kind"] == "language").any():
+        return "Loss is how surprised the model is by texts that it was not trained on: lower is better."
     return " ".join(_sentence(str(heads), rows, tasks) for heads, rows in runs.groupby("heads", sort=False))

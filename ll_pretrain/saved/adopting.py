@@ -18,6 +18,7 @@ from torch import nn
 
 from ..core.errors import UserError
 from ..data.task import Task
+from ..models.adapters import find_checkpoint
 from ..models.blueprint import POOLINGS
 from ..models.choosing import named_net
 from ..models.fixed_layers import ACTIVATIONS, Neck
@@ -25,7 +26,7 @@ from ..models.manifest import Head, History, Manifest, read_manifest
 from ..models.seeding import CPU
 from ..models.stock import able_to_read
 from .saving import write_model
-from .stock import StockClassifier, find_checkpoint
+from .stock import StockClassifier
 
 # %% ../../nbs/saved/adopting.ipynb #237402a0
 def layers_after_the_encoder(net: nn.Module) -> list[nn.Linear]:

@@ -30,7 +30,7 @@ from ..studies.plan import Run
 from ..studies.weights import Trained
 from ..training.hardware import find_device
 from ..training.stage import Stage
-from ..training.trainer import initial_encoder, make_learner
+from ..training.trainer import initial_encoder, initial_model, make_learner
 
 # %% ../../nbs/saved/saving.ipynb #c9bf194d
 def _head(stage: Stage, model: Classifier, number: int) -> tuple[Head, bool]:
@@ -113,6 +113,12 @@ def readme(manifest: Manifest) -> str:
     )
 
 
+def _share_weights(draft: Path) -> None:
+    """safetensors makes its files private. They get the permissions of the others."""
+    for path in draft.glob("*.safetensors"):
+        path.chmod((draft / "README.md").stat().st_mode)
+
+
 def write_model(blueprint: Blueprint, encoder: Encoder, manifest: Manifest, draft: Path) -> None:
     """Into an empty folder, or one that has the method's state and the kept rows."""
     try:
@@ -121,9 +127,7 @@ def write_model(blueprint: Blueprint, encoder: Encoder, manifest: Manifest, draf
         raise error.__cause__ if isinstance(error.__cause__, OSError) else error from None
     manifest.write(draft)
     (draft / "README.md").write_text(readme(manifest), encoding="utf-8")
-    mode = (draft / MANIFEST).stat().st_mode  # safetensors makes its files private
-    for path in draft.glob("*.safetensors"):
-        path.chmod(mode)
+    _share_weights(draft)
 
 
 @contextmanager
@@ -136,11 +140,29 @@ def publishing_model(folder: Path) -> Iterator[Path]:
             (draft / "README.md").rename(draft / "README-model.md")
 
 
+def _save_language_model(trained: Trained, folder: Path, keep_rows: int) -> None:
+    """As Transformers saves one, with any adapters merged."""
+    if keep_rows:
+        raise UserError("keep_rows is for classifiers. A language model is saved without any of its texts.")
+    stage = trained.run.last
+    model = initial_model(stage)
+    model.load_state_dict(trained.weights(len(stage.tasks)))
+    merge_adapters(model.encoder)
+    unmap(initial_encoder(stage.arm, stage.seed))
+    with publishing_model(folder) as draft:
+        stage.arm.blueprint.export(model.encoder, draft)
+        about = "Load it with `transformers.AutoModelForCausalLM`, or compare it with `ll-pretrain diff BASE FOLDER`."
+        (draft / "README.md").write_text(f"# A language model saved by ll_pretrain\n\n{about}\n", encoding="utf-8")
+        _share_weights(draft)
+
+
 def save_model(trained: Trained, folder: Path, keep_rows: int = 0, quiet: bool = False) -> None:
     """With `keep_rows` of each class. A failure leaves an earlier model as it was."""
     check_saving([trained.run], folder)
     stage, recipe, place = trained.run.last, trained.run.last.arm.recipe, trained.place
     device = find_device("auto" if place.scheduler else place.device)
+    if stage.arm.blueprint.kind == "language":
+        return _save_language_model(trained, folder, keep_rows)
     learner = make_learner(stage, trained.tensors(len(stage.tasks)), device)
     with (
         seeded(stage.random_seed, device),

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['MOST_ORDERS', 'MOST_RUNS', 'RENAME', 'Tasks', 'Orders', 'check_distinct', 'read_benchmarks', 'read_seeds',
-           'check_size', 'read_orders', 'check_arm', 'check_tasks', 'check_saved_start']
+           'check_size', 'read_orders', 'check_memory', 'check_arm', 'check_tasks', 'check_saved_start']
 
 # %% ../../nbs/studies/arguments.ipynb #87790098
 import math
@@ -15,20 +15,26 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 from ..core.digests import digest
 from ..core.errors import MOST_VALUES, UserError, axis, choose, notify, repeated, some, whole_number
 from ..data.benchmarks.sequences import Benchmark, benchmark
 from ..data.task import Task
 from ..data.user.tasks import loose_label
+from ..methods.average import Average
+from ..methods.base import Method
 from ..methods.closed_form import ClosedForm
 from ..methods.ewc import EWC
+from ..methods.kl import KL
 from ..methods.ranpac import RanPAC
+from ..methods.registry import METHODS
 from ..models.blueprint import Blueprint
 from ..models.choosing import find_blueprint
 from ..models.lora import check_lora
 from ..models.vectors import check_vectors
 from ..models.words.nets import WordNet
+from ..training.recipe import Recipe
 from ..training.stage import Arm, Stage
 
 # %% ../../nbs/studies/arguments.ipynb #95659362
@@ -49,7 +55,7 @@ def read_benchmarks(tasks: Tasks) -> list[Benchmark]:
     if given and all(isinstance(item, Task) for item in given):
         return [Benchmark("custom", lambda _seed: given, identity=digest(sorted(task.digest for task in given)))]
     if files := [item for item in given if isinstance(item, str | Path) and Path(item).suffix]:
-        raise UserError(f"Files are read into tasks first: run_study(load_tasks({some(files)}), ...).")
+        raise UserError(f"Files are read into tasks first: run_study(load_tasks({some(files)}), ...), or load_texts.")
     if given and all(isinstance(item, str | Benchmark) for item in given):
         return [benchmark(item) if isinstance(item, str) else item for item in given]
     raise UserError("The tasks must be a list from load_tasks(...), a benchmark(...), or a list of benchmarks.")
@@ -66,7 +72,8 @@ def read_seeds(seeds: int | Sequence[int]) -> list[int]:
 
 def check_size(tasks: Tasks, seeds: int | Sequence[int] = 3, orders: Orders = None, **axes: Any) -> None:
     """Refuse a grid that would fill the memory before its first run was planned."""
-    sizes = {name: len(axis(name, value)) for name, value in axes.items()} | {"seeds": len(read_seeds(seeds))}
+    sizes = {name: len(axis(name, value)) for name, value in axes.items() if name != "watch"}
+    sizes |= {"seeds": len(read_seeds(seeds))}
     given: list[Any] = list(tasks) if isinstance(tasks, list | tuple) else [tasks]
     if given and all(isinstance(item, Task) for item in given):
         sizes["orders"] = len(read_orders(given, orders))
@@ -102,9 +109,33 @@ def read_orders(tasks: Sequence[Task], orders: Orders) -> list[tuple[Task, ...]]
     return found
 
 
+def _check_language(tasks: Sequence[Task], arm: Arm) -> None:
+    name, language = arm.blueprint.name, arm.blueprint.kind == "language"
+    if (kind := "language models" if language else "classifiers") not in arm.method.suits:
+        usable = some((label for label, method in METHODS.items() if kind in method.suits), 20)
+        raise UserError(f"{arm.method.label} is not for {kind}. Choose from {usable}.")
+    if not language:
+        return
+    if arm.heads != "per-task" or arm.recipe.freeze:
+        raise UserError(f"{name!r} has no heads, so heads and freeze do not apply. To train less of it, give lora=8.")
+    if isinstance(arm.method, EWC) and arm.method.fisher != "empirical":
+        raise UserError("For a language model, EWC's only kind of Fisher information is 'empirical'.")
+    if empty := [task.name for task in tasks if not len(task.train)]:
+        raise UserError(f"{some(empty)} has too few texts to train on some and test on others.")
+
+
+def check_memory(blueprint: Blueprint, recipe: Recipe, method: Method, device: torch.device) -> None:
+    """The host keeps the start, the parent's weights and the result. The device has gradients and Adam's moments."""
+    teacher = isinstance(method, KL | Average)
+    blueprint.check_memory(3 + method.copies, 1 + teacher + (0 if recipe.lora else 3 + method.copies), device)
+
+
 def check_arm(tasks: Sequence[Task], arm: Arm) -> None:
     if arm.init not in arm.blueprint.inits:
         raise UserError(f"{arm.blueprint.name!r} has nothing pre-trained, so its only init is 'random'.")
+    _check_language(tasks, arm)
+    if isinstance(arm.method, Average) and arm.recipe.lora:
+        raise UserError("average does not go with lora: the mean of two adapters' factors is not their mean.")
     if arm.recipe.embedding_lr and not arm.blueprint.has_embedder:
         raise UserError(f"embedding_lr is for a word model whose embedder is trained, not for {arm.blueprint.name!r}.")
     if arm.recipe.lora:

@@ -18,7 +18,6 @@ import torch
 
 from ..data.task import Task
 from ..methods.base import Context, Finetune
-from ..models.classifier import Rows
 from ..models.devices import computing_on, moved_to
 from ..models.seeding import seeded
 from ..store.eviction import disk_budget
@@ -52,12 +51,12 @@ def measure_pace(stage: Stage, task: Task, device: torch.device) -> Pace:
     arm, recipe = stage.arm, stage.arm.recipe
     model = moved_to(initial_model(replace(stage, tasks=(task,))), device).train()
     sample = task.train[np.random.default_rng(0).permutation(len(task.train))[: 2 * recipe.batch_size]]
-    rows = Rows(0, arm.blueprint.for_task(task).prepare(sample.inputs, recipe.input_size), sample.targets)
+    rows = arm.rows(task, sample, 0, sample.targets)
     learner = Learner(Context(model, [], rows, {}, np.random.default_rng(0)), Finetune(), recipe)
     with seeded(0, device), computing_on(device):
         step = _seconds(lambda: learner.step(rows[: recipe.batch_size], recipe.lr).item())
     size = sum(tensor.nbytes for tensor in model.state_dict().values())
-    return Pace(step, _seconds(lambda: evaluate(model, rows, recipe)) / len(rows), size)
+    return Pace(step, _seconds(lambda: evaluate(model, rows, recipe)) / len(sample), size)
 
 # %% ../../nbs/studies/estimate.ipynb #004396de
 def _cost(stages: Sequence[Stage], device: torch.device) -> tuple[float, float]:
@@ -70,8 +69,9 @@ def _cost(stages: Sequence[Stage], device: torch.device) -> tuple[float, float]:
         encoded = {stage.tasks[-1] for stage in stages if stage.seed == stages[0].seed}
         return sum(paces.get(t, mean).scored_row * sum(map(len, t.splits.values())) for t in encoded), 0.0
     for stage in stages:
+        scored = (*stage.tasks, *stage.arm.watched)
         seconds += stage.steps * paces.get(stage.tasks[-1], mean).step
-        seconds += sum(paces.get(t, mean).scored_row * (len(t.validation) + len(t.test)) for t in stage.tasks)
+        seconds += sum(paces.get(t, mean).scored_row * (len(t.validation) + len(t.test)) for t in scored)
         size += mean.weights * (1 + stage.arm.method.copies + 2 * (not stage.arm.recipe.reset_optimizer))
     return seconds, size
 

@@ -28,6 +28,7 @@ from ll_pretrain.studies.arguments import (
     Tasks,
     check_arm,
     check_distinct,
+    check_memory,
     check_saved_start,
     check_tasks,
     read_benchmarks,
@@ -35,6 +36,7 @@ from ll_pretrain.studies.arguments import (
     read_seeds,
 )
 from .suggestions import fitted_to_heads
+from .watching import check_watched, read_watched
 from ..training.hardware import Hardware, find_hardware
 from ..training.recipe import SETTINGS, make_recipe
 from ..training.stage import Arm, Stage
@@ -82,7 +84,18 @@ def depth_first(runs: Iterable[Run]) -> list[Stage]:
     return list(below(None))
 
 # %% ../../nbs/studies/plan.ipynb #a87ad7c3
-_ARGUMENTS = ("init", "method", "seeds", "orders", "heads", "device", "workers", "scheduler", "store")  # to suggest
+_ARGUMENTS = (
+    "init",
+    "method",
+    "seeds",
+    "orders",
+    "heads",
+    "device",
+    "workers",
+    "scheduler",
+    "store",
+    "watch",
+)  # to suggest
 
 
 class Study:
@@ -102,6 +115,7 @@ class Study:
         heads: str | list[str] = "per-task",
         hardware: Hardware | None = None,
         kept: Sequence[Task] = (),
+        watch: Any = None,
         **settings: Any,
     ) -> None:
         hardware, self.notes, self.runs = hardware or find_hardware(), list[str](), list[Run]()
@@ -127,17 +141,23 @@ class Study:
             sequences = fitted_to_heads(given, [] if head_kinds == ["growing"] else blueprints, "shared" in head_kinds)
             every_task = list(dict.fromkeys(task for sequence in sequences.values() for task in sequence))
             self.notes += [*source.notes, *(note for task in every_task for note in task.notes)]
+            watched = read_watched(watch, every_task)
+            self.notes += [note for task in watched for note in task.notes]
             self.notes += check_tasks(sequences[seeds[0]], blueprints, head_kinds)
             ordered = {seed: read_orders(sequence, orders) for seed, sequence in sequences.items()}
             for blueprint in (found.for_tasks(every_task) for found in blueprints):
                 recipes = [make_recipe(blueprint.kind, hardware, **_settings(blueprint, cell)) for cell in grid]
+                for recipe, (found, _) in product(recipes, methods):
+                    check_memory(blueprint, recipe, found, hardware.device)
                 for start in inits or blueprint.inits[:1]:
                     identity = self._model_identity(blueprint, start)
                     for seed, recipe, kind, (found, code) in product(seeds, recipes, head_kinds, methods):
                         reader = blueprint.reading(recipe.pooling, recipe.prefix)
-                        arm = Arm(reader, start, identity, found, code, recipe, kind, tuple(kept))
+                        arm = Arm(reader, start, identity, found, code, recipe, kind, tuple(kept), watched)
                         check_arm(sequences[seed], arm)
                         self.runs += [Run(source, arm, Stage(arm, seed, order)) for order in ordered[seed]]
+        for run in self.runs:
+            check_watched(run.last)
         for note in dict.fromkeys(note for run in self.runs if (note := check_saved_start(run.arm, run.last))):
             self.notes.append(note)
             notify(note)

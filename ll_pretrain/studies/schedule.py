@@ -24,6 +24,7 @@ from ..store.eviction import disk_budget, evict, lease
 from ..store.features import features_in
 from ..store.files import writing
 from ..store.stages import Record, Store
+from .watching import watched_scores
 from ..training.hardware import describe_device
 from ..training.learner import Tensors
 from ..training.loop import Diverged, Watcher
@@ -109,7 +110,10 @@ def run_job(
             ) from error
         outcome.facts["seconds"] += time.monotonic() - started  # on top of those of the features that it found stored
         outcome.facts["hardware"] = describe_device(device)
-        return store.put(stage.key, parent_digest, outcome), True
+        record = store.put(stage.key, parent_digest, outcome)
+        weights = (lambda: record.weights_digest), (lambda: outcome.tensors)
+        watched_scores(stage, stage.arm.watched, store, lambda: device, weights)
+        return record, True
 
 # %% ../../nbs/studies/schedule.ipynb #1dff3682
 class Schedule:

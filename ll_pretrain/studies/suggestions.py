@@ -106,7 +106,7 @@ def fitted_to_heads(
     saved, fitted = [head for manifest in manifests if manifest for head in manifest.heads], {}
     for task in tasks:
         offers = sorted((head.labels for head in saved if head.shared or task.name in head.tasks), key=len)
-        offers += [common_labels(tasks) or ()] if shared and task.columns else []
+        offers += [common_labels(tasks) or ()] if shared and task.columns and task.labels else []
         fitting = (found for found in offers if set(task.labels) <= set(found) and len(found) < 2 * len(task.labels))
         fitted[task] = with_labels(task, next(fitting, task.labels))
         if lacks := some(label for label in fitted[task].labels if label not in task.labels):

@@ -84,7 +84,7 @@ class Learner:
                     loss = self.method.loss(self.context, batch[piece])
                 if not isinstance(loss, Tensor) or loss.ndim:
                     raise UserError(f"The loss of the method {self.method.label!r} must be a tensor of one number.")
-                loss = loss * (len(piece) / len(batch))
+                loss = loss * (batch[piece].weight / batch.weight)
                 self.scaler.scale(loss).backward()
                 total += loss.detach()
         self.scaler.unscale_(self.optimizer)

@@ -93,8 +93,9 @@ CHECK_EVERY = 50  # steps
 def _stopping_loss(learner: Learner, validation: Rows, metric: str) -> float:
     """Where classes are lopsided, the lowest loss often belongs to a constant answer, so the task's score decides."""
     predictions, loss = evaluate(learner.model, validation, learner.recipe)
-    classes = learner.model.classes[validation.head]
-    return loss if metric == "accuracy" else -task_scores(validation.targets, predictions, classes)[metric]
+    if metric in ("accuracy", "loss"):
+        return loss
+    return -task_scores(validation.targets, predictions, learner.model.classes[validation.head])[metric]
 
 
 def fit(learner: Learner, validation: Rows, seed: int, watcher: Watcher, metric: str = "accuracy") -> int:

@@ -98,11 +98,12 @@ PAPER_DEFAULTS: dict[str, dict[str, Any]] = {
     "text": {"optimizer": "adam", "lr": 2e-5, "batch_size": 32, "max_length": 128},
     "image": {"optimizer": "sgd", "lr": 0.01, "batch_size": 10, "image_size": 224},
     "vector": {"optimizer": "adam", "lr": 1e-3, "batch_size": 32},  # not the paper's, which has no vectors
+    "language": {"optimizer": "adamw", "lr": 5e-5, "batch_size": 8, "clip": 1.0, "max_length": 512},  # nor these
 }
 
 
 def make_recipe(kind: str, hardware: Hardware, **settings: Any) -> Recipe:
-    """The recipe for `kind` of model ("text", "image" or "vector"). A setting of None keeps its default."""
+    """The recipe for `kind` of model ("text", "image", "vector" or "language"). A setting of None keeps its default."""
     given = {choose("setting", name, SETTINGS): value for name, value in settings.items() if value is not None}
     for foreign in {"max_length", "image_size"} & given.keys() - PAPER_DEFAULTS[kind].keys():
         raise UserError(f"{foreign} does not apply to {kind} tasks.")

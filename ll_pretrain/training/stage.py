@@ -11,12 +11,13 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from ..core.digests import derive_seed, digest
 from ..core.errors import first_line, notify
-from ..data.task import Task
+from ..data.task import Split, Task
 from ..methods.base import HOOKS, Context, Finetune, Method
 from ..models.blueprint import Blueprint
 from ..models.classifier import Rows, chain_of
@@ -107,6 +108,10 @@ class Arm:
     recipe: Recipe
     heads: str  # one of HEAD_KINDS
     kept: tuple[Task, ...] = ()  # old rows of a saved model's tasks, which are neither learned in turn nor scored
+    watched: tuple[Task, ...] = ()  # scored and never learned, so they are no part of a stage's key
+
+    def rows(self, task: Task, split: Split, head: int, targets: np.ndarray) -> Rows:
+        return self.blueprint.rows(task, split, self.recipe.input_size, head, targets)
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,8 +153,13 @@ class Stage:
         return self.manifest.history or (History() if self.arm.heads == "growing" else None)
 
     @property
+    def knows_a_language(self) -> bool:
+        """Then its pre-training counts as an earlier task, whose rows are gone."""
+        return self.arm.blueprint.kind == "language" and self.arm.init == "pretrained"
+
+    @property
     def _has_tasks_to_protect(self) -> bool:
-        return bool(self.arm.kept or (self.history and not self.arm.method.needs_old_rows))
+        return bool(self.arm.kept or ((self.history or self.knows_a_language) and not self.arm.method.needs_old_rows))
 
     @property
     def saved_heads(self) -> list[Head | None]:
@@ -182,8 +192,9 @@ class Stage:
         """The digests of every task's training rows so far."""
         return [*(self.history.tasks if self.history else ()), *(task.train.digest for task in self.tasks)]
 
-    @property
+    @cached_property
     def steps(self) -> int:
         """The steps that training takes, unless it stops early."""
         epochs = self.arm.recipe.epochs * self.arm.method.takes_steps
-        return epochs * steps_per_epoch(len(self.tasks[-1].train), self.arm.recipe.batch_size)
+        rows = self.arm.blueprint.training_rows(self.tasks[-1], self.arm.recipe.input_size)
+        return epochs * steps_per_epoch(rows, self.arm.recipe.batch_size)

@@ -20,38 +20,28 @@ from torch import Tensor, nn
 
 from ..core.digests import array_digest, derive_seed, digest
 from ..core.errors import UserError
-from ..data.task import SPLITS, Split, Task
+from ..data.task import SPLITS
 from ..methods.base import Context, Method
 from ..methods.closed_form import ClosedForm
 from ..methods.registry import METHODS
-from ..metrics.scores import task_scores
 from ..models.blueprint import Blueprint
 from ..models.classifier import Classifier, Encoder, Rows
 from ..models.devices import computing_on, moved_to
 from ..models.heads import Heads, heads_of
+from ..models.language import CausalEncoder, LanguageModel
 from ..models.lora import add_adapters
 from ..models.seeding import seed_globally, seeded
-from .evaluation import evaluate
+from .evaluation import evaluate, scores_of
 from .learner import Learner, Tensors, prefixed
 from .loop import Diverged, Watcher, fit
 from .stage import Arm, Stage
 
 # %% ../../nbs/training/trainer.ipynb #75a5f501
-_prepared: WeakKeyDictionary[Split, dict[tuple[Blueprint, int], np.ndarray]] = WeakKeyDictionary()
-
-
-def _inputs(arm: Arm, task: Task, split: Split) -> np.ndarray:
-    cache, key = _prepared.setdefault(split, {}), (arm.blueprint, arm.recipe.input_size)
-    if key not in cache:
-        cache[key] = arm.blueprint.for_task(task).prepare(split.inputs, arm.recipe.input_size)
-    return cache[key]
-
-
 def task_rows(stage: Stage, position: int, split_name: str) -> Rows:
     """One split of the stage's task at `position`, ready for the model."""
     task, heads = stage.tasks[position], stage.heads
     split = task.splits[split_name]
-    return Rows(heads.of_task[position], _inputs(stage.arm, task, split), heads.to_head(position, split.targets))
+    return stage.arm.rows(task, split, heads.of_task[position], heads.to_head(position, split.targets))
 
 
 def _kept_rows(stage: Stage, heads: Heads) -> Iterator[Rows]:
@@ -60,7 +50,7 @@ def _kept_rows(stage: Stage, heads: Heads) -> Iterator[Rows]:
         saved = stage.manifest.head_that_knows(task.name, task.labels) if stage.manifest else None
         head = heads.going_on_from(saved) or 0
         numbers = np.array([heads.labels(head).index(label) for label in task.labels])
-        yield Rows(head, _inputs(stage.arm, task, task.train), numbers[task.train.targets])
+        yield stage.arm.rows(task, task.train, head, numbers[task.train.targets])
 
 
 @lru_cache(maxsize=1)
@@ -84,6 +74,8 @@ def initial_model(stage: Stage) -> Classifier:
     if stage.arm.recipe.lora:
         with seeded(derive_seed(stage.seed, "adapters")):
             add_adapters(encoder, stage.arm.recipe.lora)
+    if isinstance(encoder, CausalEncoder):
+        return LanguageModel(encoder)
     with seeded(derive_seed(stage.random_seed, "heads")):
         model = Classifier(encoder, classes, stage.arm.recipe.freeze, stage.heads.follows, expansion)
     for layer, saved in zip(model.heads, stage.heads.saved, strict=True):
@@ -115,8 +107,8 @@ def _score(stage: Stage, model: Classifier) -> tuple[list[dict[str, dict[str, fl
                 predicted, loss = evaluate(model, rows, stage.arm.recipe)
                 if not math.isfinite(loss):
                     raise Diverged(f"the {split} loss was not finite after the last step")
-                right, said = task.splits[split].targets, stage.heads.to_task(position, predicted)
-                scores[position][split] = task_scores(right, said, len(task.labels)) | {"loss": loss}
+                said = stage.heads.to_task(position, predicted)
+                scores[position][split] = scores_of(task, split, rows, said, loss)
                 predictions[f"{position}/{split}/targets"] = torch.from_numpy(rows.targets.astype(np.int32))
                 predictions[f"{position}/{split}"] = torch.from_numpy(predicted.astype(np.int32))
     return scores, predictions
@@ -210,7 +202,7 @@ def make_learner(stage: Stage, tensors: Tensors | None, device: torch.device) ->
         previous=previous,
         validation=task_rows(stage, len(earlier), "validation"),
         lr=recipe.lr,
-        old_heads=before.whole,
+        old_heads=before.whole or [0] * stage.knows_a_language,
         unrecorded=previous[-1:] if parent else [] if tensors else previous,
     )
     learner = Learner(context, deepcopy(stage.arm.method), recipe)

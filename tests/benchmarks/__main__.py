@@ -5,6 +5,7 @@ import sys
 
 from benchmarks.elmo import elmo
 from benchmarks.landscape import landscape
+from benchmarks.language import language
 from benchmarks.loading import loading
 from benchmarks.models import models
 from benchmarks.new_classes import classes
@@ -33,6 +34,7 @@ PARTS = {
         classes,
         fisher,
         updates,
+        language,
     )
 }
 

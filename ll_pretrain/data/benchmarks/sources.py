@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['Frames', 'DNC', 'ROC_STORIES', 'READERS', 'MissingCorpus', 'read_aac', 'read_pdtb3l1', 'read_disconn8', 'read_decomp',
-           'read_rocstories', 'sentence_order_pairs', 'hub_tables', 'open_corpus']
+           'read_rocstories', 'sentence_order_pairs', 'local_folder', 'hub_tables', 'open_tables', 'open_corpus']
 
 # %% ../../../nbs/data/benchmarks/sources.ipynb #2ee6417d
 import csv
@@ -148,7 +148,7 @@ def sentence_order_pairs(stories: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame({"first": first, "second": second, "label": swapped})
 
 # %% ../../../nbs/data/benchmarks/sources.ipynb #2c7791db
-def _local_folder(name: str) -> Path | None:
+def local_folder(name: str) -> Path | None:
     if not (root := os.environ.get("LL_PRETRAIN_DATA")):
         return None
     if not Path(root).expanduser().is_dir():
@@ -167,12 +167,14 @@ def _asking_the_hub() -> Iterator[None]:
 
 
 def hub_tables(hub_id: str) -> dict[str, pa.Table]:
-    """Each split of "owner/name" or "owner/name:config". The tables are mapped from disk, not read into memory."""
+    """Each split of "owner/name", "owner/name:config" or "owner/name@revision". The tables are mapped from disk."""
     import datasets
 
+    hub_id, _, revision = hub_id.partition("@")
     name, _, config = hub_id.partition(":")
+    pinned = {"revision": revision} if revision else {}
     with _asking_the_hub():
-        splits = datasets.load_dataset(name, config or None)
+        splits = datasets.load_dataset(name, config or None, **pinned)
     return {str(split): rows.with_format("arrow")[:] for split, rows in splits.items()}
 
 
@@ -203,8 +205,8 @@ def _tables(corpus: Corpus, folder: Path | None) -> dict[str, pa.Table]:
     return _parquet_tables(_hub_files(corpus.hub, corpus.files)) if corpus.files else hub_tables(corpus.hub)
 
 
-def _open_tables(corpus: Corpus) -> dict[str, pa.Table]:
-    folder = _local_folder(corpus.name)
+def open_tables(corpus: Corpus) -> dict[str, pa.Table]:
+    folder = local_folder(corpus.name)
     try:
         tables = _tables(corpus, folder)
         if corpus.name == "rocstories":
@@ -257,7 +259,7 @@ def _read_inputs(table: pa.Table, corpus: Corpus, rows: np.ndarray) -> np.ndarra
 def open_corpus(name: str) -> Source:
     """The corpus called `name` in the table."""
     corpus = CORPORA[choose("corpus", name, CORPORA)]
-    tables = _open_tables(corpus)
+    tables = open_tables(corpus)
     train, test = (_first_of(split, list(tables), "split", corpus) for split in ("train", corpus.test))
     column = _first_of(corpus.label, tables[train].column_names, "column", corpus)
     labels = corpus.labels

@@ -4,8 +4,8 @@
 
 # %% auto #0
 __all__ = ['VECTOR', 'Record', 'LAST_ANSWER', 'ANNOTATION', 'JSON_SUFFIXES', 'TABLE_SUFFIXES', 'cell_text', 'frame_table',
-           'records_table', 'json_tables', 'plain_row', 'unnested', 'table_suffix', 'true_suffix', 'reading',
-           'read_tables']
+           'json_records', 'records_table', 'json_tables', 'json_splits', 'plain_row', 'unnested', 'table_suffix',
+           'true_suffix', 'reading', 'read_tables']
 
 # %% ../../../nbs/data/user/formats.ipynb #a6642e89
 import datetime
@@ -112,7 +112,7 @@ def _documents(path: Path, encoding: str) -> Iterator[Any]:
                 ) from error
 
 
-def _records(rows: Iterable[Any], where: str, expected: frozenset[str]) -> Iterator[Record]:
+def json_records(rows: Iterable[Any], where: str, expected: frozenset[str]) -> Iterator[Record]:
     """A row is an object, or a list of cells. The first list may be a header."""
     header: list[object] = []
     for number, row in enumerate(rows, start=1):
@@ -159,9 +159,14 @@ def json_tables(path: Path, encoding: str, options: Options) -> dict[str | None,
 
     def table(rows: Iterable[Any], where: str) -> Table:
         return records_table(
-            (plain_row(row, options.label) for row in _records(rows, where, expected_names(options))), where
+            (plain_row(row, options.label) for row in json_records(rows, where, expected_names(options))), where
         )
 
+    return json_splits(path, encoding, table)
+
+
+def json_splits(path: Path, encoding: str, table: Callable[[Iterable[Any], str], Table]) -> dict[str | None, Table]:
+    """The same, where `table` is made from the rows as they were parsed."""
     documents = _documents(path, encoding)
     if len(start := list(islice(documents, 2))) != 1:
         return {None: table(chain(start, documents), str(path))}

@@ -208,12 +208,13 @@ def _known_name(name: str, cells: pa.ChunkedArray, expected: frozenset[str]) -> 
 STARTS_LATE = "The table starts on line {}; what stands above it is left out."
 
 
-def grid_table(lines: Iterable[Line], where: str, expected: frozenset[str]) -> Table:
-    """The table in `lines`."""
+def grid_table(lines: Iterable[Line], where: str, expected: frozenset[str], labelled: bool = True) -> Table:
+    """The table in `lines`. Without labels, one usual name is enough to make its first row a header."""
     lines = (line for line in lines if "".join(line[1]).strip())
     if not (start := list(islice(lines, 300))):
         raise UserError(f"{where} is empty.")
-    at, has_header = find_header(start, expected)
+    named = not labelled and expected & set(map(simplified, start[0][1]))
+    at, has_header = (0, True) if named else find_header(start, expected)
     header = start[at][1] if has_header else [""] * max(len(cells) for _, cells in start[at:])
     del start[at + 1 : at + 1 + _further_headers(header, start[at + 1 :])]
     rows = (_padded(line, len(header), where) for line in chain(start[at + has_header :], lines))
@@ -247,7 +248,8 @@ def _large_cells() -> Iterator[None]:
 
 
 def _lines(text: Iterable[str], where: str, **dialect: Any) -> Iterator[Line]:
-    reader, number = csv.reader(text, skipinitialspace=True, strict=True, **dialect), 1
+    dialect.setdefault("skipinitialspace", True)
+    reader, number = csv.reader(text, strict=True, **dialect), 1
     try:
         for cells in reader:
             yield number, cells
@@ -304,10 +306,13 @@ def _swallows_rows(rows: pa.Table, separator: str) -> bool:
     return False
 
 
-def read_delimited(path: Path, encoding: str, expected: frozenset[str]) -> Table:
+def read_delimited(path: Path, encoding: str, expected: frozenset[str], labelled: bool = True) -> Table:
+    """A table that is not `labelled` keeps the spaces that its cells start with, as a completion may."""
+
     def read(**dialect: Any) -> Table:
+        dialect |= {"skipinitialspace": labelled}
         with open_text(path, encoding) as file:
-            return grid_table(_lines(file, str(path), delimiter=separator, **dialect), str(path), expected)
+            return grid_table(_lines(file, str(path), delimiter=separator, **dialect), str(path), expected, labelled)
 
     with _large_cells():
         with open_text(path, encoding) as file:

@@ -28,6 +28,9 @@ _METHODS = {
     "ncm": "nearest mean",
     "lda": "LDA",
     "ranpac": "RanPAC",
+    "kl": "KL penalty",
+    "self-replay": "replay of own samples",
+    "average": "weight averaging",
 }
 _SWITCHES = {"sam": "SAM", "lora": "LoRA", "freeze": "frozen"}
 
