@@ -5,7 +5,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from helpers import CLASSIFIER_METHODS, IMAGES, TEXTS, image_study, stored, text_study
+from helpers import CLASSIFIER_METHODS, IMAGES, TEXTS, image_study, language_study, stored, text_study
 from torch import nn
 
 import ll_pretrain as llp
@@ -55,6 +55,12 @@ def test_mixed_precision_learns_as_fp32_does(bert, precision):
     results = text_study(bert, TEXTS[:2], method="ewc", epochs=8, seeds=3, precision=["fp32", precision])
     full, mixed = results.summary()["learning_accuracy"]
     assert mixed == pytest.approx(full, abs=0.1)
+
+
+@pytest.mark.parametrize("method", ["finetune", "kl(samples=4, length=4)"])
+def test_a_language_model_agrees_with_the_cpu_s(llama, tmp_path, method):
+    cpu, gpu = on_both(language_study, tmp_path, model=llama, method=method)
+    assert list(gpu.scores["loss"]) == pytest.approx(list(cpu.scores["loss"]), abs=1e-3)
 
 
 def test_ewc_works_on_an_lstm(tmp_path):

@@ -9,11 +9,12 @@ import pandas as pd
 import pytest
 import torch
 from helpers import DIALECTS, identical
-from peft import LoraConfig, get_peft_model
+from peft import LoraConfig, PromptTuningConfig, get_peft_model
 from scipy import stats
 from shared_kernel import command_here
 from transformers import (
     AutoModelForCausalLM,
+    AutoModelForSequenceClassification,
     AutoTokenizer,
     DataCollatorForLanguageModeling,
     Trainer,
@@ -114,6 +115,59 @@ def test_before_is_scored_without_the_adapter(llama, tmp_path):
         llp.diff(both, adapter, rows)
 
 
+@pytest.mark.parametrize(
+    "targets", [["embed_tokens"], ["lm_head"], ["embed_tokens", "lm_head"], ["q_proj"], ["v_proj"]], ids=str
+)
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_an_adapter_on_tied_layers_or_with_a_new_token_scores_as_in_peft(llama, tmp_path, targets):
+    net, tokenizer = AutoModelForCausalLM.from_pretrained(llama), AutoTokenizer.from_pretrained(llama)
+    if targets == ["q_proj"]:
+        tokenizer.add_special_tokens({"pad_token": "[PAD]"})
+        net.resize_token_embeddings(len(tokenizer))
+    torch.manual_seed(0)
+    net = get_peft_model(
+        net,
+        LoraConfig(
+            task_type="CAUSAL_LM",
+            r=2,
+            target_modules=targets,
+            trainable_token_indices=[47, 50] if targets == ["v_proj"] else None,
+            init_lora_weights=False,
+        ),
+    )
+    net.save_pretrained(tmp_path)
+    tokenizer.save_pretrained(tmp_path)
+    found = llp.diff(llama, tmp_path, [{"text": text} for text in OTHER]).tasks["after"].item()
+    assert found == pytest.approx(own_loss(net, llama, OTHER), rel=1e-4)
+
+
+def test_adapters_of_other_kinds_are_refused(llama, tmp_path):
+    kinds = {
+        "not a sequence or image classifier": (AutoModelForSequenceClassification, LoraConfig(task_type="SEQ_CLS")),
+        "tunes a prompt": (AutoModelForCausalLM, PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=2)),
+    }
+    rows = pd.DataFrame({"text": TUNED_ON[:8], "label": [0, 1] * 4})
+    for message, (auto, config) in kinds.items():
+        get_peft_model(auto.from_pretrained(llama), config).save_pretrained(folder := tmp_path / message)
+        with pytest.raises(llp.UserError, match=message):
+            llp.diff(folder, folder, rows)
+
+
+def test_a_base_borrows_the_chat_template_and_a_folders_texts_name_their_files(llama, tmp_path):
+    chat = [{"messages": [{"role": "user", "content": "w1"}, {"role": "assistant", "content": "w2"}]}]
+    changes = llp.diff(tiny_language_model(tmp_path, chat=False), llama, chat)
+    assert changes.tasks[["metric", "change"]].iloc[0].tolist() == ["loss", 0]
+    assert "has no chat template" in changes.notes[0]
+    (notes := tmp_path / "notes").mkdir()
+    for k, text in enumerate(OTHER):
+        (notes / f"{k}.md").write_text(text)
+    (notes / "meta.json").write_text("{}")
+    examples = llp.diff(llama, llama, notes).examples
+    assert dict(zip(examples["input"], examples["file"], strict=True)) == {
+        text: str(notes / f"{k}.md") for k, text in enumerate(OTHER)
+    }
+
+
 def test_two_tokenizers_are_compared_in_bits_a_byte(llama, tmp_path):
     shutil.copytree(llama, other := tmp_path / "other")
     reader = json.loads((other / "tokenizer.json").read_text())
@@ -149,7 +203,7 @@ def test_mistakes(llama, bert, tmp_path):
     (tmp_path / "run/checkpoint-90").mkdir(parents=True)
     (tmp_path / "run/checkpoint-100").mkdir()
     for words, message in [
-        ([llama, tiny_language_model(tmp_path, chat=False), chats], "has no chat template"),
+        ([*[tiny_language_model(tmp_path, chat=False)] * 2, chats], "has no chat template"),
         ([llama, llama, write(tmp_path / "empty.jsonl", [{"prompt": "w1", "completion": ""}])], "an empty completion"),
         ([llama, bert, chats], "is a causal language model and"),
         ([llama, tmp_path / "run", chats], "checkpoint-100"),
@@ -159,6 +213,7 @@ def test_mistakes(llama, bert, tmp_path):
         done = command_here("diff", *words)
         assert done.returncode == 2
         assert message in done.stderr
+    assert "learn is for classifiers" in command_here("learn", llama, chats, "--out", tmp_path / "new").stderr
 
 
 def test_without_texts_the_user_is_told_of_the_default(llama, tmp_path, monkeypatch, caplog):

@@ -95,6 +95,13 @@ def test_watching_trains_nothing_and_outlives_the_weights(llama, tmp_path):
         plain.plot("trade-off")
 
 
+def test_a_watched_file_may_be_tiny_and_share_a_name(llama, tmp_path):
+    (file := tmp_path / "dialect 0.txt").write_text("w1 w2 w3")
+    results = language_study(llama, method=["finetune", "er"], watch=file)
+    assert set(results.watched["eval_task"]) == {"dialect 0 (watched)"}
+    assert results.best("method").summary(split="validation")["watched_forgetting"].isna().all()
+
+
 def test_a_saved_classifier_is_watched_through_its_head(bert, tmp_path):
     first = text_study(bert, TEXTS[:1], epochs=6)
     first.save_model(tmp_path / "first")

@@ -86,6 +86,7 @@ def test_the_manual_names_every_parameter_of_the_papers_experiments():
     assert [name for name in names if f"`{name}`" not in page] == []
 
 
-def test_the_scorecard_is_current():
-    made = runpy.run_path(str(ROOT / "tools/scorecard.py"))["scorecard"]()
-    assert (ROOT / "outputs/README.md").read_text(encoding="utf-8") == made, "run `make scorecard`"
+def test_the_scorecard_is_current_and_the_readme_has_its_comparison():
+    card = runpy.run_path(str(ROOT / "tools/scorecard.py"))
+    assert (ROOT / "outputs/README.md").read_text(encoding="utf-8") == card["scorecard"](), "run `make scorecard`"
+    assert card["comparison"]() in README, "copy the table and its caption from outputs/README.md"

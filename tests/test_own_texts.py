@@ -65,6 +65,8 @@ def test_every_form_gives_the_same_rows(rows, tmp_path):
         ({"instruction": "q", "input": "", "output": "a"}, {}, {"prompt": "q\n", "completion": "a"}),
         ({"x": "q", "y": "a"}, {"prompt": "x", "completion": "y"}, {"prompt": "q\n", "completion": "a"}),
         ({"title": "t", "body": "b"}, {"text": "title+body"}, {"text": "t b"}),
+        ({"question": "q", "context": "c", "answer": "a"}, {}, {"prompt": "c\n\nq\n", "completion": "a"}),
+        (CHATS[0] | {"system": "s"}, {}, {"messages": [{"role": "system", "content": "s"}, *CHATS[0]["messages"]]}),
         ({"review": "r", "label": 1}, {}, {"text": "r"}),
         ({"conversations": [{"from": "human", "value": "q0"}, {"from": "gpt", "value": "a0"}]}, {}, CHATS[0]),
         (
@@ -83,6 +85,9 @@ def test_layouts(row, options, expected):
 def test_an_empty_completion_is_named_and_left_out(caplog):
     assert rows_of([*PAIRS[:2], {"prompt": "q", "completion": " "}, {"prompt": "q"}, *PAIRS[2:]]) == PAIRS
     assert "left out for an empty completion: row 3, 4." in caplog.text
+    assert rows_of([*PAIRS, {"promt": "q", "completion": "a"}]) == PAIRS
+    assert "left out for no prompt: row 13." in caplog.text
+    assert "'promt' are not read" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -96,6 +101,7 @@ def test_an_empty_completion_is_named_and_left_out(caplog):
         ([{"messages": CHATS[0]["messages"][:1]}], {}, "no turn of the assistant"),
         ([{"text": ["a", "b"]}], {}, "holds a list"),
         ("missing.txt", {}, "no file or folder"),
+        (["漢" * 300, "字"], {}, "a text goes in as"),
         (3, {}, "not a int"),
     ],
 )

@@ -62,7 +62,7 @@ def compared(accuracies):
         ),
         ([79, 80, 81], "lower", "final accuracy is 8.6 points lower"),
         ([60, 80, 100], "unclear", "final accuracy is too noisy to tell"),
-        ([88], "untested", "cannot be compared"),
+        ([88], "untested", "one seed gives no verdict"),
         ([88, 89, NAN], "untested", "cannot be compared"),
     ],
 )

@@ -8,7 +8,7 @@ from unittest.mock import patch
 import pretend
 import pytest
 import torch
-from helpers import CLASSIFIER_METHODS, TEXTS, image_study, text_study
+from helpers import CLASSIFIER_METHODS, DIALECTS, TEXTS, image_study, language_study, text_study
 from torch import nn
 
 import ll_pretrain as llp
@@ -85,6 +85,16 @@ def test_a_transformer_trains(agree, bert, setting):
 @pytest.mark.parametrize("model", ["cnn(width=8)", "lstm(width=8)"])
 def test_a_word_model_trains(agree, model):
     agree(text_losses, model, {"method": "ewc(rows=8)", "epochs": 2, "patience": 1})
+
+
+def language_losses(device, model, setting):
+    results = language_study(model, device=device, watch=DIALECTS[2], **setting)
+    return [*results.scores["loss"], *results.watched["loss"]]
+
+
+@pytest.mark.parametrize("method", ["kl(samples=4, length=4)", "ewc(rows=2)"])
+def test_a_language_model_trains(agree, llama, method):
+    agree(language_losses, llama, {"method": method, "max_length": 8})
 
 
 def landscapes(device):

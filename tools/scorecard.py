@@ -7,11 +7,16 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+import pandas as pd
+
+from ll_pretrain.papers.mehta.published import PUBLISHED_RUNS
 from ll_pretrain.papers.mehta.remedies import IN_WORDS
+from ll_pretrain.papers.mehta.reproduction import MEASURES, STARTS, agreement
 from ll_pretrain.papers.mehta.setting import method_name
 from ll_pretrain.papers.topics import ARORA, MEHTA, TOPICS
 from ll_pretrain.reports.claims import LEVELS, Claim
-from ll_pretrain.reports.markdown import escape
+from ll_pretrain.reports.markdown import escape, markdown_table
+from ll_pretrain.results.overview import mean_and_deviation
 from ll_pretrain.results.spreadsheets import read_csv
 
 OUTPUTS = Path(__file__).resolve().parent.parent / "outputs"
@@ -107,10 +112,29 @@ def row(topic: str, claim: str, section: str) -> str:
     return f"| {claim} ({section}) | **{overall(tests)}** | {against}{test.effect} | {test.link(test.claim.level)} |"
 
 
-def paper(citation: str) -> str:
+def full_size() -> pd.DataFrame:
+    return read_csv(OUTPUTS / "reproduction/comparison.csv", []).query("epochs == 1 and method == 'finetune'")
+
+
+def comparison() -> str:
+    """Our numbers at the paper's own size beside its Table 1, and a verdict. The README has the same."""
+    rows = [
+        {"Start": STARTS[init], "Runs": runs}
+        | {
+            MEASURES[number["metric"]].capitalize(): mean_and_deviation(number[source], number[f"{source}_sd"], 1)
+            for number in numbers.to_dict("records")
+        }
+        for init, numbers in full_size().groupby("init", sort=False)
+        for source, runs in {"ours": f"our {numbers['n'].min()}", "paper": f"the paper's {PUBLISHED_RUNS}"}.items()
+    ]
+    caption = "*Split CIFAR-50, one epoch of fine-tuning. Percent, ± one standard deviation.*"
+    return f"{markdown_table(pd.DataFrame(rows))}\n\n{caption} {agreement(full_size())}\n"
+
+
+def paper(citation: str, *opening: str) -> str:
     rows = [row(topic, *claim) for topic, claim in TOPICS[citation].items()]
     header = ["| Claim | Verdict | Effect | Evidence |", "|---|---|---|---|"]
-    return "\n".join([f"## {citation}\n", *header, *rows, ""])
+    return "\n".join([f"## {citation}\n", *opening, *header, *rows, ""])
 
 
 def one(report: str, words: str) -> Test:
@@ -168,7 +192,8 @@ def beyond() -> str:
 
 
 def scorecard() -> str:
-    return "\n".join([OPENING, in_short(), paper(MEHTA), paper(ARORA), beyond(), KEY])
+    reran = "We [reran](reproduction/README.md) one row of their Table 1 at full size.\n"
+    return "\n".join([OPENING, in_short(), paper(MEHTA, reran, comparison()), paper(ARORA), beyond(), KEY])
 
 
 if __name__ == "__main__":

@@ -9,9 +9,11 @@ __all__ = ['Row', 'PILES', 'text_split', 'joined', 'in_words', 'Texts', 'passage
 import json
 import math
 import re
+from bisect import bisect
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -52,6 +54,7 @@ class Texts(Task):
 
     metric: str = "loss"
     own_test: bool = True  # whether the source set its test rows apart
+    files: tuple[tuple[int, str], ...] = ()  # each of the source's, after the number of its first row
 
     def __post_init__(self) -> None:
         if not len(self.test):
@@ -63,6 +66,10 @@ class Texts(Task):
     @property
     def kind(self) -> str:
         return "language"
+
+    def file_of(self, row: int) -> str:
+        """Nothing, unless the source has several."""
+        return self.files[bisect(self.files, row, key=itemgetter(0)) - 1][1] if len(self.files) > 1 else ""
 
     @cached_property
     def majority(self) -> float:

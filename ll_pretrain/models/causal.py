@@ -23,9 +23,16 @@ from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_N
 from ..core.digests import digest, file_digest
 from ..core.errors import UserError
 from ..data.task import Split, Task
-from .adapters import base_of, find_checkpoint, with_adapter
+from ll_pretrain.models.adapters import (
+    WEIGHTS,
+    adapter_config,
+    adapter_vocabulary,
+    base_of,
+    find_checkpoint,
+    with_adapter,
+)
 from .blueprint import Blueprint
-from .checkpoints import Checkpoint
+from .checkpoints import Checkpoint, DownloadFailed
 from .classifier import Encoder, Rows
 from .hugging_face import load_config, load_net, loading
 from .language import CausalEncoder
@@ -100,7 +107,7 @@ class Causal(Blueprint):
                 )
 
     def identity(self, pretrained: bool) -> object:
-        adapter = file_digest(self.adapter.require("adapter_model.safetensors")) if self.adapter else None
+        adapter = file_digest(self.adapter.require(WEIGHTS)) if self.adapter else None
         return ["causal", _files(self.checkpoint, self.folder, pretrained), self.version, adapter]
 
     def _check_length(self, size: int) -> None:
@@ -120,7 +127,8 @@ class Causal(Blueprint):
     def prepare(self, inputs: np.ndarray, size: int) -> np.ndarray:
         self._check_length(size)
         windows = windows_of(self.tokenizer, inputs, size)
-        if max((w.ids.max() for w in windows), default=0) >= self.config.get_text_config().vocab_size:
+        known = (self.adapter and adapter_vocabulary(self.adapter)) or self.config.get_text_config().vocab_size
+        if max((w.ids.max() for w in windows), default=0) >= known:
             raise UserError(
                 f"The tokenizer of {self.reader.source!r} has tokens that {self.name!r} has no weights for."
             )
@@ -156,9 +164,17 @@ def _home(checkpoint: Checkpoint) -> Path:
 
 
 def _config(source: str | os.PathLike[str], own: Checkpoint) -> tuple[Checkpoint, dict[str, Any]]:
-    base = base_of(own) or own
-    if (config := base.read_json("config.json")) is not None:
-        return base, config
+    """The whole model, and its config. An adapter that adds a head makes it another kind of model."""
+    try:
+        base = base_of(own) or own
+        config = base.read_json("config.json")
+    except DownloadFailed as error:
+        raise UserError(
+            f"There is no folder {os.fspath(source)!r}. {error}" if not own.local else str(error)
+        ) from error
+    if config is not None:
+        purpose = (adapter_config(own) or {}).get("task_type") if base is not own else None
+        return base, config | ({} if purpose in (None, "CAUSAL_LM") else {"architectures": ["Classification adapter"]})
     steps = sorted(Path(base.source).glob("checkpoint-*"), key=lambda path: (len(path.name), path.name))
     hint = f" Trainer's last checkpoint there is {Path(source, steps[-1].name)}." if steps else ""
     where = "is no model: it has no config.json" if base.local else "is no folder, and no model on the Hugging Face hub"

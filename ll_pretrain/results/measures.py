@@ -21,7 +21,7 @@ MEASURES = list(dict.fromkeys([*ACCURACY.lifelong, *LOSS.lifelong, *TEXT_METRICS
 
 def watched_forgetting(watched: pd.DataFrame, ends: pd.Series, sign: int) -> pd.Series:
     """By run, at the stage where each `ends`. A task that was not scored both then and earlier makes it NaN."""
-    end = watched["run"].map(ends)
+    end = watched["run"].map(ends).astype(float)
     first = watched[watched["stage"] < end].sort_values("stage").groupby(["run", "eval_task"])["score"].first()
     last = watched[watched["stage"] == end].set_index(["run", "eval_task"])["score"]
     return (sign * (first - last)).groupby("run").agg(lambda falls: falls.mean(skipna=False))
@@ -36,7 +36,9 @@ def measures(
     table[[units.final, units.learning]] *= units.sign
     ends = pd.Series({run: len(S) for run, S in matrices.items()})
     if units is LOSS:
-        last = scores[scores["stage"] == scores["run"].map(ends)].reindex(columns=["run", "bits_per_byte"])
+        last = scores[scores["stage"] == scores["run"].map(ends).astype(float)].reindex(
+            columns=["run", "bits_per_byte"]
+        )
         table["perplexity"] = np.exp(table["loss"].clip(upper=700))
         table["bits_per_byte"] = last.groupby("run")["bits_per_byte"].mean().where(table["loss"].notna())
     if watched is not None:

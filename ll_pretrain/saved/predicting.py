@@ -56,7 +56,8 @@ class SavedModel:
         path, hardware = existing_path(folder).resolve(), find_hardware(device)
         if not (manifest := read_manifest(path)):
             raise UserError(
-                f"{folder} has no {MANIFEST}. Save a model with results.save_model, or compare --save-model."
+                f"{folder} has no {MANIFEST}. Save a classifier with results.save_model, or compare --save-model. "
+                "A language model is opened by Transformers itself."
             )
         self._manifest, self._blueprint = manifest, named_net(str(path)).reading(manifest.pooling, manifest.prefix)
         encoder = self._blueprint.build("pretrained", 0, manifest.size)

@@ -8,6 +8,7 @@ __all__ = ['Scores', 'read_watched', 'head_for', 'check_watched', 'watched_score
 # %% ../../nbs/studies/watching.ipynb #3f0d673c
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -47,6 +48,9 @@ def read_watched(watch: Any, learned: Sequence[Task]) -> tuple[Task, ...]:
     tasks = (
         [task.watched for task in as_texts(watch)] if language else [in_order_of(t, learned[0].columns) for t in given]
     )
+    others = {task.name for task in learned}  # a file of the same name may be in another folder
+    same = {task.digest for own in learned for task in (own, getattr(own, "watched", own))}
+    tasks = [replace(t, name=f"{t.name} (watched)") if t.name in others and t.digest not in same else t for t in tasks]
     names = [*dict.fromkeys(task.name for task in learned), *(task.name for task in tasks)]
     check_distinct("task", names, "A task that is watched is not also learned.")
     trained = {line for task in learned for line in task.train.inputs} if language else set()

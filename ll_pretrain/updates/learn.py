@@ -34,7 +34,7 @@ from ..studies.place import Place
 from ..studies.plan import Study
 from ..studies.suggestions import Suggestion, suggest_settings
 from .changes import Changes
-from .diff import READING, Model, as_list, check_drop, compare_models
+from .diff import READING, Model, as_list, check_drop, compare_models, holds_language_model
 from .routes import Route, old_rows, routed, unchecked, with_saved_rows
 from .scoring import held_out
 
@@ -132,6 +132,10 @@ def learn(
     if source in (folder.resolve(), *folder.resolve().parents):
         raise UserError("learn never changes its model, so the new one needs a folder outside it.")
     check_saving([], folder)
+    if (source / "config.json").is_file() and holds_language_model(model):
+        raise UserError(
+            "learn is for classifiers. To tune a language model, use compare with --model and --save-model."
+        )
     limit = None if max_drop is None else real_number("max_drop", max_drop)
     settings = {name: value for name, value in settings.items() if value is not None}
     options = {name: settings.pop(name) for name in READING if name in settings and name != "image_size"}

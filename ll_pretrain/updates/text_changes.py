@@ -8,7 +8,9 @@ __all__ = ['WHEN', 'UNITS', 'shown_tasks', 'shown_texts', 'verdict', 'TextChange
 # %% ../../nbs/updates/text_changes.ipynb #833c8706
 import math
 import textwrap
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,6 +19,7 @@ import pandas as pd
 from ..core.errors import some
 from ..metrics.intervals import mean_interval
 from ..metrics.scores import TEXT_METRICS, text_scores
+from ..results.overview import in_figures
 from .changes import as_json, printed
 
 # %% ../../nbs/updates/text_changes.ipynb #6fd1f038
@@ -47,8 +50,8 @@ def _change(texts: pd.DataFrame, metric: str) -> dict[str, Any]:
 def shown_tasks(tasks: pd.DataFrame) -> pd.DataFrame:
     """For a reader."""
 
-    def span(name: str, layout: str) -> pd.Series:
-        return tasks[f"{name}_before"].map(layout.format) + " to " + tasks[f"{name}_after"].map(layout.format)
+    def span(name: str, shown: Callable[[float], str]) -> pd.Series:
+        return tasks[f"{name}_before"].map(shown) + " to " + tasks[f"{name}_after"].map(shown)
 
     low, high = (tasks[end].map("{:+.3f}".format) for end in ("ci_low", "ci_high"))
     table = pd.DataFrame({"task": tasks["name"], "texts": tasks["rows"]})
@@ -56,13 +59,18 @@ def shown_tasks(tasks: pd.DataFrame) -> pd.DataFrame:
     table["change"] = tasks["change"].map("{:+.3f}".format)
     table["95% interval"] = (low + " to " + high).where(tasks["ci_low"].notna(), "none from one text")
     if (tasks["metric"] == "loss").all():
-        table["perplexity"], table["bits a byte"] = span("perplexity", "{:,.1f}"), span("bits_per_byte", "{:.2f}")
+        table["perplexity"], table["bits a byte"] = (
+            span("perplexity", in_figures),
+            span("bits_per_byte", "{:.2f}".format),
+        )
     return table
 
 
 def shown_texts(examples: pd.DataFrame, most: int = 200) -> pd.DataFrame:
     """Rows count from 1, as in every message."""
     table = examples[["task"]].assign(row=examples["row"] + 1)
+    if examples["file"].ne("").any():
+        table["file"] = examples["file"].map(lambda file: Path(file).name)
     table = table.assign(**{when: examples[when].map("{:.2f}".format) for when in WHEN})
     return table.assign(text=examples["input"].str[:most])
 
@@ -75,7 +83,7 @@ def verdict(tasks: pd.DataFrame) -> tuple[str, str]:
         return "No set of texts got clearly worse.", gains
     worst = worse.iloc[-1]
     name, words = ("perplexity", "perplexity") if worst["metric"] == "loss" else ("bits_per_byte", "bits a byte")
-    before, after = (f"{worst[f'{name}_{when}']:,.{1 if name == 'perplexity' else 2}f}" for when in WHEN)
+    before, after = (in_figures(worst[f"{name}_{when}"], 1 if name == "perplexity" else 2) for when in WHEN)
     how = f"On {worst['name']!r}, its {words} went from {before} to {after}."
     return f"The model got worse on {len(worse)} of {len(tasks)} sets of texts." if len(
         tasks
@@ -108,7 +116,7 @@ class TextChanges:
     def examples(self) -> pd.DataFrame:
         """A row a text, with its own score before and after; the greatest rise first."""
         scores = {when: np.divide(*_amounts(self.texts, when, self.metric)) for when in WHEN}
-        table = self.texts[["task", "row", "input"]].assign(**scores, change=scores["after"] - scores["before"])
+        table = self.texts[["task", "row", "input", "file"]].assign(**scores, change=scores["after"] - scores["before"])
         return table.sort_values("change", ascending=False, kind="stable", ignore_index=True)
 
     def fallen(self, rise: float) -> list[str]:

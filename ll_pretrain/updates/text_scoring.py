@@ -8,6 +8,7 @@ __all__ = ['PROMPTS', 'WRITTEN', 'AT_ONCE', 'compare_texts']
 # %% ../../nbs/updates/text_scoring.ipynb #029bd2ad
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import cast
 
 import numpy as np
@@ -56,13 +57,18 @@ def _completion(blueprint: Causal, model: LanguageModel, line: str, size: int) -
     length = min(WRITTEN, size // 2)
     prompt = np.array([ids[length - size :] or [model.encoder.start or 0]])
     with computing_on(model.device):
-        return shown, blueprint.tokenizer.decode(model.continued(prompt, length)[0], skip_special_tokens=True)
+        (more,) = model.continued(prompt, length)
+    return shown, blueprint.tokenizer.decode(more, skip_special_tokens=True, clean_up_tokenization_spaces=False)
 
 
 def _alike(first: Sequence[Rows], second: Sequence[Rows]) -> bool:
     """Whether two models are scored on the very same tokens."""
     a, b = ([window.ids[window.scored].tobytes() for rows in own for window in rows.inputs] for own in (first, second))
     return b"".join(a) == b"".join(b)
+
+
+def _same_words(first: Causal, second: Causal) -> bool:
+    return first.tokenizer.get_vocab() == second.tokenizer.get_vocab()
 
 
 def compare_texts(
@@ -77,6 +83,11 @@ def compare_texts(
     models, notes = [old, new := causal_net(after, reader=old.reader)], []
     if new.reader is old.reader:
         notes.append(f"{new.name!r} has no tokenizer files, so it reads with those of {old.name!r}.")
+    if any(line.startswith('{"messages"') for task in tasks for line in task.test.inputs):
+        for k, (one, other) in enumerate([(old, new), (new, old)]):
+            if other.tokenizer.chat_template and not one.tokenizer.chat_template and _same_words(one, other):
+                models[k] = replace(one, reader=other.reader, version=other.version)
+                notes.append(f"{one.name!r} has no chat template, so it reads the chats in that of {other.name!r}.")
     size = max_length or min(model.defaults["max_length"] for model in models)
     for blueprint in models:
         blueprint.check_memory(0, 2 if blueprint.adapter else 1, device)
@@ -87,7 +98,9 @@ def compare_texts(
             "They are compared in bits a byte."
         )
     texts = pd.concat(
-        pd.DataFrame({"task": task.name, "row": task.test.rows, "input": list(map(in_words, task.test.inputs))})
+        pd.DataFrame({"task": task.name, "row": task.test.rows, "input": list(map(in_words, task.test.inputs))}).assign(
+            file=list(map(task.file_of, task.test.rows))
+        )
         for task in tasks
     ).reset_index(drop=True)
     written = pd.DataFrame({"task": tasks[k].name, "row": tasks[k].test.rows[place]} for k, place in _prompts(tasks))

@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from ...core.errors import UserError, choose, notify, some
+from ...core.errors import UserError, choose, notify, some, whole_number
 from .corpora import Corpus
 from .sources import open_tables
 from ..task import Split
@@ -70,11 +70,12 @@ def prose(name: str, train: int, validation: int, test: int, passage: int = 500)
     return replace(whole, **dict(zip(whole.splits, sizes, strict=True)))  # type: ignore[arg-type]
 
 
-def general_text() -> Texts:
+def general_text(rows: int = 100) -> Texts:
     """What is watched for a user who gives nothing. They are told."""
     corpus = PROSE["wikitext2"]
+    rows = whole_number("max_rows", rows)
     try:
-        task = prose(corpus.name, 0, 30, 100)
+        task = prose(corpus.name, 0, 30, rows)
     except UserError as error:
         raise UserError(
             f"You gave no texts to watch, and the default cannot be had, so give a file. {error}"

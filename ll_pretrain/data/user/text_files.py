@@ -8,6 +8,7 @@ __all__ = ['Parts', 'PASSAGE', 'LONGEST', 'load_texts', 'as_texts', 'inspect_tex
 # %% ../../../nbs/data/user/text_files.ipynb #52436b8e
 import json
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -49,7 +50,8 @@ def _rows_table(rows: Iterable[Any], where: str, given: Columns) -> Table:
         raise UserError(f"{where} is empty.")
     if all(record.keys() == {"role", "content"} for record in records):  # one conversation
         records = [{"messages": records}]
-    layout = find_layout(list(dict.fromkeys(str(name) for record in records for name in record)), given, where)
+    names = list(dict.fromkeys(str(name) for record in records for name in record))
+    layout = find_layout(names, given, where)
     found, left_out = list[Any](), defaultdict(list)
     for number, record in enumerate(records, start=1):
         try:
@@ -67,6 +69,13 @@ def _rows_table(rows: Iterable[Any], where: str, given: Columns) -> Table:
         + "."
         for reason, numbers in left_out.items()
     ]
+    unread = [
+        name for name in names if name not in (*layout.columns, "tools") and not re.fullmatch(r"column \d+", name)
+    ]
+    if unread and not any(given) and "text" not in next(filter(None, found)):
+        notes.append(
+            f"{where}: the columns {some(unread, 5)} are not read. To put one in a prompt, give --prompt 'a+b'."
+        )
     return _table(where, found, layout.columns, notes)
 
 
@@ -93,10 +102,11 @@ def _file(path: Path, given: Columns, options: Options, size: int) -> Parts:
 
 
 def _files(path: Path, given: Columns, options: Options) -> Parts:
-    """A folder's tables; or, if it has none, its plain files."""
+    """A folder's tables or its plain files, whichever hold more."""
     names = visible_files(path) if path.is_dir() else [Path()]
     kinds = [[name for name in names if formats.table_suffix(name) in suffixes] for suffixes in (_TABLES, _PLAIN)]
-    if not (read := (kinds[0] or kinds[1]) if path.is_dir() else names):
+    sizes = [sum((path / name).stat().st_size for name in kind) for kind in kinds]
+    if not (read := kinds[sizes[1] > sizes[0]] if path.is_dir() else names):
         raise UserError(f"The folder {path} holds no tables, and no files that end in {some(sorted(_PLAIN))}.")
     size = min(PASSAGE, max(200, sum((path / name).stat().st_size for name in read) // 20))
     splits = {name: split_in(name.parts[0]) if name.parts else None for name in read}
@@ -140,7 +150,9 @@ def _parts(name: str, source: Any, given: Columns, options: Options) -> Parts:
 # %% ../../../nbs/data/user/text_files.ipynb #e452a041
 def _task(name: str, source: Any, given: Columns, options: Options) -> Texts:
     parts, found, start = _parts(name, source, given, options), defaultdict[str, list[Any]](list), 0
+    files = []
     for split, table in parts:
+        files.append((start, table.where))
         for place, line in enumerate(table.rows[0].to_pylist(), start=start):
             if row := line and json.loads(line):
                 long = len(row.get("text", "")) > LONGEST
@@ -159,7 +171,9 @@ def _task(name: str, source: Any, given: Columns, options: Options) -> Texts:
         notes.append(f"{name}: A random {used:,} of its {count:,} texts are used.")
     if seen := len(set(task.test.inputs) & set(task.train.inputs)):
         notes.append(f"{name}: {seen:,} of its test texts are among its training texts, which flatters a model.")
-    return replace(task, notes=tuple(notes), columns=tuple(dict.fromkeys(table.names[0] for _, table in parts)))
+    return replace(
+        task, notes=tuple(notes), files=tuple(files), columns=tuple(dict.fromkeys(table.names[0] for _, table in parts))
+    )
 
 
 def load_texts(
@@ -204,6 +218,14 @@ def load_texts(
         sources = tuple(sources[0])
     if not sources:
         raise UserError("Give at least one file, folder or hub id.")
+    for source in (source for source in sources if isinstance(source, str) and not hub_id_of(source[:60])):
+        try:
+            existing_path(source)
+        except UserError as error:
+            raise UserError(
+                f"{error}"
+                + " From Python, a text goes in as [{'text': ...}]." * (" " in source or not source.isascii())
+            ) from None
     tasks = [_task(*pair, given, options) for pair in zip(source_names(sources, names), sources, strict=True)]
     for note in (note for task in tasks for note in task.notes):
         notify(note)
@@ -211,10 +233,7 @@ def load_texts(
 
 
 def _is_row(item: object) -> bool:
-    """As opposed to a source. Of several words, a text is taken for a row unless it is named like a file or is one."""
-    if isinstance(item, str):
-        named = len(item) < 200 and (formats.table_suffix(Path(item)) in _TABLES | _PLAIN or Path(item).exists())
-        return " " in item and not named
+    """As opposed to a source."""
     return isinstance(item, Mapping) and not all(split_in(str(key)) for key in item)
 
 

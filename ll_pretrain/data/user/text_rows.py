@@ -27,7 +27,8 @@ PAIRS = [
     ("query", "response"),
     ("problem", "solution"),
 ]
-_ROLES = {"human": "user", "gpt": "assistant", "model": "assistant", "bot": "assistant", "developer": "system"}
+_ROLES = {"functioncall": "assistant", "observation": "tool"}
+_ROLES |= {"human": "user", "gpt": "assistant", "model": "assistant", "bot": "assistant", "developer": "system"}
 
 
 class Columns(NamedTuple):
@@ -69,8 +70,15 @@ def _turns(value: Any) -> list[Row]:
         with suppress(ValueError):
             value = json.loads(value)
         if not isinstance(value, list):
-            raise UserError("the messages must be a list, written as JSON.")
+            raise UserError(
+                "the messages must be a list, written as JSON. If this column is plain text, name it with --text."
+            )
     return list(map(_turn, value)) if hasattr(value, "__len__") and not isinstance(value, str) else []
+
+
+def _system(record: Row, columns: Sequence[str]) -> list[Row]:
+    """ShareGPT keeps it in a column of its own."""
+    return [{"role": "system", "content": said} for name in columns if (said := _text(record.get(name), name))]
 
 
 def _chat(turns: list[Row], tools: Any = None) -> Row:
@@ -83,11 +91,13 @@ def _chat(turns: list[Row], tools: Any = None) -> Row:
 
 # %% ../../../nbs/data/user/text_rows.ipynb #76c23f5d
 def _pair(record: Row, prompts: Sequence[str], completion: str) -> Row:
-    if isinstance(first := record.get(prompts[0]), list):  # TRL's pair of conversations
+    if isinstance(first := record.get(prompts[-1]), list):  # TRL's pair of conversations
         said = record.get(completion)
         answer = [{"role": "assistant", "content": said}] if isinstance(said, str) else said
         context = [turn | {"weight": 0} if turn["role"] == "assistant" else turn for turn in _turns(first)]
         return _chat(context + _turns(answer), record.get("tools"))
+    if not any(name in record for name in prompts):
+        raise Unusable("no prompt")
     prompt = "\n\n".join(filter(None, (_text(record.get(name), name) for name in prompts)))
     if not (answer_text := _text(record.get(completion), completion)).strip():
         raise Unusable("an empty completion")
@@ -112,8 +122,14 @@ def _usual(names: Sequence[str], where: str) -> Columns:
         return Columns(messages=chat)
     for prompt, completion in PAIRS:
         if prompt in known and completion in known:
-            more = [known[name] for name in ("input", "context") if name in known and prompt == "instruction"]
-            return Columns(prompt="+".join([known[prompt], *more]), completion=known[completion])
+            parts = [
+                "system",
+                "systemprompt",
+                *([prompt, "input", "context"] if prompt == "instruction" else ["context", prompt]),
+            ]
+            return Columns(
+                prompt="+".join(known[name] for name in parts if name in known), completion=known[completion]
+            )
     for rank in (TEXT_NAMES[0], TEXT_NAMES[1], set(known) - {"prompt", "instruction"} if len(known) == 1 else ()):
         if len(found := [known[name] for name in rank if name in known]) == 1:
             return Columns(text=found[0])
@@ -134,7 +150,11 @@ def find_layout(names: Sequence[str], given: Columns, where: str) -> Layout:
     text, prompt, completion, messages = given if any(given) else _usual(names, where)
     if messages:
         chat = columns(messages)[0]
-        return Layout([chat], lambda record: _chat(_turns(record.get(chat)), record.get("tools")))
+        system = [name for name in names if simplified(name) in ("system", "systemprompt")][:1]
+        return Layout(
+            [chat, *system],
+            lambda record: _chat(_system(record, system) + _turns(record.get(chat)), record.get("tools")),
+        )
     if prompt and completion:
         prompts, answer = columns(prompt), columns(completion)[0]
         return Layout([*prompts, answer], lambda record: _pair(record, prompts, answer))

@@ -76,8 +76,11 @@ def comparison_table(table: pd.DataFrame) -> pd.DataFrame:
 
 def agreement(table: pd.DataFrame, brief: bool = False) -> str:
     """A sentence on how many of the numbers agree. Unless it is `brief`, it names those that do not."""
+    if table["ours"].isna().any():
+        return "A run failed, so these numbers cannot be compared with the paper's."
     if (table["outcome"] == "untested").any():
-        return "With one seed or a failed run, these numbers cannot be compared with the paper's."
+        gap = table["difference"].abs().max()
+        return f"All {len(table)} numbers are within {gap:.1f} points of the paper's, but one seed gives no verdict."
     if (agreeing := (table["outcome"] == "agrees").sum()) == len(table):
         return f"All {len(table)} numbers agree with the paper's."
     gaps = [

@@ -17,7 +17,7 @@ from .style import PALETTE, add_legend, cells, named, panels
 
 # %% ../../../nbs/results/plots/trade_off.ipynb #1a846ab9
 def plot_families(families: Mapping[str, Sequence[pd.DataFrame]]) -> Figure:
-    """A marker for each table of seeds, with bars of one standard deviation. A line joins those of one family."""
+    """A marker for each table of seeds, with bars of one standard deviation. A line joins one family's rates."""
     figure, (ax,) = panels(1, 1, 6.4, 4.0)
     for (name, members), colour, marker in zip(families.items(), cycle(PALETTE), cycle("osD^vPX*<"), strict=False):
         units = units_of(members[0])
@@ -28,6 +28,11 @@ def plot_families(families: Mapping[str, Sequence[pd.DataFrame]]) -> Figure:
         )
         ax.errorbar(x, y, dy, dx, "none", color=colour, alpha=0.4)
         ax.plot(x, y, marker=marker, linestyle="-" if len(x) > 1 else "none", markersize=7, color=colour, **named(name))
+        for seeds, point in zip(members, zip(x, y, strict=True), strict=True) if len(members) > 1 else ():
+            if "lr" in seeds:
+                rate = f"{seeds['lr'].iloc[0]:g}"
+                ax.annotate(rate, point, (6, 4), textcoords="offset points", fontsize=9, color=colour)
+    ax.margins(0.1)
     more = "lower" if units.sign < 0 else "higher"
     ax.set_xlabel(f"{units.final.capitalize()} on what was learned ({units.score}; {more} is better)")
     ax.set_ylabel(f"Cost to what was watched ({units.change})")
