@@ -5,6 +5,7 @@ A method's defaults are among them: a stage's key holds only the arguments that 
 """
 
 import inspect
+import re
 import shutil
 from pathlib import Path
 
@@ -59,7 +60,8 @@ def public_api():
 
 def test_the_public_api_is_the_pinned_one():
     pinned, present = set((FIXTURES / "api.txt").read_text().splitlines()), set(public_api())
-    assert not pinned - present, "these were promised"
+    required = {re.sub(r" = .* \(", " (", line) for line in present}  # an argument may gain a default
+    assert not pinned - present - required, "these were promised"
     assert not present - pinned, "run this file to pin these"
 
 

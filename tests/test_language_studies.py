@@ -260,3 +260,26 @@ def test_compare_recommends_saves_and_redraws(fluent, tmp_path):
     assert (out / "README.md").read_text(encoding="utf-8") == page
     done = command_here("compare", new, *words, "--label", "x")
     assert (done.returncode, done.stderr.strip()) == (2, "Error: --label is not for a language model.")
+
+
+def test_compare_watches_for_a_classifier_too(tmp_path):
+    for k, task in enumerate(TEXTS[:3]):
+        pd.DataFrame({"text": task.train.inputs, "label": task.train.targets}).to_csv(
+            tmp_path / f"t{k}.csv", index=False
+        )
+    words = [
+        "--model",
+        "cnn(width=4)",
+        "--method",
+        "finetune",
+        "--heads",
+        "shared",
+        "--seeds",
+        1,
+        "--out",
+        tmp_path / "out",
+    ]
+    done = command_here("compare", tmp_path / "t0.csv", tmp_path / "t1.csv", "--watch", tmp_path / "t2.csv", *words)
+    assert done.returncode == 0, done.stderr
+    assert "| on t2 |" in (tmp_path / "out/README.md").read_text(encoding="utf-8")
+    assert llp.load_results(tmp_path / "out").watched["stage"].tolist() == [1, 2]
