@@ -10,6 +10,8 @@ import json
 
 import pandas as pd
 
+from ..metrics.units import LOSS, units_of
+
 # %% ../../nbs/results/scenario.ipynb #7543109d
 def _span(values: pd.Series, layout: str) -> str:
     return " to ".join(dict.fromkeys(layout.format(value) for value in (values.min(), values.max())))
@@ -31,6 +33,6 @@ def _sentence(heads: str, runs: pd.DataFrame, tasks: pd.DataFrame) -> str:
 
 def scenario(runs: pd.DataFrame, tasks: pd.DataFrame) -> str:
     """Two short sentences for each kind of head among the `runs`."""
-    if (tasks["kind"] == "language").any():
+    if units_of(tasks) is LOSS:
         return "Loss is how surprised the model is by texts that it was not trained on: lower is better."
     return " ".join(_sentence(str(heads), rows, tasks) for heads, rows in runs.groupby("heads", sort=False))

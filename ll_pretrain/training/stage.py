@@ -155,7 +155,7 @@ class Stage:
     @property
     def knows_a_language(self) -> bool:
         """Then its pre-training counts as an earlier task, whose rows are gone."""
-        return self.arm.blueprint.kind == "language" and self.arm.init == "pretrained"
+        return self.tasks[0].kind == "language" and self.arm.init == "pretrained"
 
     @property
     def _has_tasks_to_protect(self) -> bool:
