@@ -148,6 +148,8 @@ def test_every_view_of_a_published_report_opens(folder):
     )
     explorer = results.explore()
     for view in explorer.view.options:
+        measured = results.measured_landscapes.get(view.lower(), results.runs)  # perhaps on one benchmark only
+        explorer.controls["benchmark"].value = measured["benchmark"].iloc[0]
         explorer.view.value = view
         assert explorer.picture.value
         assert "<td>nan</td>" not in explorer.text.value.lower()
