@@ -8,7 +8,6 @@ __all__ = ['StockClassifier']
 # %% ../../nbs/saved/stock.ipynb #c67df3ec
 import os
 import re
-from pathlib import Path
 from typing import Any
 
 import numpy as np
