@@ -24,6 +24,7 @@ from ..data.user.loading import in_order_of
 from ..data.user.text_files import as_texts
 from ..models.classifier import Classifier
 from ..models.devices import moved_to
+from ..models.heads import labels_of
 from ..models.manifest import Head
 from ..models.seeding import same_draws_after
 from ..models.stock import able_to_read
@@ -62,7 +63,7 @@ def read_watched(watch: Any, learned: Sequence[Task]) -> tuple[Task, ...]:
 # %% ../../nbs/studies/watching.ipynb #eb2775cf
 def head_for(stage: Stage, task: Task, trained: bool) -> Head | int | None:
     """One of the stage's heads, or a saved one that no task has touched."""
-    needed = [task.labels[k] for k in np.unique(np.concatenate([task.validation.targets, task.test.targets]))]
+    needed = labels_of(task, "validation", "test")
     if saved := stage.manifest and stage.manifest.head_that_knows(task.name, needed):
         return saved if not trained or (own := stage.heads.going_on_from(saved)) is None else own
     fitting = [k for k in stage.heads.whole if set(needed) <= set(stage.heads.labels(k))]

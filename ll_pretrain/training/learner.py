@@ -79,12 +79,13 @@ class Learner:
         total = torch.zeros((), device=self.model.device)
         pieces = max(1, min(self.recipe.accumulation, len(batch) // 2))  # BatchNorm needs two rows
         with sparse_gradients(self._clear_gradients()):
-            for piece in np.array_split(np.arange(len(batch)), pieces):
+            for places in np.array_split(np.arange(len(batch)), pieces):
+                piece = batch[places]
                 with mixed_precision(self.model.device, self.recipe.precision):
-                    loss = self.method.loss(self.context, batch[piece])
+                    loss = self.method.loss(self.context, piece)
                 if not isinstance(loss, Tensor) or loss.ndim:
                     raise UserError(f"The loss of the method {self.method.label!r} must be a tensor of one number.")
-                loss = loss * (batch[piece].weight / batch.weight)
+                loss = loss * (piece.weight / batch.weight)
                 self.scaler.scale(loss).backward()
                 total += loss.detach()
         self.scaler.unscale_(self.optimizer)
