@@ -40,7 +40,7 @@ def made_up(*cells):
                     for position, task in enumerate(tasks[:stage], start=1)
                 ]
     runs, scores = pd.DataFrame(runs), pd.DataFrame(scores).assign(majority=0.5, guessing_error=0.01)
-    tasks = runs[["benchmark"]].assign(task="a", kind="image", metric="accuracy", train=100, test=100)
+    tasks = runs[["benchmark"]].assign(task="a", kind="image", metric="accuracy", classes=2, train=100, test=100)
     return Results({"runs": runs, "scores": scores, "stages": pd.DataFrame(stages), "tasks": tasks})
 
 

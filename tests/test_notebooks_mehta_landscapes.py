@@ -126,7 +126,7 @@ def test_reproduction(claims_of, sign):
     effects = {
         "images forget less": [sign * 0.2, sign * 0.2],  # after 1 epoch, and after 5
         "images beat methods": [0.05 if sign > 0 else -0.25],
-        "wider": [sign * 2],
+        "wider": [sign * 2, sign * 4],  # with statistics moving, and held
         "flatter images": [sign * 2],
         "tenfold": [sign * 2 - 0.5],
         "gradual": [sign * 1, sign * 2],

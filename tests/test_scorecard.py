@@ -43,6 +43,14 @@ def test_the_best_level_with_a_verdict_decides():
     assert card.overall(card.best_evidence(tests, "none")) == "Untested"
 
 
+def test_evidence_at_full_size_does_not_hide_another_verdict_at_reduced_size():
+    smaller = [made("supported", STAND_IN), made("contradicted")]
+    link = "(report/README.md)"
+    assert card.evidence(smaller, "t") == f"[{REDUCED}]{link}"
+    assert card.evidence([made("supported", FULL), *smaller], "t") == f"[{FULL}]{link}; [{REDUCED}]{link}: no"
+    assert card.evidence([made("supported", FULL), smaller[0]], "t") == f"[{FULL}]{link}"
+
+
 def test_every_published_topic_has_a_row():
     rows = {topic for claims in TOPICS.values() for topic in claims}
     assert {test.claim.topic for test in card.published()} - rows == {""}

@@ -14,7 +14,7 @@ from ll_pretrain.papers.mehta.remedies import IN_WORDS
 from ll_pretrain.papers.mehta.reproduction import MEASURES, STARTS, agreement
 from ll_pretrain.papers.mehta.setting import method_name
 from ll_pretrain.papers.topics import ARORA, MEHTA, TOPICS
-from ll_pretrain.reports.claims import LEVELS, Claim
+from ll_pretrain.reports.claims import FULL, LEVELS, REDUCED, STAND_IN, Claim
 from ll_pretrain.reports.markdown import escape, markdown_table
 from ll_pretrain.results.overview import mean_and_deviation
 from ll_pretrain.results.spreadsheets import read_csv
@@ -46,7 +46,8 @@ report's opening. Points are percentage points.
 
 Evidence *at reduced size* has the paper's model and corpus, with less data or training; *on a stand-in*, it has another
 model or corpus. Neither settles a claim at the paper's own setting. *Shuffled* weights are pre-trained ones in a random
-order. Arora et al.'s claims are judged by their measure of forgetting,
+order. *Statistics* are those of a ResNet's BatchNorm layers, which move with the weights or, as in the paper, are held.
+Arora et al.'s claims are judged by their measure of forgetting,
 [*F_Seq*](../docs/word-models.md#arora-et-als-metrics). EWC and SAM are [remedies](remedies/README.md).
 `make scorecard` computes this page.
 """
@@ -70,7 +71,7 @@ class Test(NamedTuple):
         """The finding, after the words of its claim that say where it was found."""
         where = re.match(r"(On|In|Under) [^,]+|The (CNN|LSTM)|BERT-tiny", self.claim.claim)
         found = re.sub("changes by .*, or ", "rises ", self.claim.finding).replace("95% interval ", "")
-        detail = re.search(r"(?<=, )task \d|(?<= at )ε = [\d.]+", self.claim.claim)  # where a report has several tests
+        detail = re.search(r"(?<=, )task \d|(?<= at )ε = [\d.]+|statistics \w+$", self.claim.claim)  # which test
         place = where and re.sub("^The ", "In the ", where[0]).replace("BERT", "In BERT") + (
             f" ({detail[0]})" if detail else ""
         )
@@ -103,13 +104,26 @@ def leading(tests: list[Test]) -> Test:
     return next((test for test in tests if test.claim.answer != "Unclear"), tests[0])
 
 
+def outranked(tests: list[Test], topic: str) -> list[Test]:
+    """The topic's tests at reduced size, if there is a verdict at full size too."""
+    if not any(test.claim.level == FULL for test in best_evidence(tests, topic)):
+        return []
+    return best_evidence([test for test in tests if test.claim.level == REDUCED], topic)
+
+
+def evidence(tests: list[Test], topic: str) -> str:
+    best, reduced = leading(best_evidence(tests, topic)), outranked(tests, topic)
+    also = f"; {leading(reduced).link(REDUCED)}: {overall(reduced).lower()}" if reduced else ""
+    return best.link(best.claim.level) + also
+
+
 def row(topic: str, claim: str, section: str) -> str:
     section = "§" * section[0].isdigit() + section
     if not (tests := best_evidence(published(), topic)):
         return f"| {claim} ({section}) | Untested | | |"
     test = leading(tests)
     against = "" if overall(tests).startswith(test.claim.answer) else f"*{test.claim.answer}:* "
-    return f"| {claim} ({section}) | **{overall(tests)}** | {against}{test.effect} | {test.link(test.claim.level)} |"
+    return f"| {claim} ({section}) | **{overall(tests)}** | {against}{test.effect} | {evidence(published(), topic)} |"
 
 
 def full_size() -> pd.DataFrame:
@@ -144,12 +158,13 @@ def one(report: str, words: str) -> Test:
 
 def in_short() -> str:
     def said(topic: str) -> str:
-        tests = best_evidence(published(), topic)
-        return f"**{overall(tests).lower()}**" + "".join(f" ({test.claim.level})" for test in tests[:1])
+        tests, reduced = best_evidence(published(), topic), outranked(published(), topic)
+        also = f"; {REDUCED}, {overall(reduced).lower()}" if reduced else ""
+        return f"**{overall(tests).lower()}**" + "".join(f" ({test.claim.level}{also})" for test in tests[:1])
 
-    def gain(report: str, benchmark: str) -> str:
-        claim = one(report, f"On {benchmark}, a pre-trained start ends more accurate than a random one").claim
-        return f"{100 * claim.effect:+.0f} points"
+    def gain(benchmark: str) -> str:
+        test = one("pretraining-text", f"On {benchmark}, a pre-trained start ends more accurate than a random one")
+        return f"{100 * test.claim.effect:+.0f} points"
 
     def best_remedy(benchmark: str) -> str:
         remedies = [
@@ -163,11 +178,11 @@ def in_short() -> str:
         words = next((words for remedy, words in IN_WORDS.items() if method_name(remedy) == name), name)
         return f"{words} ({100 * best.effect:+.1f} points)"
 
+    final = full_size().query("metric == 'accuracy'").set_index("init")["ours"]
     sentences = [
         "Against training from scratch, pre-training changes final accuracy by "
-        f"{gain('pretraining-vision', 'split-cifar50')} on photographs, and on texts by "
-        f"{gain('pretraining-text', 'split-dbpedia')} for similar tasks and "
-        f"{gain('pretraining-text', '5-dataset-open')} for diverse ones.",
+        f"{final['pretrained'] - final['random']:+.0f} points on photographs ({FULL}), and on texts by "
+        f"{gain('split-dbpedia')} for similar tasks and {gain('5-dataset-open')} for diverse ones ({STAND_IN}).",
         f"Does it also lessen forgetting? For images, {said('images forget less')}; for texts, "
         f"{said('texts forget less')}. A start that learns less has less to lose.",
         f"Does it find flatter minima, which is how Mehta et al. explain it? For images, {said('flatter images')}; "
@@ -192,7 +207,11 @@ def beyond() -> str:
 
 
 def scorecard() -> str:
-    reran = "We [reran](reproduction/README.md) one row of their Table 1 at full size.\n"
+    rows = read_csv(OUTPUTS / "reproduction/rows.csv", [])["rows"].min()
+    reran = (
+        f"We [reran](reproduction/README.md) one row of their Table 1 at full size. Evidence *{FULL}* is from these "
+        f"runs; for §5 it is of the first task, on {rows} of its test rows.\n"
+    )
     return "\n".join([OPENING, in_short(), paper(MEHTA, reran, comparison()), paper(ARORA), beyond(), KEY])
 
 
