@@ -194,7 +194,7 @@ def test_published_reports_are_current_and_name_no_machine_path(folder):
     assert json.loads((folder / "provenance.json").read_text())["training_version"] == TRAINING_VERSION
     seeds = pd.read_csv(folder / "summary.csv")["n"].min()
     if folder.name == "reproduction":  # a seed takes hours, so it grows by one at a time and says how many it has
-        assert f"seeds: {seeds}," in (folder / "README.md").read_text(encoding="utf-8")
+        assert f"We ran {seeds} seed" in (folder / "README.md").read_text(encoding="utf-8")
     else:
         assert seeds >= 5
     for path in folder.rglob("*.*"):

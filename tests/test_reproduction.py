@@ -54,14 +54,10 @@ def compared(accuracies):
 @pytest.mark.parametrize(
     ("accuracies", "outcome", "sentence"),
     [
-        ([88, 89, 90], "agrees", "All 3 numbers agree"),
-        (
-            [94, 95, 96],
-            "higher",
-            "2 of the paper's 3 numbers: the pre-trained start's final accuracy is 6.4 points higher",
-        ),
+        ([88, 89, 90], "agrees", "All 3 numbers are within 0.4 points of the paper's: 3 agree."),
+        ([94, 95, 96], "higher", "In our runs, the pre-trained start's final accuracy is 6.4 points higher."),
         ([79, 80, 81], "lower", "final accuracy is 8.6 points lower"),
-        ([60, 80, 100], "unclear", "final accuracy is too noisy to tell"),
+        ([60, 80, 100], "unclear", "2 agree, 1 is too noisy to tell."),
         ([88], "untested", "one seed gives no verdict"),
         ([88, 89, NAN], "untested", "cannot be compared"),
     ],
@@ -73,7 +69,8 @@ def test_the_verdict_has_the_right_direction(accuracies, outcome, sentence):
 
 
 def test_the_brief_sentence_only_counts():
-    assert agreement(compared([79, 80, 81]), brief=True) == "We match 2 of the paper's 3 numbers."
+    said = "All 3 numbers are within 8.6 points of the paper's: 2 agree, 1 differs by more than chance."
+    assert agreement(compared([79, 80, 81]), brief=True) == said
 
 
 def test_a_reader_s_row():

@@ -75,20 +75,24 @@ def comparison_table(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def agreement(table: pd.DataFrame, brief: bool = False) -> str:
-    """A sentence on how many of the numbers agree. Unless it is `brief`, it names those that do not."""
+    """How near the numbers are, and how many agree. Unless it is `brief`, it names those that differ."""
     if table["ours"].isna().any():
         return "A run failed, so these numbers cannot be compared with the paper's."
+    near = f"All {len(table)} numbers are within {table['difference'].abs().max():.1f} points of the paper's"
     if (table["outcome"] == "untested").any():
-        gap = table["difference"].abs().max()
-        return f"All {len(table)} numbers are within {gap:.1f} points of the paper's, but one seed gives no verdict."
-    if (agreeing := (table["outcome"] == "agrees").sum()) == len(table):
-        return f"All {len(table)} numbers agree with the paper's."
-    gaps = [
-        f"the {STARTS[row.init]} start's {MEASURES[row.metric]} is "
-        + ("too noisy to tell" if row.outcome == "unclear" else f"{abs(row.difference):.1f} points {row.outcome}")
-        for row in table.query("outcome != 'agrees'").itertuples()
-    ]
-    return f"We match {agreeing} of the paper's {len(table)} numbers" + ("." if brief else f": {'; '.join(gaps)}.")
+        return f"{near}, but one seed gives no verdict."
+    differing = table[table["outcome"].isin(["higher", "lower"])]
+    counts = {
+        ("agrees", "agree"): (table["outcome"] == "agrees").sum(),
+        ("differs by more than chance", "differ by more than chance"): len(differing),
+        ("is too noisy to tell", "are too noisy to tell"): (table["outcome"] == "unclear").sum(),
+    }
+    verdicts = ", ".join(f"{count} {words[int(count > 1)]}" for words, count in counts.items() if count)
+    gaps = " and ".join(
+        f"the {STARTS[row.init]} start's {MEASURES[row.metric]} is {abs(row.difference):.1f} points {row.outcome}"
+        for row in differing.itertuples()
+    )
+    return f"{near}: {verdicts}." + f" In our runs, {gaps}." * bool(gaps and not brief)
 
 
 def plot_comparison(table: pd.DataFrame) -> Figure:
