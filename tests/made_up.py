@@ -26,6 +26,7 @@ def made_up(*cells):
         cell = PLAIN | cell
         learned, lost, tasks = cell.pop("learned", 1), cell.pop("lost"), cell["order"].split(" > ")
         losses = {"test": lost, "validation": cell.pop("lost_on_validation", lost)}
+        rise = cell.pop("loss_rise", None)  # a stage; without it, the scores have no loss
         for seed in [cell["seed"]] if "seed" in cell else SPREAD:
             run, spread = cell.get("run", f"{number}, seed {seed}"), SPREAD.get(seed, 1)
             runs.append(cell | {"run": run, "seed": seed, "identity": "", "length": len(tasks)})
@@ -36,6 +37,7 @@ def made_up(*cells):
                     where
                     | {"eval_task": task, "eval_position": position, "split": split}
                     | {"score": 1 - spread * (1 - learned + (position < stage) * _at(stage, loss))}
+                    | ({} if rise is None else {"loss": 1 + rise * (stage - position)})
                     for split, loss in losses.items()
                     for position, task in enumerate(tasks[:stage], start=1)
                 ]

@@ -111,7 +111,8 @@ def test_reproduction(claims_of, sign):
     other = {"pretrained": "random", "random": "pretrained"} if sign < 0 else {}
 
     def world(run):
-        return {"lost": LOST[other.get(run.init, run.init)] * (0.5 if run.method == "er" else 1)}
+        init = other.get(run.init, run.init)
+        return {"lost": LOST[init] * (0.5 if run.method == "er" else 1), "loss_rise": -0.1 if init == "random" else 0.1}
 
     def landscape(run, points=None, **options):
         mirrored = run._replace(init=other.get(run.init, run.init))
@@ -126,7 +127,7 @@ def test_reproduction(claims_of, sign):
     effects = {
         "images forget less": [sign * 0.2, sign * 0.2],  # after 1 epoch, and after 5
         "images beat methods": [0.05 if sign > 0 else -0.25],
-        "wider": [sign * 2, sign * 4],  # with statistics moving, and held
+        "wider": [sign * 4, sign * 2],  # with statistics held, and moving
         "flatter images": [sign * 2],
         "tenfold": [sign * 2 - 0.5],
         "gradual": [sign * 1, sign * 2],
@@ -140,6 +141,8 @@ def test_reproduction(claims_of, sign):
     assert_among(claims, controls)
     cautioned = {claim.topic for claim in claims if "on 16 of 100 test rows" in claim.reason}
     assert cautioned == {"", "wider", "flatter images", "tenfold", "gradual"}
+    falling = [claim.topic for claim in claims if "not reached a minimum" in claim.reason]
+    assert falling == (["", "wider", "gradual"] if sign > 0 else [])
 
 
 @pytest.mark.parametrize(

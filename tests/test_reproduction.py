@@ -17,6 +17,7 @@ from ll_pretrain.papers.mehta.reproduction import (
     comparison_table,
     welch_margin,
 )
+from ll_pretrain.reports.claims import Claim
 
 NAN = np.nan
 
@@ -75,4 +76,16 @@ def test_the_brief_sentence_only_counts():
 
 def test_a_reader_s_row():
     first = comparison_table(compared([88, 89, 90])).iloc[0]
-    assert list(first) == ["pre-trained: final accuracy", "89.0 ± 1.0", "88.6 ± 1.0", "+0.4 ± 2.0", "agrees"]
+    margin = welch_margin(1, 3, 1.01, 5)
+    assert list(first) == [
+        "pre-trained: final accuracy",
+        "89.00 ± 1.00",
+        "88.57 ± 1.01",
+        f"+0.43 ± {margin:.2f}",
+        "agrees",
+    ]
+
+
+def test_a_wide_interval_of_a_ratio_does_not_start_at_zero():
+    claim = Claim("", "", effect=1, ci_low=-1, ci_high=3).worded_as_ratio("{} sharper", "{} flatter")
+    assert claim.finding == "10 times sharper (95% interval 0.10 to 1000)"

@@ -41,7 +41,7 @@ OPENING = "# Scorecard\n\nWe reran two studies of how a model forgets old tasks 
 KEY = """## How to read it
 
 A verdict comes from the 95% interval over seeds, in brackets. *Unclear* means that it allows either answer. A row
-counts all its *tests* (benchmarks, models or settings) and shows the first clear one, so it can differ from its
+counts all its *tests* (benchmarks, models or settings) and mostly shows the first clear one, so it can differ from its
 report's opening. Points are percentage points.
 
 Evidence *at reduced size* has the paper's model and corpus, with less data or training; *on a stand-in*, it has another
@@ -70,7 +70,7 @@ class Test(NamedTuple):
     def effect(self) -> str:
         """The finding, after the words of its claim that say where it was found."""
         where = re.match(r"(On|In|Under) [^,]+|The (CNN|LSTM)|BERT-tiny", self.claim.claim)
-        found = re.sub("changes by .*, or ", "rises ", self.claim.finding).replace("95% interval ", "")
+        found = self.claim.finding.replace("95% interval ", "")
         detail = re.search(r"(?<=, )task \d|(?<= at )ε = [\d.]+|statistics \w+$", self.claim.claim)  # which test
         place = where and re.sub("^The ", "In the ", where[0]).replace("BERT", "In BERT") + (
             f" ({detail[0]})" if detail else ""
@@ -121,9 +121,12 @@ def row(topic: str, claim: str, section: str) -> str:
     section = "§" * section[0].isdigit() + section
     if not (tests := best_evidence(published(), topic)):
         return f"| {claim} ({section}) | Untested | | |"
-    test = leading(tests)
-    against = "" if overall(tests).startswith(test.claim.answer) else f"*{test.claim.answer}:* "
-    return f"| {claim} ({section}) | **{overall(tests)}** | {against}{test.effect} | {evidence(published(), topic)} |"
+    shown = [test for test in tests if "statistics" in test.claim.claim] or [leading(tests)]  # both ways, if it has two
+    effects = ". ".join(
+        ("" if overall(tests).startswith(test.claim.answer) else f"*{test.claim.answer}:* ") + test.effect
+        for test in shown
+    )
+    return f"| {claim} ({section}) | **{overall(tests)}** | {effects} | {evidence(published(), topic)} |"
 
 
 def full_size() -> pd.DataFrame:
@@ -141,7 +144,11 @@ def comparison() -> str:
         for init, numbers in full_size().groupby("init", sort=False)
         for source, runs in {"ours": f"our {numbers['n'].min()}", "paper": f"the paper's {PUBLISHED_RUNS}"}.items()
     ]
-    caption = "*Split CIFAR-50, one epoch of fine-tuning. Percent, ± one standard deviation.*"
+    precision = " and ".join(read_csv(OUTPUTS / "reproduction/runs.csv", [])["precision"].unique())
+    caption = (
+        f"*Split CIFAR-50, one epoch of fine-tuning in {precision}. Percent, ± one standard deviation. As in the "
+        "authors' code, forgetting counts the last task's zero, so it is about a fifth smaller than elsewhere.*"
+    )
     return f"{markdown_table(pd.DataFrame(rows))}\n\n{caption} {agreement(full_size())}\n"
 
 
@@ -208,9 +215,11 @@ def beyond() -> str:
 
 def scorecard() -> str:
     rows = read_csv(OUTPUTS / "reproduction/rows.csv", [])["rows"].min()
+    falls = any("not reached a minimum" in test.claim.reason for test in published())
+    caution = " The random start has not reached a minimum of that task, whose loss goes on falling." * falls
     reran = (
         f"We [reran](reproduction/README.md) one row of their Table 1 at full size. Evidence *{FULL}* is from these "
-        f"runs; for §5 it is of the first task, on {rows} of its test rows.\n"
+        f"runs; for §5 it is of the first task, on {rows} of its test rows.{caution}\n"
     )
     return "\n".join([OPENING, in_short(), paper(MEHTA, reran, comparison()), paper(ARORA), beyond(), KEY])
 

@@ -52,17 +52,19 @@ class Claim:
         effect, *ends = ((100 if points else 1) * sign * (x + offset) for x in (self.effect, self.ci_low, self.ci_high))
         digits = 1 if points else _digits(effect)
         size = f"{effect:.{digits}f} {self.unit}".strip()
-        return self._found((positive if sign > 0 else negative).replace("{}", size), ends, digits)
+        shown = (f"{end:.{digits}f}" for end in sorted(ends))
+        return self._found((positive if sign > 0 else negative).replace("{}", size), *shown)
 
     def worded_as_ratio(self, higher: str, lower: str, offset: float = 0) -> "Claim":
         """The same for an effect that is the log10 of a ratio, as in "random minima are {} sharper"."""
         sign = 1 if self.effect + offset >= 0 else -1
         ratio, *ends = (10 ** min(sign * (x + offset), 99) for x in (self.effect, self.ci_low, self.ci_high))
         digits = 0 if ratio >= 10 else 1 if ratio >= 1.5 else 2
-        return self._found((higher if sign > 0 else lower).replace("{}", f"{ratio:.{digits}f} times"), ends, digits)
+        words = (higher if sign > 0 else lower).replace("{}", f"{ratio:.{digits}f} times")
+        shown = (f"{end:.{_digits(end) if round(end, digits) == 0 else digits}f}" for end in sorted(ends))  # never 0
+        return self._found(words, *shown)
 
-    def _found(self, words: str, ends: Sequence[float], digits: int) -> "Claim":
-        low, high = (f"{end:.{digits}f}" for end in sorted(ends))
+    def _found(self, words: str, low: str, high: str) -> "Claim":
         interval = "" if math.isnan(self.ci_low) else f" (95% interval {low} to {high})"
         return self if math.isnan(self.effect) else replace(self, finding=words + interval)
 

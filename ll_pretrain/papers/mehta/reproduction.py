@@ -61,7 +61,7 @@ def comparison_table(table: pd.DataFrame) -> pd.DataFrame:
 
     def spread(mean: str, width: str, sign: str = "") -> list[str]:
         pairs = table[[mean, width]].to_numpy()
-        return ["failed" if np.isnan(m) else f"{m:{sign}.1f}" + f" ± {w:.1f}" * bool(w >= 0) for m, w in pairs]
+        return ["failed" if np.isnan(m) else f"{m:{sign}.2f}" + f" ± {w:.2f}" * bool(w >= 0) for m, w in pairs]
 
     return pd.DataFrame(
         {
