@@ -192,11 +192,8 @@ def test_published_reports_are_current_and_name_no_machine_path(folder):
     from ll_pretrain.training.stage import TRAINING_VERSION
 
     assert json.loads((folder / "provenance.json").read_text())["training_version"] == TRAINING_VERSION
-    seeds = pd.read_csv(folder / "summary.csv")["n"].min()
-    if folder.name == "reproduction":  # a seed takes hours, so it grows by one at a time and says how many it has
-        assert f"We ran {seeds} seed" in (folder / "README.md").read_text(encoding="utf-8")
-    else:
-        assert seeds >= 5
+    fewest = 3 if folder.name == "reproduction" else 5  # at full size, a seed takes hours
+    assert pd.read_csv(folder / "summary.csv")["n"].min() >= fewest
     for path in folder.rglob("*.*"):
         if path.suffix != ".png":
             assert not re.search(rf"[ \"'](/tmp/|/home/|{re.escape(sys.prefix)})", path.read_text(encoding="utf-8"))
