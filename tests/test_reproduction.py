@@ -55,7 +55,7 @@ def compared(accuracies):
 @pytest.mark.parametrize(
     ("accuracies", "outcome", "sentence"),
     [
-        ([88, 89, 90], "agrees", "All 3 numbers are within 0.4 points of the paper's: 3 agree."),
+        ([88, 89, 90], "agrees", "All 3 numbers agree with the paper's, within chance; the largest gap is 0.4 points."),
         ([94, 95, 96], "higher", "In our runs, the pre-trained start's final accuracy is 6.4 points higher."),
         ([79, 80, 81], "lower", "final accuracy is 8.6 points lower"),
         ([60, 80, 100], "unclear", "2 agree, 1 is too noisy to tell."),

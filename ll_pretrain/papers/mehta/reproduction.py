@@ -78,7 +78,10 @@ def agreement(table: pd.DataFrame, brief: bool = False) -> str:
     """How near the numbers are, and how many agree. Unless it is `brief`, it names those that differ."""
     if table["ours"].isna().any():
         return "A run failed, so these numbers cannot be compared with the paper's."
-    near = f"All {len(table)} numbers are within {table['difference'].abs().max():.1f} points of the paper's"
+    gap = table["difference"].abs().max()
+    if (table["outcome"] == "agrees").all():
+        return f"All {len(table)} numbers agree with the paper's, within chance; the largest gap is {gap:.1f} points."
+    near = f"All {len(table)} numbers are within {gap:.1f} points of the paper's"
     if (table["outcome"] == "untested").any():
         return f"{near}, but one seed gives no verdict."
     differing = table[table["outcome"].isin(["higher", "lower"])]
