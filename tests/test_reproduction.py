@@ -56,7 +56,12 @@ def compared(accuracies):
     ("accuracies", "outcome", "sentence"),
     [
         ([88, 89, 90], "agrees", "All 3 numbers agree with the paper's, within chance; the largest gap is 0.4 points."),
-        ([94, 95, 96], "higher", "In our runs, the pre-trained start's final accuracy is 6.4 points higher."),
+        (
+            [94, 95, 96],
+            "higher",
+            "2 agree, 1 differs by more than chance. "
+            "In our runs, the pre-trained start's final accuracy is 6.4 points higher.",
+        ),
         ([79, 80, 81], "lower", "final accuracy is 8.6 points lower"),
         ([60, 80, 100], "unclear", "2 agree, 1 is too noisy to tell."),
         ([88], "untested", "one seed gives no verdict"),
@@ -76,14 +81,7 @@ def test_the_brief_sentence_only_counts():
 
 def test_a_reader_s_row():
     first = comparison_table(compared([88, 89, 90])).iloc[0]
-    margin = welch_margin(1, 3, 1.01, 5)
-    assert list(first) == [
-        "pre-trained: final accuracy",
-        "89.00 ± 1.00",
-        "88.57 ± 1.01",
-        f"+0.43 ± {margin:.2f}",
-        "agrees",
-    ]
+    assert list(first) == ["pre-trained: final accuracy", "89.00 ± 1.00", "88.57 ± 1.01", "+0.43 ± 1.97", "agrees"]
 
 
 def test_a_wide_interval_of_a_ratio_does_not_start_at_zero():
