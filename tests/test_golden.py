@@ -158,6 +158,7 @@ CHANGES = {
     "bucket": ("text", {"bucket": True}),
     "embedding_lr": ("words", {"embedding_lr": 0.1}),
     "patience": ("overfitting", {"patience": 1}),
+    "keep_best": ("patience", {"keep_best": False}),
 }
 
 

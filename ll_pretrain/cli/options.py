@@ -4,8 +4,8 @@
 
 # %% auto #0
 __all__ = ['Out', 'StoreFolder', 'Workers', 'Scheduler', 'Dry', 'Text', 'Label', 'Prompt', 'Completion', 'Messages', 'CutBy',
-           'CutClasses', 'Sheet', 'Encoding', 'Features', 'ExactLabels', 'TAKES_PARAMETERS', 'one_text',
-           'read_parameters']
+           'CutClasses', 'Sheet', 'Encoding', 'Features', 'ExactLabels', 'Header', 'Overwrite', 'TAKES_PARAMETERS',
+           'one_text', 'read_parameters']
 
 # %% ../../nbs/cli/options.ipynb #215078aa
 import re
@@ -55,6 +55,11 @@ Features = Annotated[
 ExactLabels = Annotated[bool, Option("--exact-labels", help="Keep apart labels that differ only by case or spaces.")]
 
 # %% ../../nbs/cli/options.ipynb #537e9282
+Header = Annotated[
+    bool | None,
+    Option("--header/--no-header", help="Whether a table's first row names its columns, where that is in doubt."),
+]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace what ll_pretrain wrote there earlier.")]
 TAKES_PARAMETERS = {"allow_extra_args": True, "ignore_unknown_options": True}
 
 

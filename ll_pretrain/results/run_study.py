@@ -205,7 +205,7 @@ def run_study(
         store: the folder of finished stages; by default $LL_PRETRAIN_STORE or ~/.cache/ll_pretrain/store.
         **settings: epochs, lr, batch_size, optimizer, momentum, weight_decay, schedule, clip, max_length,
             image_size, precision, freeze, patience, reset_optimizer, accumulation, bucket, embedding_lr, sam, lora,
-            pooling, prefix.
+            pooling, prefix, keep_best.
 
     Example:
         >>> results = llp.run_study(tasks, "cnn", method=["finetune", "er"], lr=[1e-3, 1e-2], seeds=2)

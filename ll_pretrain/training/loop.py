@@ -126,7 +126,9 @@ def fit(learner: Learner, validation: Rows, seed: int, watcher: Watcher, metric:
 
         if recipe.patience:
             if (loss := _stopping_loss(learner, validation, metric)) < at.best_loss:
-                at.best_loss, at.best_epoch, best = loss, epoch, learner.state(not recipe.reset_optimizer)
+                at.best_loss, at.best_epoch = loss, epoch
+                if recipe.keep_best:
+                    best = learner.state(not recipe.reset_optimizer)
             elif epoch - at.best_epoch >= recipe.patience:
                 break
 

@@ -38,7 +38,7 @@ class Recipe:
     image_size: int | None = None  # in pixels
     precision: str = "fp32"
     freeze: bool = False  # train the heads only
-    patience: int | None = None  # stop after this many epochs without a lower validation loss, and keep the best
+    patience: int | None = None  # stop after this many epochs without a lower validation loss
     reset_optimizer: bool = True  # start each task with a fresh optimiser
     accumulation: int = 1  # pass each batch through the model in this many pieces, to save memory
     bucket: bool = False  # put texts of similar length in one batch
@@ -47,6 +47,7 @@ class Recipe:
     lora: int | None = None  # train low-rank adapters of this rank, in place of the encoder's weights
     pooling: str = "first"  # a transformer's features are its first token's, or the "mean" over its tokens
     prefix: str = ""  # put before every text, as some sentence encoders expect
+    keep_best: bool = True  # after early stopping, go back to the best epoch's weights
 
     def __post_init__(self) -> None:
         checked: dict[str, Any] = {
@@ -58,7 +59,7 @@ class Recipe:
             checked[name] = choose(name, getattr(self, name), options)
         for name in ("epochs", "batch_size", "accumulation"):
             checked[name] = whole_number(name, getattr(self, name))
-        for name in ("freeze", "reset_optimizer", "bucket"):
+        for name in ("freeze", "reset_optimizer", "bucket", "keep_best"):
             checked[name] = flag(name, getattr(self, name))
         for name in ("max_length", "image_size", "patience", "lora"):
             if (value := getattr(self, name)) is not None:
@@ -72,6 +73,8 @@ class Recipe:
             raise UserError(f"prefix must be a text, such as 'query: ', not {self.prefix!r}.")
         if self.momentum and self.optimizer != "sgd":
             raise UserError(f"momentum is a setting of optimizer='sgd', not of {self.optimizer!r}.")
+        if not self.keep_best and not self.patience:
+            raise UserError("keep_best is a setting of early stopping. Give a patience too.")
         if self.lora and self.freeze:
             raise UserError("lora trains the encoder through adapters, and freeze does not train it. Choose one.")
         if self.accumulation > self.batch_size:
