@@ -275,7 +275,9 @@ def _read_workbook(path: Path, options: Options) -> dict[str | None, Table]:
         if len(names) > 1 and (None in splits or len(splits) < len(names)):
             raise UserError(f"{path} has tables on the sheets {some(names)}. Choose one with --sheet.")
         return {
-            split: grids.grid_table(_sheet_lines(sheets[name]), f"{path}, sheet {name!r}", expected_names(options))
+            split: grids.grid_table(
+                _sheet_lines(sheets[name]), f"{path}, sheet {name!r}", expected_names(options), True, options.header
+            )
             for split, name in splits.items()
         }
 
@@ -318,4 +320,4 @@ def read_tables(path: Path, options: Options) -> dict[str | None, Table]:
         encoding = grids.find_encoding(path, options.encoding)
         if suffix in JSON_SUFFIXES:
             return json_tables(path, encoding, options)
-        return {None: grids.read_delimited(path, encoding, expected_names(options))}
+        return {None: grids.read_delimited(path, encoding, expected_names(options), True, options.header)}

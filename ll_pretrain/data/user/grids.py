@@ -208,13 +208,16 @@ def _known_name(name: str, cells: pa.ChunkedArray, expected: frozenset[str]) -> 
 STARTS_LATE = "The table starts on line {}; what stands above it is left out."
 
 
-def grid_table(lines: Iterable[Line], where: str, expected: frozenset[str], labelled: bool = True) -> Table:
+def grid_table(
+    lines: Iterable[Line], where: str, expected: frozenset[str], labelled: bool = True, header_given: bool | None = None
+) -> Table:
     """The table in `lines`. Without labels, one usual name is enough to make its first row a header."""
     lines = (line for line in lines if "".join(line[1]).strip())
     if not (start := list(islice(lines, 300))):
         raise UserError(f"{where} is empty.")
     named = not labelled and expected & set(map(simplified, start[0][1]))
     at, has_header = (0, True) if named else find_header(start, expected)
+    has_header = has_header if header_given is None else header_given
     header = start[at][1] if has_header else [""] * max(len(cells) for _, cells in start[at:])
     del start[at + 1 : at + 1 + _further_headers(header, start[at + 1 :])]
     rows = (_padded(line, len(header), where) for line in chain(start[at + has_header :], lines))
@@ -306,13 +309,17 @@ def _swallows_rows(rows: pa.Table, separator: str) -> bool:
     return False
 
 
-def read_delimited(path: Path, encoding: str, expected: frozenset[str], labelled: bool = True) -> Table:
+def read_delimited(
+    path: Path, encoding: str, expected: frozenset[str], labelled: bool = True, header: bool | None = None
+) -> Table:
     """A table that is not `labelled` keeps the spaces that its cells start with, as a completion may."""
 
     def read(**dialect: Any) -> Table:
         dialect |= {"skipinitialspace": labelled}
         with open_text(path, encoding) as file:
-            return grid_table(_lines(file, str(path), delimiter=separator, **dialect), str(path), expected, labelled)
+            return grid_table(
+                _lines(file, str(path), delimiter=separator, **dialect), str(path), expected, labelled, header
+            )
 
     with _large_cells():
         with open_text(path, encoding) as file:

@@ -80,7 +80,12 @@ class Source:
     def grid(self, rows: Iterable[list[str]], *notes: str) -> Parts:
         """The file's one table, from the cells of each line."""
         return [
-            (None, grids.grid_table(enumerate(rows, 1), str(self.path), expected_names(self.options)).noted(*notes))
+            (
+                None,
+                grids.grid_table(
+                    enumerate(rows, 1), str(self.path), expected_names(self.options), True, self.options.header
+                ).noted(*notes),
+            )
         ]
 
 
@@ -186,7 +191,14 @@ def _one_column(source: Source) -> Parts | None:
 
 
 def _delimited(source: Source) -> Parts:
-    return [(None, grids.read_delimited(source.path, source.encoding, expected_names(source.options)))]
+    return [
+        (
+            None,
+            grids.read_delimited(
+                source.path, source.encoding, expected_names(source.options), True, source.options.header
+            ),
+        )
+    ]
 
 # %% ../../../nbs/data/user/layouts.ipynb #442bec2f
 LISTED_IMAGE = pa.struct({"bytes": pa.binary(), "path": pa.binary()})  # as in `datasets`, but for any file name

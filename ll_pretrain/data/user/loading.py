@@ -215,6 +215,7 @@ def load_tasks(*sources: Any, names: Sequence[str] | None = None, **options: Any
         metric: "accuracy", "mcc" or "f1".
         seed: decides the samples and splits (0).
         sheet, encoding: a workbook's sheet, and a text file's encoding, where the file does not tell.
+        header: whether a table's first row names its columns. It is needed only where that is in doubt.
         exact_labels: keep apart labels that differ only by case or spaces, and keep "-" and "?" as labels.
 
     Example:

@@ -40,6 +40,7 @@ class Options:
     encoding: str | None = None
     exact_labels: bool = False
     features: str | Sequence[str] | None = None
+    header: bool | None = None
 
     def __post_init__(self) -> None:
         real_number("test_share", self.test_share, below=1)
@@ -49,6 +50,8 @@ class Options:
         whole_number("seed", self.seed, least=0)
         choose("metric", self.metric, METRICS)
         flag("exact_labels", self.exact_labels)
+        if self.header is not None:
+            flag("header", self.header)
         if self.cut_by is not None and self.cut_classes is not None:
             raise UserError("Cut a data set either by a column or by class, not both.")
         if self.text_columns and self.features is not None:

@@ -93,7 +93,7 @@ def _file(path: Path, given: Columns, options: Options, size: int) -> Parts:
             return list(formats.json_splits(path, encoding, partial(_rows_table, given=given)).items())
         if suffix in _TABLES:
             expected = expected_names(options) | _NAMES | {simplified(name) for name in given if name}
-            return [(None, _from_arrow(grids.read_delimited(path, encoding, expected, labelled=False), given))]
+            return [(None, _from_arrow(grids.read_delimited(path, encoding, expected, False, options.header), given))]
         with grids.open_text(path, encoding) as file:
             text = file.read()
     if "\0" in text or text.startswith("%PDF"):
@@ -189,6 +189,7 @@ def load_texts(
     seed: int = 0,
     sheet: str | None = None,
     encoding: str | None = None,
+    header: bool | None = None,
 ) -> list[Texts]:
     """Read your own texts as a list of tasks for a language model: one for each source, in order.
 
@@ -203,6 +204,7 @@ def load_texts(
         max_rows: take a random sample of at most this many texts from each split of a source.
         seed: decides the samples and splits.
         sheet, encoding: a workbook's sheet, and a text file's encoding, where the file does not tell.
+        header: whether a table's first row names its columns. It is needed only where that is in doubt.
 
     Example:
         >>> llp.load_texts("examples/tickets.csv", [{"prompt": "2 + 2 =", "completion": " 4"}])
@@ -213,7 +215,9 @@ def load_texts(
     if bool(prompt) != bool(completion) or bool(text) + bool(prompt) + bool(messages) > 1:
         raise UserError("Name a text column, or a prompt and a completion column, or a column of messages.")
     shares = real_number("test_share", test_share, zero=False, below=1), validation_share
-    options = Options(None, None, None, None, *shares, max_rows, seed=seed, sheet=sheet, encoding=encoding)
+    options = Options(
+        None, None, None, None, *shares, max_rows, seed=seed, sheet=sheet, encoding=encoding, header=header
+    )
     if len(sources) == 1 and isinstance(sources[0], list | tuple) and not any(map(_is_row, sources[0])):
         sources = tuple(sources[0])
     if not sources:
