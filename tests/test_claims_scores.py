@@ -4,10 +4,11 @@ import pytest
 from made_up import assert_claims, both_worlds, made_up
 
 from ll_pretrain.compare import comparison
+from ll_pretrain.metrics.intervals import Interval
 from ll_pretrain.papers.arora.sequence_forgetting import forgets_less_when_stable
 from ll_pretrain.papers.mehta import remedies, table_one, table_two
 from ll_pretrain.papers.mehta.pretraining import plain_answer, pretraining_claims, starts_table
-from ll_pretrain.reports.claims import Claim, weakest
+from ll_pretrain.reports.claims import Claim, ends_higher, forgets_less, helps, weakest
 
 
 def better(sign, by, **cell):
@@ -201,6 +202,31 @@ def test_a_users_methods_and_starts_are_compared_within_each_cell(sign):
 def test_f_seq_in_stable_runs(sign):
     claim = forgets_less_when_stable("A", made_up(better(sign, 0.1)), made_up(better(sign, 0)))
     assert_claims([claim], {"A, by F_Seq in stable runs": 0.1 / 0.5}, sign)  # of a lead of 0.5
+
+
+@pytest.mark.parametrize(
+    ("weak", "strong", "compared"),
+    [(0.64, 0.85, False), (0.7, 0.95, True), (0.6, 0.65, True)],
+    ids=["little, and under half of the other", "over a third of a perfect lead", "a hard task for both"],
+)
+@both_worlds
+def test_an_arm_that_learned_too_little_is_no_evidence_about_forgetting(weak, strong, compared, sign):
+    """The majority score is 0.5, so the shares of a perfect lead are 0.28 and 0.7, 0.4 and 0.9, and 0.2 and 0.3."""
+    arms = made_up({"learned": strong, "lost": 0.05 - sign * 0.04}), made_up({"learned": weak, "lost": 0.05})
+    claim = forgets_less("A", "", *arms)
+    if compared:
+        assert claim.answer == {1: "Yes", -1: "No"}[sign]
+    else:
+        assert (claim.answer, claim.verdict) == ("Cannot tell", "untested")
+        assert claim.reason.endswith("(64% against 85%)")
+        assert ends_higher("A", "", *arms).answer == "Yes"
+
+
+def test_a_caller_s_difference_gives_every_interval():
+    arm = made_up({"lost": 0.1})
+    less, higher = helps("A", "B", "", arm, arm, difference=lambda *_: Interval(0.2, 0.1, 0.3, 50))
+    assert [(claim.verdict, claim.n) for claim in (less, higher)] == [("supported", 50)] * 2
+    assert less.reason == "the one that forgets less also learns 20.0 points less"
 
 
 def test_the_weakest_evidence_decides():

@@ -113,7 +113,7 @@ def forgets_less_by_both(claim: str, source: str, less: Results, more: Results) 
     """The claim that the arm `less` forgets less than the arm `more`: by F_Seq, and by raw forgetting."""
     raw = forgets_less(f"{claim}, by raw forgetting", _in_our_measure(source), less, more)
     interval = paired_interval(_by_seed(more)["F_seq"], _by_seed(less)["F_seq"])
-    theirs = judge(f"{claim}, by F_Seq", source, "lower F_Seq", interval, less, more, unit="")
+    theirs = judge(f"{claim}, by F_Seq", source, "lower F_Seq", interval, less, more, unit="", of_forgetting=True)
     theirs = theirs.worded("F_Seq is {} lower", "F_Seq is {} higher")
     return with_learning_caution(_with_instability(theirs, less, more), less, more), raw
 
@@ -125,7 +125,7 @@ def forgets_less_when_stable(claim: str, less: Results, more: Results) -> Claim:
     interval = mean_interval((b["F_seq"] - a["F_seq"])[stable].groupby("seed").agg(mean_of_all))
     pairs = f"in {stable.sum()} of {len(stable)} pairs of runs"
     claim += ", by F_Seq in stable runs"
-    judged = judge(claim, "our control", f"lower F_Seq {pairs}", interval, less, more, unit="")
+    judged = judge(claim, "our control", f"lower F_Seq {pairs}", interval, less, more, unit="", of_forgetting=True)
     return judged.worded(f"{pairs}, F_Seq is {{}} lower", f"{pairs}, F_Seq is {{}} higher")
 
 
@@ -135,7 +135,8 @@ def effects_differ(claim: str, source: str, first: Sequence[Results], second: Se
     a, b, c, d = (_by_seed(arm)[["F_seq", "forgetting"]] for arm in arms)
     gap = (a - b) - (c - d)
     f_seq, raw = (mean_interval(gap[name] * np.sign(gap[name].mean())) for name in gap)
-    theirs = judge(f"{claim}, by F_Seq", source, "gap between the effects", f_seq, *arms, unit="")
-    ours = judge(f"{claim}, by raw forgetting", _in_our_measure(source), "gap between the effects", raw, *arms)
+    measure = "gap between the effects"
+    theirs = judge(f"{claim}, by F_Seq", source, measure, f_seq, *arms, unit="", of_forgetting=True)
+    ours = judge(f"{claim}, by raw forgetting", _in_our_measure(source), measure, raw, *arms, of_forgetting=True)
     words = "the two effects differ by {}"
     return _with_instability(theirs, *arms).worded(words, words), ours.worded(words, words)

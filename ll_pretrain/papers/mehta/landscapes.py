@@ -18,7 +18,7 @@ from matplotlib.figure import Figure
 from ...data.benchmarks.sequences import Benchmark
 from .scales import IMAGES
 from .setting import Mehta, by_benchmark, paper_name
-from ...reports.claims import FULL, REDUCED, STAND_IN, Claim
+from ...reports.claims import CANNOT_TELL, FULL, REDUCED, STAND_IN, Claim
 from ...reports.markdown import escape
 from ...reports.report import Report
 from ...results.plots.style import INIT_COLOURS, axis_scale, panels
@@ -105,6 +105,7 @@ def short_answer(claims: Mapping[str, Sequence[Claim]]) -> str:
         luck = ", but that could be luck" * (claim.verdict == "inconclusive")
         sentences.append(f"**For {kind}, {claim.answer.lower()}:** {escape(found)}{luck}.")
     words = {"Yes": "better", "No": "worse", "Unclear": "not clearly different", "Untested": "untested"}
+    words[CANNOT_TELL] = "not comparable"
     control = by_kind({name: words[shuffled.answer] for name, (_, shuffled) in claims.items()})
     shuffled = "Compared with its own weights *shuffled* (same sizes, no knowledge)"
     return " ".join([*sentences, f"{shuffled}, the pre-trained model is {control}."])

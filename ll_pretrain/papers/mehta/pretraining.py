@@ -44,7 +44,7 @@ class PretrainingClaims(NamedTuple):
         """The three verdicts as a paragraph of Markdown."""
         total, scale, knowledge = self
         if total.verdict == "untested":
-            return f"**Untested:** {total.reason}."
+            return f"**{total.answer}:** {total.reason}."
         opening = {
             "supported": "**The pre-trained start forgets less than the random one**",
             "contradicted": "**The pre-trained start forgets more than the random one**",

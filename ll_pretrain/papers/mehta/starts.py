@@ -22,12 +22,20 @@ def by_seed(table: pd.DataFrame, column: str) -> pd.DataFrame:
     return means.unstack().reindex(columns=["pretrained", "random", "shuffled"])
 
 
-def judge_against(results: Results, other: str, claim: str, section: str, measure: str, effects: pd.Series) -> Claim:
+def judge_against(
+    results: Results,
+    other: str,
+    claim: str,
+    section: str,
+    measure: str,
+    effects: pd.Series,
+    of_forgetting: bool = False,
+) -> Claim:
     """A claim about the pre-trained start beside the `other`, from an effect a seed."""
     source = "our control" if other == "shuffled" else f"after Mehta et al. {section}"
     arms = [results.select(init=init) for init in ("pretrained", other)]
     claim = f"On {benchmark_of(results)}, {claim}"
-    return judge(claim, source, measure, mean_interval(effects), *arms, unit="")
+    return judge(claim, source, measure, mean_interval(effects), *arms, unit="", of_forgetting=of_forgetting)
 
 
 def judge_overall(results: Results, claim: str, section: str, measure: str, interval: Interval) -> Claim:
@@ -41,13 +49,15 @@ def lower_when_pretrained(
 ) -> list[Claim]:
     """That `values`, from `by_seed`, are lower than from a random start, and than from any shuffled one.
 
-    They are rises in loss or, if compared as a `ratio`, sharpnesses.
+    They are rises in an old task's loss, which is forgetting, or, if compared as a `ratio`, sharpnesses.
     """
     values = np.log10(values.where(values > 0)) if ratio else values
 
     def against(other: str) -> Claim:
         ours, theirs = values["pretrained"], values[other]
-        judged = judge_against(results, other, claim.format(other), section, measure, theirs - ours)
+        judged = judge_against(
+            results, other, claim.format(other), section, measure, theirs - ours, of_forgetting=not ratio
+        )
         if ratio:
             return judged.worded_as_ratio(f"{other} minima are {{}} sharper", "pre-trained minima are {} sharper")
         a, b = (round(seeds.mean(), 2) + 0 for seeds in (ours, theirs))  # adding 0 turns -0.0 into 0.0

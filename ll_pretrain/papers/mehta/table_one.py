@@ -185,7 +185,9 @@ def replay_claim(alike: Results, title: str = "") -> Claim:
     tuned, replay = (alike.select(init="pretrained", method=method) for method in ("finetune", "er"))
     changes = f"replay changes a pre-trained model's forgetting by under {100 * LITTLE:g} points"
     claim, source = f"On {title or benchmark_of(alike)}, {changes}", "after Mehta et al. 4.2"
-    judged = judge(claim, source, "less forgetting", tuned.difference(replay), tuned, replay, margin=LITTLE)
+    judged = judge(
+        claim, source, "less forgetting", tuned.difference(replay), tuned, replay, margin=LITTLE, of_forgetting=True
+    )
     return judged.worded("with replay it forgets {} less", "with replay it forgets {} more")
 
 
