@@ -73,12 +73,15 @@ def tried(results: Results, option: str) -> list[float]:
 class Arora:
     """The tasks and the recipe at the report's scale. The corpora are opened only when the `tasks` are asked for."""
 
-    def __init__(self, report: Report, seeds: Any, **parameters: Any) -> None:
-        self.report, self.seeds, self.settings = report, seeds, report.settings(_SCALES, **parameters)
+    def __init__(self, report: Report, seeds: Any, *, full_size: bool = False, **parameters: Any) -> None:
+        """With `full_size`, the laptop's scale trains for as long as the paper's."""
+        scales = _SCALES | {"laptop": _SCALES["paper"]} if full_size else _SCALES
+        self.report, self.seeds = report, seeds
+        self.settings = {"max_length": 128} | report.settings(scales, **parameters)
         self._smoke = report.scale == "smoke"
         self.benchmark = Benchmark("toy texts" if self._smoke else "arora-4", lambda _seed: self.tasks)
         self.names = [task.name for task in self.tasks] if self._smoke else ["trec", "subj", "cola", "sst5"]
-        exact = report.scale == "paper" and set(report.changed) <= {"accumulation"}
+        exact = (full_size or report.scale == "paper") and set(report.changed) <= {"accumulation"}
         self.level = STAND_IN if self._smoke else FULL if exact else REDUCED
 
     @cached_property

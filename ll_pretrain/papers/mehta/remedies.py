@@ -27,7 +27,9 @@ from ...results.results import Results
 
 # %% ../../../nbs/papers/mehta/remedies.ipynb #3f058f33
 REMEDIES: dict[str, dict[str, Any]] = {
-    **{name: {"method": name} for name in ("finetune", "ewc", "l2sp", "lwf", "er", "agem", "derpp")},
+    "finetune": {"method": "finetune"},
+    "ewc": {"method": "ewc(strength=100)"},
+    **{name: {"method": name} for name in ("l2sp", "lwf", "er", "agem", "derpp")},
     "sam": {"sam": 0.05},
     "er + sam": {"method": "er", "sam": 0.05},
     "lora": {"lora": 8},
@@ -54,8 +56,9 @@ def by_remedy(results: Results) -> dict[str, Results]:
     """The runs of each remedy that these results have."""
     arms, off = {}, {"method": "finetune", "sam": None, "lora": None, "freeze": False}
     for name, remedy in REMEDIES.items():
+        where = off | remedy
         with suppress(UserError):  # it was not run
-            arms[name] = results.select(**off | remedy)
+            arms[name] = results.select(**where | {"method": where["method"].partition("(")[0]})
     return arms
 
 

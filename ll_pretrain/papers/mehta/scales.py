@@ -20,6 +20,7 @@ class Setting:
 
 
 _RESNET = {"model": "torchvision/resnet18", "optimizer": "sgd", "lr": 0.01, "image_size": 224, "precision": "fp32"}
+_READING = {"pooling": "first", "prefix": ""}  # as the paper reads every model, even a sentence encoder
 _DISTILBERT = {
     "model": "distilbert/distilbert-base-uncased",
     "optimizer": "adam",
@@ -27,7 +28,7 @@ _DISTILBERT = {
     "batch_size": 32,
     "max_length": 128,
     "precision": "fp32",
-}
+} | _READING
 IMAGES = {"split-cifar50": 10, "split-cifar100": 10, "5-dataset": 64}  # with the paper's batch sizes
 TEXTS = ("split-yahooqa", "5-dataset-nlp", "15-dataset-nlp")
 PAPER = {name: Setting(name, _RESNET | {"batch_size": size}, {"exact": True}) for name, size in IMAGES.items()}
@@ -35,7 +36,7 @@ PAPER |= {name: Setting(name, _DISTILBERT, {"exact": True}) for name in TEXTS}
 
 _SMALL_RESNET = _RESNET | {"batch_size": 10, "image_size": 64, "epochs": 1, "precision": "auto"}
 BERT_TINY = "google/bert_uncased_L-2_H-128_A-2"
-_TINY = {"model": BERT_TINY, "lr": 3e-4, "max_length": 64, "epochs": 3}
+_TINY = {"model": BERT_TINY, "lr": 3e-4, "max_length": 64, "epochs": 3} | _READING
 _IMAGE_ROWS = {"train_size": 1000, "validation_size": 100, "test_size": 500}
 _TEXT_ROWS = {"train_size": 1400, "validation_size": 100, "test_size": 300, "length": 5}
 LAPTOP = {
