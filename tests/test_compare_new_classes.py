@@ -1,16 +1,13 @@
 """`compare` sees when tasks are new classes of one problem, and takes them to a model that needs no task."""
 
-import json
 from dataclasses import replace
 
 import pandas as pd
 import pytest
-import torch
-from helpers import TEXTS
 from shared_kernel import command_here
 
 import ll_pretrain as llp
-from ll_pretrain.studies.suggestions import MINILM, suggest_heads, suggest_settings
+from ll_pretrain.studies.suggestions import suggest_heads
 from ll_pretrain.testing.models import tiny_transformer
 from ll_pretrain.testing.tasks import own_labels, toy_texts
 
@@ -34,25 +31,6 @@ def test_the_scenario_is_told_from_names_and_labels(tasks, heads):
     made = [own_labels(toy_texts(0, len(labels.split()))) for labels in tasks.values()]
     made = [replace(t, name=name, labels=tuple(tasks[name].split())) for t, name in zip(made, tasks, strict=True)]
     assert suggest_heads(made).value == heads
-
-
-def test_a_sentence_encoder_is_read_in_its_own_way(tmp_path):
-    def reading(**given):
-        found = suggest_settings(TEXTS, torch.device("cpu"), {"model": str(folder), **given})
-        return {name: found[name].value for name in ("pooling", "prefix") if name in found}
-
-    folder = tiny_transformer(tmp_path)
-    assert reading() == {}
-    (folder / "1_Pooling").mkdir()
-    (folder / "1_Pooling/config.json").write_text('{"pooling_mode_mean_tokens": true}')
-    (folder / "config_sentence_transformers.json").write_text(json.dumps({"prompts": {"Classification": "sort: "}}))
-    assert reading() == {"pooling": "mean", "prefix": "sort: "}
-    assert reading(pooling="first") == {"prefix": "sort: "}
-
-
-@pytest.mark.download(MINILM)
-def test_minilm_is_pooled_by_its_mean():
-    assert suggest_settings(TEXTS, torch.device("cpu"), {})["pooling"].value == "mean"
 
 
 def test_monthly_files_become_a_recommendation_and_a_model_that_needs_no_task(tmp_path, monkeypatch):

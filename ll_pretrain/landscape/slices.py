@@ -63,6 +63,7 @@ def plane(
     surface: Surface, w1: Point, w2: Point, w3: Point, *, points: int = 11, statistics: str = "moving"
 ) -> list[Row]:
     """The `loss` at each `x` and `y`: of the three, whose `checkpoint` is 1 to 3, and of a grid, where it is 0."""
+    whole_number("points along the side of a plane", points, least=2, most=200)
     corners, (x2, y2, x3) = _corners(surface, [w1, w2, w3], statistics), _places(w1, w2, w3)
     left, right, steps = min(0, x2), max(x2, x3), np.linspace(-MARGIN, 1 + MARGIN, points)
     grid = [(0, x, y) for y, x in product((y2 * steps).tolist(), (left + (right - left) * steps).tolist())]

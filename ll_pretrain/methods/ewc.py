@@ -129,8 +129,8 @@ class EWC(Method):
     """Elastic weight consolidation: hold each weight near its old value, as firmly as the old tasks need it.
 
     Args:
-        strength: of the pull. Its scale depends on the model, so try powers of ten and choose with `Results.best`,
-            or give "auto", which scales itself to the Fisher information and the learning rate.
+        strength: of the pull. "auto" scales itself to the Fisher information and the learning rate. A number's scale
+            depends on the model, so try powers of ten and choose with `Results.best`.
         rows: how many of a task's training rows its Fisher information is taken over.
         fisher: "empirical" uses the true labels; "sampled" and "exact" use the model's own answers.
 
@@ -138,11 +138,12 @@ class EWC(Method):
         >>> llp.run_study(tasks, model, method=llp.EWC(strength=1000))
     """
 
-    strength: float | str = 100.0
+    strength: float | str = "auto"
     rows: int = 200
     fisher: str = "empirical"
     acts_on_first_task = needs_old_rows = False
     copies = 2
+    _first_defaults = {"strength": 100.0}  # noqa: RUF012
 
     def __post_init__(self) -> None:
         if self.strength != "auto":

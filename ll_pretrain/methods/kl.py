@@ -24,7 +24,7 @@ class KL(SelfReplay):
 
     Args:
         strength: the weight of their Kullback-Leibler divergence beside the task's loss.
-        samples: how many texts it writes.
+        samples: how many texts it writes, up to 10,000.
         length: the most tokens in each.
 
     Example:

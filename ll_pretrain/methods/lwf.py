@@ -50,12 +50,17 @@ class LwF(Method):
         """The log-probabilities of all the old heads, side by side."""
         return torch.cat([(heads.logits(k, features) / self.temperature).log_softmax(1) for k in self._heads], 1)
 
-    @from_second_task
-    def loss(self, context: Context, batch: Rows) -> Tensor:
-        model, (features,) = context.model, context.model.features([batch])
+    def drift(self, context: Context, batch: Rows, features: Tensor) -> Tensor:
+        """The term that holds the old heads' answers on the batch, whose `features` the model has computed."""
+        model = context.model
         log_p = self._softened(self._teacher, self._teacher.features([batch])[0])
         trained = not set(self._heads).isdisjoint(model.blocks(batch.head))  # a shared or growing head
         log_q = self._softened(model if trained else self._teacher, features)
-        drift = nn.functional.kl_div(log_q, log_p, reduction="batchmean", log_target=True)
-        own = model.cross_entropy(model.logits(batch.head, features), batch).mean()
-        return own + self.strength * self.temperature**2 * drift / len(self._heads)
+        divergence = nn.functional.kl_div(log_q, log_p, reduction="batchmean", log_target=True)
+        return self.strength * self.temperature**2 * divergence / len(self._heads)
+
+    @from_second_task
+    def loss(self, context: Context, batch: Rows) -> Tensor:
+        model, (features,) = context.model, context.model.features([batch])
+        drift = self.drift(context, batch, features)
+        return model.cross_entropy(model.logits(batch.head, features), batch).mean() + drift

@@ -55,7 +55,7 @@ class RanPAC(ClosedForm):
     """RanPAC: ridge regression on fixed random ReLU features of the frozen encoder.
 
     Args:
-        features: how many. Its sums take 4 x features² bytes, and its time grows with their cube.
+        features: how many, up to 15,000. Its sums take 4 x features² bytes, and its time grows with their cube.
         ridge: the strength of the penalty. By default it is chosen on validation rows.
 
     Example:
@@ -67,12 +67,17 @@ class RanPAC(ClosedForm):
     dtype = torch.float32
 
     def __post_init__(self) -> None:
-        self.features = whole_number("RanPAC's features", self.features, most=30_000)
+        self.features = whole_number("RanPAC's features", self.features, most=15_000)
         self.ridge = None if self.ridge is None else real_number("RanPAC's ridge", self.ridge, zero=False)
 
     @property
     def needs_validation(self) -> bool:
         return self.ridge is None
+
+    @property
+    def peak_bytes(self) -> int:
+        """About the most that it holds at once: the old and new sums of two splits, and their square forms."""
+        return 24 * self.features**2
 
     def expansion(self, width: int, seed: int) -> RandomFeatures:
         return RandomFeatures(width, self.features, seed)

@@ -7,19 +7,41 @@ __all__ = ['own_reading']
 
 # %% ../../nbs/models/sentence_encoders.ipynb #102176e5
 import re
+from typing import Any
 
-from .checkpoints import Checkpoint
+from .checkpoints import Checkpoint, DownloadFailed
 
 # %% ../../nbs/models/sentence_encoders.ipynb #49360c20
-def own_reading(checkpoint: Checkpoint) -> tuple[str, str] | None:
-    """The pooling, under sentence-transformers' name if we have none for it, and the prefix. None for other models."""
-    if not (about := checkpoint.read_json("1_Pooling/config.json")):
+def _pooling_config(checkpoint: Checkpoint) -> dict[str, Any] | None:
+    """Without the hub, a model that is in the cache still loads, unless it may be a sentence encoder."""
+    try:
+        return checkpoint.read_json("1_Pooling/config.json")
+    except DownloadFailed:
+        built_as = (checkpoint.read_json("config.json") or {}).get("architectures") or [""]
+        has_no_head = built_as[0].endswith("Model")  # as sentence-transformers saves one, and pre-training does not
+        if has_no_head or checkpoint.source.startswith("sentence-transformers/"):
+            raise
         return None
+
+
+def _prefix(checkpoint: Checkpoint) -> str:
+    if re.fullmatch(r"intfloat/(multilingual-)?e5-(small|base|large)(-v2)?", checkpoint.source):
+        return "query: "
+    try:
+        settings = checkpoint.read_json("config_sentence_transformers.json") or {}
+    except DownloadFailed:  # it is fetched with the pooling, so if it is not in the cache, there is none
+        return ""
+    prompts = {name.lower(): prompt for name, prompt in (settings.get("prompts") or {}).items()}
+    return prompts.get("classification") or prompts.get(str(settings.get("default_prompt_name")).lower()) or ""
+
+
+def own_reading(checkpoint: Checkpoint) -> dict[str, str]:
+    """The `pooling`, by sentence-transformers' name if we have none, and any `prefix`. Empty for other models."""
+    if not (about := _pooling_config(checkpoint)):
+        return {}
     modes = [key.removeprefix("pooling_mode_") for key, on in about.items() if key.startswith("pooling_mode_") and on]
     mode = about.get("pooling_mode") or "+".join(modes)
     pooling = {"cls": "first", "cls_token": "first", "mean_tokens": "mean"}.get(str(mode), str(mode))
-    if re.fullmatch(r"intfloat/(multilingual-)?e5-(small|base|large)(-v2)?", checkpoint.source):
-        return pooling, "query: "
-    settings = checkpoint.read_json("config_sentence_transformers.json") or {}
-    prompts = {name.lower(): prompt for name, prompt in (settings.get("prompts") or {}).items()}
-    return pooling, prompts.get("classification") or prompts.get(str(settings.get("default_prompt_name")).lower()) or ""
+    if prefix := _prefix(checkpoint):
+        return {"pooling": pooling, "prefix": prefix}
+    return {"pooling": pooling}

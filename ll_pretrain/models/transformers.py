@@ -6,10 +6,11 @@
 __all__ = ['TransformerEncoder', 'load_tokenizer', 'Transformer']
 
 # %% ../../nbs/models/transformers.ipynb #ba0b19c4
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, cast
 
@@ -23,6 +24,7 @@ from .blueprint import Blueprint
 from .checkpoints import Checkpoint
 from .classifier import Encoder, to_device
 from .hugging_face import load_net, loading, most_tokens, save_encoder
+from .sentence_encoders import own_reading
 from .speedups.long_texts import shortened
 from .speedups.padding_free import PADDING_FREE, Packed, first_token_features, mean_features
 
@@ -72,6 +74,14 @@ class TransformerEncoder(Encoder):
     def lengths(self, inputs: np.ndarray) -> np.ndarray:
         return np.array([text.shape[1] for text in inputs])
 
+    def evaluation_batches(self, inputs: np.ndarray, batch_size: int, large: bool = True) -> list[np.ndarray]:
+        """A batch of texts beyond 512 tokens is split, so that it needs no more memory than one of 512."""
+        batches = []
+        for batch in super().evaluation_batches(inputs, batch_size, large):
+            pieces = math.ceil(self.lengths(inputs[batch]).max(initial=1) / 512)
+            batches += np.array_split(batch, max(1, min(pieces, len(batch))))
+        return batches
+
 # %% ../../nbs/models/transformers.ipynb #58d3b912
 @lru_cache(maxsize=8)
 def load_tokenizer(source: str, _version: object) -> Any:
@@ -101,6 +111,20 @@ class Transformer(Blueprint):
     @property
     def tokenizer(self) -> Any:
         return load_tokenizer(self.checkpoint.source, self.version)
+
+    @cached_property
+    def most_tokens(self) -> int:
+        with torch.device("meta"):  # the net's shape is enough
+            net = load_net(self.name, self.checkpoint, self.folder, pretrained=False)
+        return most_tokens(net, self.tokenizer, otherwise=512)
+
+    def token_counts(self, inputs: np.ndarray, most: int) -> np.ndarray:
+        chunks = (self.prepare(inputs[start : start + 4096], most) for start in range(0, len(inputs), 4096))
+        return np.array([text.shape[1] for chunk in chunks for text in chunk], np.int64)
+
+    @cached_property
+    def own_reading(self) -> dict[str, str]:
+        return {} if self.manifest else own_reading(self.checkpoint)
 
     def identity(self, pretrained: bool) -> object:
         return ["transformers", self.checkpoint.identity(self.folder, pretrained)]

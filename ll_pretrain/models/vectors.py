@@ -135,7 +135,7 @@ def mlp(width: int = 256, layers: int = 2) -> MLP:
     """What "mlp(width=64)" stands for."""
     given = [f"{name}={n}" for name, n, usual in [("width", width, 256), ("layers", layers, 2)] if n != usual]
     name = f"mlp({', '.join(given)})" if given else "mlp"
-    return MLP(name, whole_number("mlp's width", width), whole_number("mlp's layers", layers, least=0))
+    return MLP(name, whole_number("mlp's width", width, most=8192), whole_number("mlp's layers", layers, 0, most=32))
 
 
 def saved_mlp(name: str, checkpoint: Checkpoint, config: dict[str, Any]) -> MLP:

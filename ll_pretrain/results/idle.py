@@ -24,9 +24,8 @@ def idle_methods(results: Results) -> list[str]:
         if idle := int((gaps < SAME).sum()):
             forgets = results.runs.query("method == 'finetune'")["forgetting"].max() > SAME
             advice = "Try a greater strength" if forgets else "Fine-tuning forgets nothing here"
-            advice += ", or 'ewc(strength=auto)'" * bool(
-                forgets and str(method).startswith("ewc") and "auto" not in str(method)
-            )
+            if forgets and str(method).startswith("ewc(strength"):
+                advice += ", or a bare 'ewc', which scales itself"
             where = f" in {idle} of {len(gaps)} settings" * (idle < len(gaps))
             found.append(f"{method} scores the same as fine-tuning{where}, so it had no effect. {advice}.")
     return found

@@ -29,9 +29,11 @@ from ..methods.ewc import EWC
 from ..methods.kl import KL
 from ..methods.ranpac import RanPAC
 from ..methods.registry import METHODS
+from ..methods.self_replay import MOST_SAMPLES
 from ..models.blueprint import Blueprint
 from ..models.choosing import find_blueprint
 from ..models.lora import check_lora
+from ..models.memory import machine_memory
 from ..models.vectors import check_vectors
 from ..models.words.nets import WordNet
 from ..training.recipe import Recipe
@@ -120,12 +122,19 @@ def _check_language(tasks: Sequence[Task], arm: Arm) -> None:
         raise UserError(f"{name!r} has no heads, so heads and freeze do not apply. To train less of it, give lora=8.")
     if isinstance(arm.method, EWC) and arm.method.fisher != "empirical":
         raise UserError("For a language model, EWC's only kind of Fisher information is 'empirical'.")
+    if isinstance(arm.method, EWC):
+        whole_number("For a language model, which writes so many texts, EWC's rows", arm.method.rows, most=MOST_SAMPLES)
     if empty := [task.name for task in tasks if not len(task.train)]:
         raise UserError(f"{some(empty)} has too few texts to train on some and test on others.")
 
 
 def check_memory(blueprint: Blueprint, recipe: Recipe, method: Method, device: torch.device) -> None:
     """The host keeps the start, the parent's weights and the result. The device has gradients and Adam's moments."""
+    if isinstance(method, RanPAC) and method.peak_bytes > (room := machine_memory()):
+        raise UserError(
+            f"{method.label} needs about {method.peak_bytes / 1e9:,.1f} GB of memory, and there are {room / 1e9:,.1f}. "
+            "Give it fewer features."
+        )
     teacher = isinstance(method, KL | Average)
     blueprint.check_memory(3 + method.copies, 1 + teacher + (0 if recipe.lora else 3 + method.copies), device)
 
@@ -197,10 +206,13 @@ def check_saved_start(arm: Arm, stage: Stage) -> str:
         )
     if method.label == "finetune" or method.acts_on_first_task or arm.kept:
         return ""
-    if not history:
-        return f"{name!r} has format 1, so in a study {method.label} does not protect its tasks. In llp.learn it can."
+    if method.needs_old_rows and len(stage.tasks) == 1:
+        raise UserError(
+            f"{method.label} rehearses earlier tasks, and this study has no rows of those of {name!r}, so it would be "
+            "plain fine-tuning. Choose lwf or ewc, or give the old rows to llp.learn, as keep."
+        )
     if method.needs_old_rows:
-        return f"{method.label} has no rows of the tasks of {name!r}, and cannot protect them. See llp.learn."
+        return f"{method.label} has no rows of the tasks of {name!r}, so it rehearses only the study's own."
     if isinstance(method, EWC) and not has_state:
         return f"{name!r} was not saved with this EWC's state, so its Fisher information is estimated on the new rows."
     return ""

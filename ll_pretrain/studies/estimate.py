@@ -9,14 +9,13 @@ __all__ = ['Pace', 'measure_pace', 'dry_run']
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import torch
 
-from ..data.task import Task
 from ..methods.base import Context, Finetune
 from ..models.devices import computing_on, moved_to
 from ..models.seeding import seeded
@@ -47,11 +46,12 @@ def _seconds(work: Callable[[], object]) -> float:
     return min(times)
 
 
-def measure_pace(stage: Stage, task: Task, device: torch.device) -> Pace:
-    arm, recipe = stage.arm, stage.arm.recipe
-    model = moved_to(initial_model(replace(stage, tasks=(task,))), device).train()
+def measure_pace(stage: Stage, device: torch.device) -> Pace:
+    """On the stage's last task, through that task's own head."""
+    arm, recipe, task = stage.arm, stage.arm.recipe, stage.tasks[-1]
+    model = moved_to(initial_model(stage), device).train()
     sample = task.train[np.random.default_rng(0).permutation(len(task.train))[: 2 * recipe.batch_size]]
-    rows = arm.rows(task, sample, 0, sample.targets)
+    rows = arm.rows(task, sample, stage.heads.of_task[-1], stage.heads.to_head(-1, sample.targets))
     learner = Learner(Context(model, [], rows, {}, np.random.default_rng(0)), Finetune(), recipe)
     with seeded(0, device), computing_on(device):
         step = _seconds(lambda: learner.step(rows[: recipe.batch_size], recipe.lr).item())
@@ -61,8 +61,8 @@ def measure_pace(stage: Stage, task: Task, device: torch.device) -> Pace:
 # %% ../../nbs/studies/estimate.ipynb #004396de
 def _cost(stages: Sequence[Stage], device: torch.device) -> tuple[float, float]:
     """Seconds and bytes for stages of one model and recipe. Beyond five tasks, the rest go at the mean pace."""
-    tasks = list(dict.fromkeys(stage.tasks[-1] for stage in stages))[:5]
-    paces = {task: measure_pace(stages[0], task, device) for task in tasks}
+    one_for_each = {stage.tasks[-1]: stage for stage in stages}
+    paces = {task: measure_pace(stage, device) for task, stage in islice(one_for_each.items(), 5)}
     mean = Pace(*np.mean(list(paces.values()), axis=0))
     seconds = size = 0.0
     if not stages[0].arm.method.takes_steps:  # each row is encoded once, and seeds cut the same rows in other ways

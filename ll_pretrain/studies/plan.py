@@ -17,7 +17,7 @@ from ..core.digests import digest, fingerprint
 from ..core.errors import axis, choose, notify
 from ..data.benchmarks.sequences import Benchmark
 from ..data.task import Task
-from ..methods.base import Method
+from ..methods.base import Method, stored_label, stored_settings
 from ..methods.registry import METHODS, find_method
 from ..models.blueprint import INITS, Blueprint
 from ..models.choosing import find_blueprint
@@ -35,6 +35,7 @@ from ll_pretrain.studies.arguments import (
     read_orders,
     read_seeds,
 )
+from .reading import Reading, fitted_to_texts, own_settings
 from .suggestions import fitted_to_heads
 from .watching import check_watched, read_watched
 from ..training.hardware import Hardware, find_hardware
@@ -66,7 +67,8 @@ class Run:
             "method": arm.method.label,
         }
         row = names | {"seed": self.last.seed, "order": order, "heads": arm.heads} | asdict(arm.recipe)
-        return {"run": "r" + digest([self.last.key, names, order])[:11]} | row
+        stored_names = names | {"method": stored_label(arm.method)}
+        return {"run": "r" + digest([self.last.key, stored_names, order])[:11]} | row
 
 
 def depth_first(runs: Iterable[Run]) -> list[Stage]:
@@ -146,21 +148,47 @@ class Study:
             self.notes += check_tasks(sequences[seeds[0]], blueprints, head_kinds)
             ordered = {seed: read_orders(sequence, orders) for seed, sequence in sequences.items()}
             for blueprint in (found.for_tasks(every_task) for found in blueprints):
-                recipes = [make_recipe(blueprint.kind, hardware, **_settings(blueprint, cell)) for cell in grid]
-                for recipe, (found, _) in product(recipes, methods):
-                    check_memory(blueprint, recipe, found, hardware.device)
+                texts = None if source.built_in else ([*every_task, *kept], watched)
+                readings = [self._reading(blueprint, cell, hardware, texts) for cell in grid]
+                for reading, (found, _) in product(readings, methods):
+                    check_memory(blueprint, reading.recipe, found, hardware.device)
                 for start in inits or blueprint.inits[:1]:
                     identity = self._model_identity(blueprint, start)
-                    for seed, recipe, kind, (found, code) in product(seeds, recipes, head_kinds, methods):
+                    for seed, reading, kind, (found, code) in product(seeds, readings, head_kinds, methods):
+                        recipe, most_tokens = reading.recipe, reading.most_tokens
                         reader = blueprint.reading(recipe.pooling, recipe.prefix)
-                        arm = Arm(reader, start, identity, found, code, recipe, kind, tuple(kept), watched)
+                        arm = Arm(reader, start, identity, found, code, recipe, kind, tuple(kept), watched, most_tokens)
                         check_arm(sequences[seed], arm)
                         self.runs += [Run(source, arm, Stage(arm, seed, order)) for order in ordered[seed]]
         for run in self.runs:
             check_watched(run.last)
-        for note in dict.fromkeys(note for run in self.runs if (note := check_saved_start(run.arm, run.last))):
+            self._tell(check_saved_start(run.arm, run.last))
+
+    def _tell(self, note: str) -> None:
+        """Say it once, and keep it for the results."""
+        if note and note not in self.notes:
             self.notes.append(note)
             notify(note)
+
+    def _reading(
+        self,
+        blueprint: Blueprint,
+        cell: dict[str, Any],
+        hardware: Hardware,
+        texts: tuple[Sequence[Task], Sequence[Task]] | None,
+    ) -> Reading:
+        """The recipe of one cell of the grid. It is fitted to the user's learned and watched `texts`, if any."""
+        given = {name: value for name, value in cell.items() if value is not None}
+        if own := own_settings(blueprint, given):
+            listed = " and ".join(f"{name}={value!r}" for name, value in own.items())
+            self._tell(f"{blueprint.name!r} is a sentence encoder, and is read in its own way: {listed}.")
+        recipe = make_recipe(blueprint.kind, hardware, **_settings(blueprint, own | given))
+        if texts is None:
+            return Reading(recipe, None, [])
+        reading = fitted_to_texts(blueprint.reading(recipe.pooling, recipe.prefix), recipe, given, *texts)
+        for note in reading.notes:
+            self._tell(note)
+        return reading
 
     def _or_unique(self, identity: object | None, name: str) -> str:
         if identity is None:
@@ -173,15 +201,15 @@ class Study:
 
     def _method_identity(self, method: Method) -> str:
         if type(method) in METHODS.values():
-            return digest([type(method).__name__.lower(), method.settings])
+            return digest([type(method).__name__.lower(), stored_settings(method)])
         return self._or_unique(fingerprint(method), method.label)
 
 
 _REPLACES = {"optimizer": "momentum", "freeze": "lora", "lora": "freeze", "batch_size": "accumulation"}
 
 
-def _settings(blueprint: Blueprint, cell: dict[str, Any]) -> dict[str, Any]:
+def _settings(blueprint: Blueprint, given: dict[str, Any]) -> dict[str, Any]:
     """Those that are given, and the model's own for the rest, less any that would not go with them."""
-    given, own = {name: value for name, value in cell.items() if value is not None}, blueprint.defaults
+    own = blueprint.defaults
     replaced = [other for name, other in _REPLACES.items() if given.get(name, own.get(name)) != own.get(name)]
     return {name: value for name, value in own.items() if not (blueprint.manifest and name in replaced)} | given

@@ -16,9 +16,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..core.digests import digest
+from ..core.digests import array_digest, digest
 from ..core.errors import UserError, notify, some
-from ..data.task import Task
+from ..data.task import Split, Task
 from ..data.texts import Texts
 from ..data.user.loading import in_order_of
 from ..data.user.text_files import as_texts
@@ -37,6 +37,28 @@ from ..training.stage import TRAINING_VERSION, Stage
 from ..training.trainer import initial_model
 
 # %% ../../nbs/studies/watching.ipynb #fa1b10b3
+def _row_keys(task: Task, split: Split) -> list[tuple[str, str]]:
+    """Each row's input and label. The same input under another task's label is another row."""
+    labels = [task.labels[target] for target in split.targets] if task.labels else [""] * len(split)
+    return [(array_digest(split.inputs[row : row + 1]), label) for row, label in enumerate(labels)]
+
+
+def _less_trained_rows(task: Task, learned: Sequence[Task]) -> Task:
+    """The watched task, less its held-out rows that are also trained on. Those would hide forgetting."""
+    trained = {key for own in learned for key in _row_keys(own, own.train)}
+    validation, test = (
+        split[np.array([key not in trained for key in _row_keys(task, split)], bool)]
+        for split in (task.validation, task.test)
+    )
+    if not len(test):
+        raise UserError(f"Every row of {task.name!r} that would be watched is also trained on. Watch other rows.")
+    if count := len(task.validation) + len(task.test) - len(validation) - len(test):
+        note = f"{count:,} rows of {task.name!r} are also trained on, so they are not watched."
+        notify(note)
+        return replace(task, validation=validation, test=test, notes=(*task.notes, note))
+    return task
+
+
 def read_watched(watch: Any, learned: Sequence[Task]) -> tuple[Task, ...]:
     """The `watch` of `run_study`, beside the tasks that are `learned`."""
     if watch is None or not (given := list(watch) if isinstance(watch, list | tuple) else [watch]):
@@ -54,11 +76,7 @@ def read_watched(watch: Any, learned: Sequence[Task]) -> tuple[Task, ...]:
     tasks = [replace(t, name=f"{t.name} (watched)") if t.name in others and t.digest not in same else t for t in tasks]
     names = [*dict.fromkeys(task.name for task in learned), *(task.name for task in tasks)]
     check_distinct("task", names, "A task that is watched is not also learned.")
-    trained = {line for task in learned for line in task.train.inputs} if language else set()
-    for task in tasks if language else ():
-        if seen := len(trained & set(task.test.inputs)):
-            notify(f"{seen:,} of the watched texts of {task.name!r} are also trained on, which hides forgetting.")
-    return tuple(tasks)
+    return tuple(_less_trained_rows(task, learned) for task in tasks)
 
 # %% ../../nbs/studies/watching.ipynb #eb2775cf
 def head_for(stage: Stage, task: Task, trained: bool) -> Head | int | None:
@@ -124,7 +142,7 @@ def watched_scores(
 
     def path(task: Task) -> Path:
         start = [arm.model_identity, arm.init, arm.init != "pretrained" and stage.seed]
-        reading = [arm.recipe.input_size, arm.recipe.precision, arm.recipe.pooling, arm.recipe.prefix]
+        reading = [arm.input_size, arm.recipe.precision, arm.recipe.pooling, arm.recipe.prefix]
         state = [weights[0](), stage.heads.blocks] if weights else None
         key = digest([TRAINING_VERSION, start, reading, state, task.name, task.labels, task.digest])
         return store.folder / "watched" / f"{key}.json"

@@ -109,9 +109,15 @@ class Arm:
     heads: str  # one of HEAD_KINDS
     kept: tuple[Task, ...] = ()  # old rows of a saved model's tasks, which are neither learned in turn nor scored
     watched: tuple[Task, ...] = ()  # scored and never learned, so they are no part of a stage's key
+    most_tokens: int | None = None  # that it reads, where that is more than any text that it learns from has
+
+    @property
+    def input_size(self) -> int:
+        """The side of an image, or the most tokens of a text, also for watched rows and in a saved model."""
+        return self.most_tokens or self.recipe.input_size
 
     def rows(self, task: Task, split: Split, head: int, targets: np.ndarray) -> Rows:
-        return self.blueprint.rows(task, split, self.recipe.input_size, head, targets)
+        return self.blueprint.rows(task, split, self.input_size, head, targets)
 
 
 @dataclass(frozen=True, eq=False)
@@ -147,10 +153,19 @@ class Stage:
 
     @property
     def history(self) -> History | None:
-        """That of a saved model whose tasks count as earlier ones. One of format 1 has none, unless its head grows."""
+        """That of a saved model whose tasks count as earlier ones. Format 1 gets an empty one where that matters."""
         if not self.manifest:
             return None
-        return self.manifest.history or (History() if self.arm.heads == "growing" else None)
+        if self.manifest.history:
+            return self.manifest.history
+        return History() if self.arm.heads == "growing" or self._protects_format_1 else None
+
+    @property
+    def _protects_format_1(self) -> bool:
+        """Whether it starts from a model of format 1, with a method that can protect that model's heads."""
+        method = self.arm.method
+        has_no_history = bool(self.manifest and not self.manifest.history) and self.arm.heads != "growing"
+        return has_no_history and not method.needs_old_rows and not method.acts_on_first_task
 
     @property
     def knows_a_language(self) -> bool:
@@ -180,7 +195,8 @@ class Stage:
         held = [{"held": arm.blueprint.held_layers}] if not arm.recipe.freeze and arm.blueprint.held_layers else []
         classes = [{"classes": self.heads.numbers}] if self.heads.growing else []  # which labels are the same
         kept = [{"kept": [task.name, task.labels, task.digest]} for task in arm.kept]
-        return digest([TRAINING_VERSION, settings, tasks, *inherited, *held, *classes, *kept])
+        protects = ["protects format 1"] if self._protects_format_1 else []
+        return digest([TRAINING_VERSION, settings, tasks, *inherited, *held, *classes, *kept, *protects])
 
     @property
     def random_seed(self) -> int:

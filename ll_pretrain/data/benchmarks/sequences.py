@@ -101,6 +101,7 @@ class Benchmark:
         sequence: a function from a seed to the tasks, in the order that this seed trains them.
         notes: what a reader of the results should know.
         identity: any text that keeps apart the results of two benchmarks of one name.
+        built_in: whether it comes from `benchmark`. Its texts are then cut at 128 tokens, as Mehta et al. cut them.
 
     Example:
         >>> both_ways = llp.Benchmark("mine", lambda seed: tasks if seed % 2 else tasks[::-1])
@@ -111,6 +112,7 @@ class Benchmark:
     sequence: Callable[[int], Sequence[Task]] = field(repr=False)
     notes: tuple[str, ...] = ()
     identity: str = field(default="", repr=False)  # keeps apart the results of two benchmarks of one name
+    built_in: bool = field(default=False, repr=False)
 
     def save_indices(self, path: str | os.PathLike[str], seeds: Iterable[int] = range(1, 6)) -> None:
         """Write which rows of its source each task has, by seed and split, so that others can take the same.
@@ -285,7 +287,7 @@ def benchmark(
         return [task(*part) for part in present[:length]]
 
     identity = str([train_size, validation_size, test_size, length, sample_seed, list(sources)])
-    return Benchmark(name, sequence, tuple(f"{name}: {note}" for note in notes), identity)
+    return Benchmark(name, sequence, tuple(f"{name}: {note}" for note in notes), identity, built_in=True)
 
 # %% ../../../nbs/data/benchmarks/sequences.ipynb #795b9cce
 def class_splits(name: str, task: Task, ways: int) -> Benchmark:

@@ -21,7 +21,7 @@ from ...data.task import Task
 from ..blueprint import INITS, Blueprint
 from ..classifier import Encoder
 from ..stock import able_to_read, stock_net
-from .embedding import Embedder, Embedding, Lookup
+from .embedding import Embedder, Embedding, Lookup, words_of
 from .encoders import CNN, LSTM
 
 # %% ../../../nbs/models/words/nets.ipynb #4ecc2e9f
@@ -31,7 +31,7 @@ def is_elmo(embedding: object) -> bool:
 
 def find_embedding(name: int | str | os.PathLike[str], colliding: bool, task: Task) -> Embedding:
     if not isinstance(name, str | os.PathLike):
-        return Lookup(whole_number("embedding", name), colliding=colliding)
+        return Lookup(whole_number("embedding", name, most=4096), colliding=colliding)
     if is_elmo(name):
         from ll_pretrain.models.words.elmo_files import find_elmo
 
@@ -73,8 +73,8 @@ class WordNet(Blueprint):
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "dropout", real_number("dropout", self.dropout, below=1))
-        for name in ("width", "layers"):
-            object.__setattr__(self, name, whole_number(name, getattr(self, name)))
+        for name, most in {"width": 4096, "layers": 32}.items():
+            object.__setattr__(self, name, whole_number(name, getattr(self, name), most=most))
         for name in ("frozen", "masked", "colliding_ids"):
             flag(name, getattr(self, name))
         choose("pooling", self.pooling, self.poolings)
@@ -126,6 +126,17 @@ class WordNet(Blueprint):
     def for_task(self, task: Task) -> Self:
         return self._with(self._source.for_task(task))
 
+    @property
+    def most_tokens(self) -> int | None:
+        """A net over words could read any number, and `max_length` can ask for more than this."""
+        transformer = getattr(self._source, "transformer", None)
+        return transformer.most_tokens if transformer else 1024
+
+    def token_counts(self, inputs: np.ndarray, most: int) -> np.ndarray:
+        if transformer := getattr(self._source, "transformer", None):
+            return transformer.token_counts(inputs, most)
+        return np.array([len(words_of(text, most)) for text in inputs], np.int64)
+
     def identity(self, pretrained: bool) -> object:
         return [type(self).__name__, self._changes | {"embedding": self._source.identity(pretrained)}]
 
@@ -161,7 +172,7 @@ class WordCNN(WordNet):
     def __post_init__(self) -> None:
         super().__post_init__()
         sizes = self.kernels if isinstance(self.kernels, tuple | list) and self.kernels else [self.kernels]
-        object.__setattr__(self, "kernels", tuple(whole_number("A kernel's size", size) for size in sizes))
+        object.__setattr__(self, "kernels", tuple(whole_number("A kernel's size", size, most=100) for size in sizes))
 
     def construct(self, pretrained: bool, size: int) -> Encoder:
         return CNN(*self._common(pretrained, size), self.kernels)
