@@ -127,6 +127,78 @@ def test_task_order(claims_of):
     assert topics(claims) == {"order": 2}
 
 
+SLIDES = {order(*positions): f_seq for positions, f_seq in setting.SLIDE_F_SEQ.items()}
+MEAN = sum(SLIDES.values()) / 6
+
+
+def ladder_world(ours, last=0, colliding=0, unmasked=0):
+    """The CNN has `ours` times the slides' F_Seq, and each of the three changes adds such a share."""
+
+    def world(run):
+        changes = [(last, not run.keep_best), (colliding, "colliding" in run.model), (unmasked, "masked" in run.model)]
+        share = ours + sum(size for size, made in changes if made)
+        share += 0.1 * ("average" in run.model) + 0.2 * ("layers" in run.model)
+        return {"lost": net(run) * share * SLIDES[run.order] / 6}
+
+    return world
+
+
+def test_the_reproduction_s_findings(claims_of, answers):
+    claims = claims_of("arora-reproduction", ladder_world(0.3, 0.1, 0.55, 0.05))
+    best_less_worst = (4.1 - 2.22) / 3
+    their_orders = "forgets less in the authors' three best orders than in their three worst"
+    f_seq = {
+        "A CNN forgets less than an LSTM": 0.3 * MEAN,
+        "In a CNN, max-pooling forgets less than average": 0.1 * 0.78,
+        "The CNN forgets less with 1 layer than with 2": 0.2 * 0.78,
+        "The LSTM forgets less with 1 layer than with 2": 0.4 * 0.78,
+        f"The CNN {their_orders}": 0.3 * best_less_worst,
+        f"The LSTM {their_orders}": 0.6 * best_less_worst,
+        f"Under their code's protocol, the CNN {their_orders}": best_less_worst,
+    }
+    steps = {"last weights": 0.1, "colliding ids": 0.55, "unmasked pooling": 0.05, "all three": 0.7}
+    effects = by_both({claim: effect / 6 for claim, effect in f_seq.items()})
+    effects |= {f"Adding {name} raises the CNN's F_Seq": share * MEAN for name, share in steps.items()}
+    effects["A CNN forgets less than an LSTM, by F_Seq in stable runs"] = 0.3 * MEAN
+    theirs, ours, lstm = agreements = [claim for claim in claims if "six values" in claim.claim]
+    assert_claims([claim for claim in claims if claim not in agreements], effects)
+    assert Counter(claim.topic for claim in claims if claim.topic) == {
+        "cnn": 1,
+        "pooling": 1,
+        "depth": 2,
+        "order": 2,
+        "six values": 1,
+    }
+    assert (theirs.topic, theirs.answer, theirs.effect) == ("six values", "Yes", pytest.approx(0))
+    assert (ours.answer, lstm.answer, ours.effect) == ("No", "No", pytest.approx(-0.7 * MEAN))
+    assert "agrees in 6, differs in 0" in theirs.reason and "agrees in 0, differs in 6" in ours.reason
+    assert answers[0].startswith("**Under their code's protocol, our numbers agree with theirs.**")
+    assert "the gap of 0.74 that our protocol leaves is **colliding ids** (+0.58)." in answers[0]
+
+
+@pytest.mark.parametrize(
+    ("shares", "seeds", "opening", "cause"),
+    [
+        ((0.3, 0.02, 0.03, 0.04), [1, 2, 3], "Even under", "None of the three differences accounts"),
+        ((0.3, 0.22, 0.23, 0.25), [1, 2, 3], "Under their", "together, but none does alone"),
+        ((1.8, -0.7, -0.06, -0.04), [1, 2, 3], "Under their", "is **last weights** (-0.74)"),
+        ((1, 0.6, 0.1, 0.2), [1, 2, 3], "Even under", "leaves no gap"),
+        ((0.3, 0.1, 0.55, 0.05), [1, 3], "These seeds cannot tell", "cannot tell which difference"),
+        ((0.3, 0.1, 0.55, 0.05), [2], "No verdict: one seed", "1.05 under their protocol, and 0.32 under ours."),
+    ],
+)
+def test_the_reproduction_names_a_cause_only_if_the_runs_show_one(claims_of, answers, shares, seeds, opening, cause):
+    claims_of("arora-reproduction", ladder_world(*shares), seeds=seeds)
+    assert answers[0].startswith(f"**{opening}")
+    assert cause in answers[0]
+
+
+def test_six_values_do_not_agree_by_errors_that_cancel(claims_of):
+    claims = claims_of("arora-reproduction", lambda _: {"lost": MEAN / 6})
+    (theirs,) = (claim for claim in claims if claim.topic == "six values")
+    assert (theirs.answer, theirs.effect) == ("No", pytest.approx(0))
+
+
 def test_elmo_freeze(claims_of, answers):
     def world(run):
         if run.seed == 0:  # a trial of a rate

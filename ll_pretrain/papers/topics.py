@@ -43,5 +43,6 @@ TOPICS = {
         "width": ("The effect of width depends on the order of the tasks", "question 3"),
         "l2": ("L2 regularisation lessens forgetting", "left open"),
         "order": ("Ending on a hard task forgets less", "question 4"),
+        "six values": ("Six orders of the tasks have the F_Seq that the slides give", "question 4"),
     },
 }
