@@ -16,7 +16,7 @@ import matplotlib
 import pytest
 from fontTools.fontBuilder import FontBuilder
 from fontTools.pens.ttGlyphPen import TTGlyphPen
-from helpers import IMAGES, TEXTS, image_study, text_study
+from helpers import IMAGES, ROOT, TEXTS, image_study, text_study
 from matplotlib import font_manager
 from safetensors.torch import load_file, save_file
 from shared_kernel import execute_here
@@ -26,16 +26,18 @@ import ll_pretrain as llp
 from ll_pretrain.reports.render import render
 from ll_pretrain.store.stages import Store
 
+PUBLISHED = ROOT / "outputs/quickstart"
+
 
 @pytest.fixture
 def earlier(tmp_path):
-    return shutil.copytree(FORMAT_1 / "report", tmp_path / "out")
+    return shutil.copytree(PUBLISHED, tmp_path / "out")
 
 
 def test_a_kernel_that_dies_is_explained_and_the_earlier_report_stays(tmp_path, earlier):
     with pytest.raises(llp.UserError, match=r"died.*out of memory"):
-        render(experiment(tmp_path, "import os; os._exit(9)"), {}, earlier)
-    assert contents(earlier) == contents(FORMAT_1 / "report")
+        render(experiment(tmp_path, "import os; os._exit(9)"), {}, earlier, overwrite=True)
+    assert contents(earlier) == contents(PUBLISHED)
 
 
 def test_a_full_disk_while_rendering_is_explained_and_the_earlier_report_stays(tmp_path, earlier, monkeypatch):
@@ -44,8 +46,8 @@ def test_a_full_disk_while_rendering_is_explained_and_the_earlier_report_stays(t
 
     monkeypatch.setattr(Path, "write_text", full)
     with pytest.raises(llp.UserError, match=r"Cannot write to \S+out: No space left.*free some space"):
-        render(experiment(tmp_path, "pass"), {}, earlier)
-    assert contents(earlier) == contents(FORMAT_1 / "report")
+        render(experiment(tmp_path, "pass"), {}, earlier, overwrite=True)
+    assert contents(earlier) == contents(PUBLISHED)
 
 
 def test_a_long_temporary_folder_works(tmp_path, monkeypatch):
@@ -117,13 +119,13 @@ def test_a_grid_too_large_to_plan_is_refused(grid, message):
 
 
 @pytest.mark.parametrize("name", ["compare", "quickstart"])
-def test_the_status_is_1_when_every_run_failed(name, tmp_path, capsys, monkeypatch):
+def test_the_status_is_1_when_every_run_failed(name, earlier, capsys, monkeypatch):
     if name == "compare":  # one real kernel shows that the status gets across
         monkeypatch.setattr("ll_pretrain.reports.render.execute", execute_here)
-    earlier = {path: path.read_bytes() for path in shutil.copytree(FORMAT_1 / "report", tmp_path / "out").iterdir()}
-    assert status("run", name, "--scale", "smoke", "-p", "seeds", 1, "-p", "lr", 1e30, "--out", tmp_path / "out") == 1
+    options = ["--scale", "smoke", "-p", "seeds", 1, "-p", "lr", 1e30, "--out", earlier, "--overwrite"]
+    assert status("run", name, *options) == 1
     assert "Error: Every run failed" in capsys.readouterr().err
-    assert {path: path.read_bytes() for path in (tmp_path / "out").iterdir()} == earlier
+    assert contents(earlier) == contents(PUBLISHED)
 
 
 @pytest.mark.parametrize("value", [float("nan"), float("inf")])

@@ -59,11 +59,12 @@ def contents(folder, pattern="*"):
 @pytest.mark.parametrize("in_place", [False, True], ids=["elsewhere", "in place"])
 def test_a_released_report_is_redrawn_from_its_tables(in_place, tmp_path):
     folder = shutil.copytree(RELEASED_REPORT, tmp_path / "report")
-    out = folder if in_place else tmp_path / "redrawn"
-    done = command_here("render", folder, *([] if in_place else ["--out", out]))
+    done = command_here("render", folder, "--out", out := tmp_path / "redrawn")
+    if in_place:  # the copy has a list of its files, which the released one lacks
+        done = command_here("render", out)
     assert done.returncode == 0, done.stderr
     assert not (tmp_path / "store").exists()
-    assert in_place or contents(folder) == contents(RELEASED_REPORT)
+    assert contents(folder) == contents(RELEASED_REPORT)
 
     kept = contents(RELEASED_REPORT, "*.csv") | contents(RELEASED_REPORT, "provenance.json")
     del kept["claims.csv"]

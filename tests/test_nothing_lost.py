@@ -42,20 +42,14 @@ def experiment(folder, code):
     return Experiment("tiny", "Does it?", {"out": None}, folder / "tiny.ipynb")
 
 
-def by_hand(out, **tables):
+def by_hand(out, overwrite=False, **tables):
     """A report as a notebook in JupyterLab writes it."""
-    report = Report("quickstart", "smoke", str(out))
+    report = Report("quickstart", "smoke", str(out), overwrite=overwrite)
     report.run(report.study(IMAGES[:2], model=tiny_cnn, seeds=1, image_size=8))
     report.say("It forgets a little.")
     for name, table in tables.items():
         report.attach(name, table)
     report.finish()
-
-
-@pytest.fixture
-def unlisted(tmp_path):
-    """A report of version 0.1.0, which kept no list of its files."""
-    return shutil.copytree(RELEASED_REPORT, tmp_path / "out")
 
 
 @pytest.mark.parametrize("provenance", ["[]", '{"format": 1, "experiment": "mine"}', "not JSON"])
@@ -73,7 +67,9 @@ def test_saved_tables_replace_only_saved_tables(tmp_path):
     first.landscapes().interpolation(to=2, points=2)
     first.save(out)
     (out / "landscape-notes.csv").write_text("mine")
-    second.save(out)
+    with pytest.raises(llp.UserError, match="--overwrite"):
+        second.save(out)
+    second.save(out, overwrite=True)
     assert [path.name for path in out.glob("landscape-*")] == ["landscape-notes.csv"]
     assert list(llp.load_results(out).runs["seed"]) == [2]
 
@@ -82,39 +78,42 @@ def test_saved_tables_replace_only_saved_tables(tmp_path):
         first.scores.head(2).to_csv(folder / "scores.csv", index=False)
         before = contents(folder)
         with pytest.raises(llp.UserError, match=r"holds 'scores\.csv', which"):
-            first.save(folder)
+            first.save(folder, overwrite=True)
         assert contents(folder) == before
 
 
 @pytest.mark.parametrize("folder", sorted(ROOT.glob("outputs/*/provenance.json")), ids=lambda p: p.parent.name)
 def test_every_file_of_a_published_report_is_recognised(folder):
-    from ll_pretrain.store.folders import our_files
+    from ll_pretrain.store.listing import our_files
 
     files = {path.relative_to(folder.parent).as_posix() for path in folder.parent.rglob("*") if path.is_file()}
     assert set(our_files(folder.parent)) == files - {LIST}
 
 
-def test_a_report_without_a_list_is_replaced_and_the_user_s_files_in_it_stay(tmp_path, unlisted):
-    theirs = ["figure-99.png", "landscape-mine.csv", "notes.md", "earlier-report.ipynb"]
-    for folder in (unlisted, shutil.copytree(FORMAT_1 / "report", tmp_path / "tables only")):
-        for name in theirs:
-            (folder / name).write_text("mine")
-        by_hand(folder)
-        assert sorted(name for name, data in contents(folder).items() if data == b"mine") == sorted(theirs)
-        assert not any((folder / name).exists() for name in ("figure-1.png", "landscape-interpolation.csv"))
-        assert all(
-            "It forgets a little." in (folder / name).read_text("utf-8") for name in ("README.md", "report.html")
-        )
-    assert (unlisted / "earlier-report-2.ipynb").read_bytes() == (RELEASED_REPORT / "report.ipynb").read_bytes()
+@pytest.mark.parametrize("source", [RELEASED_REPORT, FORMAT_1 / "report", FORMAT_1 / "model"])
+def test_a_folder_without_a_list_is_never_written_into(source, tmp_path, capsys):
+    folder = shutil.copytree(source, tmp_path / "old")
+    before = contents(folder)
+    for words in (
+        ["run", "quickstart", "--scale", "smoke", "--out", folder],
+        ["render", RELEASED_REPORT, "--out", folder],
+        ["predict", FORMAT_1 / "model", FORMAT_1 / "a.csv", "--task", "a", "--out", folder / "answers.csv"],
+    ):
+        assert status(*words, "--overwrite") == 2
+        assert "no list of its files" in capsys.readouterr().err
+    with pytest.raises(llp.UserError, match="no list of its files"):
+        llp.load_results(FORMAT_1 / "report").save(folder, overwrite=True)
+    with pytest.raises(llp.UserError, match="no list of its files"):
+        llp.export(FORMAT_1 / "model", folder, task="a", overwrite=True)
+    assert contents(folder) == before
 
 
-def test_notes_added_to_a_report_s_readme_are_not_lost(unlisted, tmp_path):
-    by_hand(tmp_path / "listed")
-    for folder in (unlisted, tmp_path / "listed"):
-        with (folder / "README.md").open("a") as file:
-            file.write("My conclusion.\n")
-        with pytest.raises(llp.UserError, match=r"holds 'README\.md'"):
-            Report("quickstart", "smoke", str(folder))
+def test_notes_added_to_a_report_s_readme_are_not_lost(tmp_path):
+    by_hand(folder := tmp_path / "out")
+    with (folder / "README.md").open("a") as file:
+        file.write("My conclusion.\n")
+    with pytest.raises(llp.UserError, match=r"holds 'README\.md'"):
+        Report("quickstart", "smoke", str(folder), overwrite=True)
 
 
 def test_the_rule_covers_a_report_s_further_tables(tmp_path):
@@ -129,14 +128,16 @@ def test_the_rule_covers_a_report_s_further_tables(tmp_path):
     assert contents(out) == before
 
 
-def test_a_rendered_report_owns_whatever_its_notebook_wrote(tmp_path, unlisted):
-    render(experiment(tmp_path, "open(f'{out}/extra.csv', 'w').write('x')"), {}, unlisted)
-    assert set(contents(unlisted)) == {LIST, "extra.csv", "README.md", "report.html", "report.ipynb"}
-    by_hand(unlisted)
-    assert not (unlisted / "extra.csv").exists()
+def test_a_rendered_report_owns_whatever_its_notebook_wrote(tmp_path):
+    by_hand(out := tmp_path / "out")
+    render(experiment(tmp_path, "open(f'{out}/extra.csv', 'w').write('x')"), {}, out, overwrite=True)
+    assert set(contents(out)) == {LIST, "extra.csv", "README.md", "report.html", "report.ipynb"}
+    by_hand(out, overwrite=True)
+    assert not (out / "extra.csv").exists()
+    assert (out / "earlier-report.ipynb").exists()
 
 
-@pytest.mark.parametrize("failing_move", [0, 6, 7, 13])
+@pytest.mark.parametrize("failing_move", [0, 6, 7, 12])
 def test_a_file_that_cannot_be_moved_leaves_the_earlier_tables_whole(failing_move, tmp_path, monkeypatch):
     """As when one is open in a spreadsheet on Windows."""
     results = llp.load_results(FORMAT_1 / "report")
@@ -144,7 +145,7 @@ def test_a_file_that_cannot_be_moved_leaves_the_earlier_tables_whole(failing_mov
     before, move, moves = contents(out), Path.replace, []
 
     def replace(source, target):
-        if out in (source.parent, target.parent) and target.name != LIST:
+        if target.suffix == ".csv" and "new" not in target.parts:
             moves.append(source)
             if len(moves) == failing_move + 1:
                 raise PermissionError(errno.EACCES, "Permission denied")
@@ -152,8 +153,8 @@ def test_a_file_that_cannot_be_moved_leaves_the_earlier_tables_whole(failing_mov
 
     monkeypatch.setattr(Path, "replace", replace)
     with pytest.raises(llp.UserError, match="open in another program"):
-        results.select(method="er").save(out)
-    assert contents(out) | {LIST: ""} == before | {LIST: ""}
+        results.select(method="er").save(out, overwrite=True)
+    assert contents(out) == before
     results.save(out)
 
 
@@ -192,9 +193,8 @@ def test_predictions_replace_only_predictions_that_nobody_corrected(tmp_path):
     own, earlier = Path(shutil.copy(FORMAT_1 / "b.csv", tmp_path)), tmp_path / "earlier.csv"
     (foreign := tmp_path / "foreign.csv").write_text("id,prediction,confidence\n1,cat,0.9\n")
     assert (predict(foreign), foreign.read_text()) == (2, "id,prediction,confidence\n1,cat,0.9\n")
-    assert predict(tmp_path / "elsewhere/earlier.csv") == 0
-    shutil.copy(tmp_path / "elsewhere/earlier.csv", earlier)  # unlisted here, but the same to the byte
-    report = shutil.copytree(FORMAT_1 / "report", tmp_path / "report")
+    assert predict(earlier) == 0
+    llp.load_results(FORMAT_1 / "report").save(report := tmp_path / "report")
     assert predict(report / "scores.csv") == 2
     (empty := tmp_path / "empty.csv").touch()
     assert [predict(path) for path in (own, earlier, empty, empty)] == [2, 0, 0, 0]
@@ -203,10 +203,10 @@ def test_predictions_replace_only_predictions_that_nobody_corrected(tmp_path):
     assert (predict(earlier), earlier.read_text()) == (2, corrected)
 
 
-def test_a_model_of_format_1_is_replaced_whole_and_the_user_s_files_in_it_stay(tmp_path):
-    folder = shutil.copytree(FORMAT_1 / "model", tmp_path / "model")
+def test_a_model_is_replaced_whole_and_the_user_s_files_in_it_stay(tmp_path):
+    folder = shutil.copytree(ROOT / "tests/fixtures/format-2/model", tmp_path / "model")
     (folder / "README.md").write_text("mine")
-    image_study(IMAGES[:1], "test_resnet", init="random", image_size=16).save_model(folder)
+    image_study(IMAGES[:1], "test_resnet", init="random", image_size=16).save_model(folder, overwrite=True)
     assert not list(folder.glob("tokenizer*"))
     assert (folder / "README.md").read_text() == "mine"
     assert list(llp.load_model(folder).tasks) == [IMAGES[0].name]
@@ -249,7 +249,7 @@ def test_no_file_that_may_be_replaced_stays_mapped(bert, tmp_path):
     model, later = llp.load_model(folder), text_study(folder, TEXTS[1:2])
     store, (key,) = Store(), later.stages["key"]
     held = store.weights(key, store.record(key).weights_digest), store.predictions(key)
-    later.save_model(folder)
+    later.save_model(tmp_path / "later")
     assert all([*held, model.tasks])
     assert [line for line in maps.read_text().splitlines() if str(tmp_path) in line] == []
 

@@ -12,7 +12,7 @@ from importlib import import_module
 from pathlib import Path
 
 import pytest
-from helpers import RELEASED_REPORT, ROOT
+from helpers import ROOT
 
 import ll_pretrain as llp
 from ll_pretrain.core.old_paths import NEW_PATHS, OLD_HOMES
@@ -57,7 +57,7 @@ def test_a_name_that_never_was_is_refused(package):
 
 
 def test_remove_earlier_removes_our_pages_and_no_file_of_the_users(tmp_path):
-    out = shutil.copytree(RELEASED_REPORT, tmp_path / "report")
+    out = shutil.copytree(ROOT / "outputs/quickstart", tmp_path / "report")
     (out / "figure-99.png").write_bytes(b"mine")
     remove_earlier(out)
     assert [path.name for path in out.iterdir() if path.suffix in (".png", ".html", ".md")] == ["figure-99.png"]

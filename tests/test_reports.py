@@ -13,7 +13,7 @@ from pathlib import Path
 import nbformat
 import pandas as pd
 import pytest
-from helpers import IMAGES, RELEASED_REPORT, ROOT, command, image_study
+from helpers import IMAGES, ROOT, command, image_study
 from hypothesis import given
 from hypothesis import strategies as st
 from shared_kernel import command_here
@@ -103,7 +103,7 @@ def test_plain_papermill_runs_an_experiment_with_the_same_guards(tmp_path):
             ["papermill", *words], cwd=tmp_path, env=os.environ | path, capture_output=True, text=True
         )
 
-    out = shutil.copytree(RELEASED_REPORT, tmp_path / "outputs" / "runs" / "quickstart")
+    out = shutil.copytree(ROOT / "outputs/quickstart", tmp_path / "outputs" / "runs" / "quickstart")
     assert "Did you mean 'seeds'" in papermill("seedz", "1").stderr
     assert papermill("seeds", "1").returncode == 0
     assert json.loads((out / "provenance.json").read_text())["parameters"] == {"scale": "smoke", "seeds": 1}

@@ -166,8 +166,8 @@ def test_a_shared_head_goes_on_to_a_new_task_with_its_labels(bert, tmp_path):
     results.save_model(tmp_path / "saved")
     later = text_study(tmp_path / "saved", TEXTS[3:], heads="shared", lr=1e-12)
     torch.testing.assert_close(stored(later, 1), stored(results, 3))
-    later.save_model(tmp_path / "saved")
-    assert len(llp.load_model(tmp_path / "saved").predict(["w1"])) == 1
+    later.save_model(tmp_path / "later")
+    assert len(llp.load_model(tmp_path / "later").predict(["w1"])) == 1
 
 
 def test_of_several_runs_the_best_on_validation_rows_is_saved(bert, tmp_path):
@@ -258,8 +258,9 @@ def test_a_file_of_one_column_keeps_its_blank_rows_and_its_punctuation(saved, tm
 def test_a_later_study_keeps_the_input_size_and_a_head_whose_name_it_takes(bert, tmp_path):
     text_study(bert, TEXTS[:1], max_length=6).save_model(folder := tmp_path / "saved")
     before = llp.load_model(folder).predict(TEXTS[0].test)
-    text_study(folder, [replace(TEXTS[1], name="keywords 0", labels=("x", "y"))], freeze=True).save_model(folder)
-    pd.testing.assert_frame_equal(llp.load_model(folder).predict(TEXTS[0].test, "keywords 0 (earlier)"), before)
+    renamed = replace(TEXTS[1], name="keywords 0", labels=("x", "y"))
+    text_study(folder, [renamed], freeze=True).save_model(later := tmp_path / "later")
+    pd.testing.assert_frame_equal(llp.load_model(later).predict(TEXTS[0].test, "keywords 0 (earlier)"), before)
 
 
 @pytest.mark.parametrize("model", ["resnet18", "torchvision/resnet18"])

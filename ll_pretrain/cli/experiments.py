@@ -12,8 +12,8 @@ from typing import Annotated, Any
 
 from typer import Argument, Context, Option
 
-from .options import Dry, Out, Scheduler, StoreFolder, Workers, read_parameters
-from ..core.errors import UserError, choose, real_number
+from .options import Dry, Out, Overwrite, Scheduler, StoreFolder, Workers, read_parameters
+from ..core.errors import UserError, choose, flag, real_number
 from ..reports.catalogue import SCALES, default_folder, experiments, find_experiment
 
 # %% ../../nbs/cli/experiments.ipynb #6075077c
@@ -30,6 +30,7 @@ def run_experiment(
     out: Path | None,
     dry_run: bool = False,
     extend: Path | None = None,
+    overwrite: bool = False,
     **options: Any,
 ) -> None:
     """Render the experiment with its `parameters`, and with those `options` that were given."""
@@ -40,10 +41,12 @@ def run_experiment(
 
     given = {key: str(v) if isinstance(v, Path) else v for key, v in options.items() if v is not None}
     folder = out or Path(str(parameters.pop("out", None) or extend or default_folder(name)))
+    overwrite = flag("overwrite", parameters.pop("overwrite", False)) or overwrite
     parameters = extending(experiment, extend, parameters | given) if extend else parameters | given
-    print(
-        plan(experiment, parameters, extend) if dry_run else f"Report: {render(experiment, parameters, folder, extend)}"
-    )
+    if dry_run:
+        print(plan(experiment, parameters | {"out": str(folder)}, extend, overwrite))
+    else:
+        print(f"Report: {render(experiment, parameters, folder, extend, overwrite)}")
 
 
 def run(
@@ -59,6 +62,7 @@ def run(
         Path | None,
         Option(help="Add to the report in this folder, training only the runs that it lacks.", metavar="FOLDER"),
     ] = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Run an experiment into a report.
 
@@ -74,6 +78,7 @@ def run(
         out,
         dry_run,
         extend and extend.expanduser(),
+        overwrite,
         scale=scale,
         store=store,
         workers=workers,
@@ -84,11 +89,12 @@ def run(
 def render_report(
     folder: Annotated[Path, Argument(help="The folder of a report.")],
     out: Annotated[Path | None, Option(help="Write it here, and leave FOLDER as it is.", metavar="DIR")] = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Redraw a report from its tables, without training."""
     from ll_pretrain.reports.render import redraw
 
-    print(f"Report: {redraw(folder.expanduser(), out or folder)}")
+    print(f"Report: {redraw(folder.expanduser(), out or folder, overwrite)}")
 
 
 def show_store(

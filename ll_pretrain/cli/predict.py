@@ -6,25 +6,17 @@
 __all__ = ['predict']
 
 # %% ../../nbs/cli/predict.ipynb #8718f748
-import filecmp
 import io
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from .options import Encoding, Sheet, Text
+from .options import Encoding, Header, Overwrite, Sheet, Text
 from ..core.errors import UserError
 
 # %% ../../nbs/cli/predict.ipynb #a02ed889
-def _refusal(out: Path) -> UserError:
-    return UserError(
-        f"{out} exists, and ll_pretrain did not write it or it changed afterwards, so it is left alone. "
-        "Choose another name, or move it away."
-    )
-
-
 def predict(
     model: Annotated[Path, Argument(help="The folder of a saved model.")],
     path: Annotated[str, Argument(help="A data file, an image, or a folder of images.")],
@@ -34,34 +26,30 @@ def predict(
     sheet: Sheet = None,
     encoding: Encoding = None,
     device: Annotated[str, Option(help="cpu, cuda or mps.")] = "auto",
+    header: Header = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Label new rows or images with a saved model, as CSV."""
     if out and (out.is_dir() or out.resolve() == Path(path).resolve()):
         raise UserError(f"--out must be a file other than the input, not {out}.")
-    from ll_pretrain.store.folders import check_replaceable, our_files, publishing
-    from ll_pretrain.store.unlisted import holds_predictions
+    from ll_pretrain.results.spreadsheets import csv_text
+    from ll_pretrain.store.folders import Destination
+    from ll_pretrain.store.listing import content_digest
 
-    theirs = False
-    if out:
-        ours = our_files(out.parent)
-        if (kind := ours.get(out.name, "predictions")) != "predictions":
-            raise UserError(f"{out} belongs to the {kind} in that folder, so it is left alone. Choose another name.")
-        theirs = out.name not in ours and out.is_file() and out.stat().st_size > 0
-        # Unlisted predictions may prove to be the very ones that are made now.
-        if out.is_symlink() or (out.exists() and not out.is_file()) or (theirs and not holds_predictions(out)):
-            raise _refusal(out)
-        check_replaceable(out.parent, [])
-    from ll_pretrain.results.spreadsheets import csv_text, write_csv
-    from ll_pretrain.saved.predicting import load_model
+    reading: dict[str, Any] = {"task": task, "text": text, "sheet": sheet, "encoding": encoding, "header": header}
 
-    table = load_model(model, device).predict(path, task, text=text, sheet=sheet, encoding=encoding)
-    table = table.round({"confidence": 4})
+    def answers() -> str:
+        from ll_pretrain.saved.predicting import load_model
+
+        return csv_text(load_model(model, device).predict(path, **reading).round({"confidence": 4}))
+
     if out:
-        with publishing(out.parent, "predictions") as draft:
-            write_csv(table, draft / out.name)
-            if theirs and not filecmp.cmp(out, draft / out.name, shallow=False):
-                raise _refusal(out)
+        identity = [content_digest(model), content_digest(path), reading]
+        with Destination(
+            out.parent, "predictions", [out.name], overwrite=overwrite, inputs=[model, path], identity=identity
+        ).publishing() as draft:
+            (draft / out.name).write_bytes(answers().encode("utf-8"))
         return
     if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
         sys.stdout.reconfigure(encoding="utf-8")  # a file or a pipe gets every letter, whatever the locale
-    print(csv_text(table), end="", flush=True)
+    print(answers(), end="", flush=True)

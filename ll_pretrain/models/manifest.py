@@ -20,6 +20,7 @@ from torch import Tensor
 
 from ..core.digests import file_digest
 from ..core.errors import UserError, check_format, first_line
+from ..core.moving import settle
 from ..data.task import KINDS, Task
 from .fixed_layers import saved_layer
 
@@ -105,6 +106,7 @@ class Manifest:
 
 def read_manifest(folder: Path) -> Manifest | None:
     """None, if the folder has none."""
+    settle(folder)
     if not (folder / MANIFEST).is_file():
         return None
     try:

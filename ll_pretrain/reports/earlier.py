@@ -18,7 +18,7 @@ from ..core.errors import UserError
 from .guards import REPORT, read_provenance
 from ..results.loading import load_results
 from ..results.results import Results
-from ..store.folders import our_files
+from ..store.listing import our_files
 from ..studies.plan import Study
 
 # %% ../../nbs/reports/earlier.ipynb #10c63221

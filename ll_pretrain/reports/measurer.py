@@ -138,9 +138,9 @@ class Measurer(Writer):
 
     def _save_tables(self, draft: Path) -> None:
         if not self.redrawing:
-            self.results.save(draft)
+            self.results._write_tables(draft)
             if trials := self.trials:
-                trials.save(draft / TRIALS)
+                trials._write_tables(draft / TRIALS)
         for name, tables in self._tables.items():
             if tables:
                 write_csv(pd.concat(tables), draft / f"{name}.csv")

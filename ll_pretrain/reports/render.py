@@ -22,11 +22,19 @@ from nbformat import NotebookNode
 from papermill.translators import translate_parameters
 
 from ..core.errors import Unfinished, UserError
-from .catalogue import DRY_RUN, EXTEND, MEASURE, REDRAW, DryRun, Experiment, find_experiment
-from .guards import REPORT, WHERE, check_folder, read_provenance
+from ll_pretrain.reports.catalogue import (
+    DRY_RUN,
+    EXTEND,
+    MEASURE,
+    OVERWRITE,
+    REDRAW,
+    DryRun,
+    Experiment,
+    find_experiment,
+)
+from .guards import WHERE, ReportFolder, read_provenance
 from .pages import write_pages
 from ..store.files import writing
-from ..store.folders import publishing
 
 # %% ../../nbs/reports/render.ipynb #645d42da
 _LONGEST_TMPDIR = 70  # bytes; a socket's whole path may have 103 on macOS, and 107 on Linux
@@ -43,7 +51,7 @@ class _OwnKernel(AsyncKernelManager):
 
     async def start_kernel(self, **options: Any) -> None:  # type: ignore[override]
         style = "off" if os.environ.get("LL_PRETRAIN_PROGRESS") == "off" else "text"
-        ours = {"LL_PRETRAIN_PROGRESS": style, DRY_RUN: "", EXTEND: "", REDRAW: ""} | self.mode
+        ours = {"LL_PRETRAIN_PROGRESS": style, DRY_RUN: "", EXTEND: "", REDRAW: "", OVERWRITE: ""} | self.mode
         await super().start_kernel(**options | {"env": os.environ | ours})
 
     async def _async_interrupt_kernel(self) -> None:
@@ -94,10 +102,13 @@ def execute(notebook: NotebookNode, parameters: dict[str, Any], dry: bool = Fals
             raise
 
 
-def plan(experiment: Experiment, parameters: dict[str, Any], extend: Path | None = None) -> str:
+def plan(
+    experiment: Experiment, parameters: dict[str, Any], extend: Path | None = None, overwrite: bool = False
+) -> str:
     """What the experiment would train. It runs only as far as its first training, and writes nothing."""
+    mode = {EXTEND: str(extend or ""), OVERWRITE: "1" if overwrite else ""}
     try:
-        execute(nbformat.read(experiment.path, as_version=4), parameters, True, **{EXTEND: str(extend or "")})
+        execute(nbformat.read(experiment.path, as_version=4), parameters, True, **mode)
     except DryRun as stop:
         return str(stop)
     return "Nothing to train."
@@ -114,10 +125,11 @@ def _tidy(notebook: NotebookNode, parameters: dict[str, Any]) -> None:
             cell.outputs = [output for output in cell.outputs if output.output_type != "stream"]
 
 
-def _publish(experiment: Experiment, parameters: dict[str, Any], out: Path, **mode: str) -> Path:
+def _publish(experiment: Experiment, parameters: dict[str, Any], out: Path, overwrite: bool, **mode: str) -> Path:
     experiment.check(parameters)
     out = out.expanduser()
-    check_folder(out, "report.ipynb")
+    folder = ReportFolder(out, experiment.name, parameters, overwrite, "report.ipynb")
+    mode[OVERWRITE] = "1" if overwrite else ""
     notebook = nbformat.read(experiment.path, as_version=4)
     measuring = [
         cell for cell in notebook.cells if cell.cell_type == "code" and MEASURE in cell.metadata.get("tags", [])
@@ -125,7 +137,7 @@ def _publish(experiment: Experiment, parameters: dict[str, Any], out: Path, **mo
     skipped = {cell.id: cell.source for cell in measuring if REDRAW in mode}
     for cell in notebook.cells:
         cell.source = "" if cell.id in skipped else cell.source
-    with publishing(out, "report", supersedes=REPORT) as draft:
+    with folder.publishing() as draft:
         notebook = execute(notebook, parameters | {"out": str(draft)}, False, **mode)
         for cell in notebook.cells:
             cell.source = skipped.get(cell.id, cell.source)
@@ -134,15 +146,17 @@ def _publish(experiment: Experiment, parameters: dict[str, Any], out: Path, **mo
     return out / "report.html"
 
 
-def render(experiment: Experiment, parameters: dict[str, Any], out: Path, extend: Path | None = None) -> Path:
+def render(
+    experiment: Experiment, parameters: dict[str, Any], out: Path, extend: Path | None = None, overwrite: bool = False
+) -> Path:
     """Run `experiment` into the folder `out`, and return the path of its web page.
 
     It trains only the runs that the report in `extend` lacks.
     """
-    return _publish(experiment, parameters, out, **{EXTEND: str(extend or "")})
+    return _publish(experiment, parameters, out, overwrite, **{EXTEND: str(extend or "")})
 
 
-def redraw(folder: Path, out: Path) -> Path:
+def redraw(folder: Path, out: Path, overwrite: bool = False) -> Path:
     """Draw the report in `folder` from its tables, into `out`. No cell that measures is run."""
     about = read_provenance(folder)
-    return _publish(find_experiment(about["experiment"]), about["parameters"], out, **{REDRAW: str(folder)})
+    return _publish(find_experiment(about["experiment"]), about["parameters"], out, overwrite, **{REDRAW: str(folder)})

@@ -16,10 +16,10 @@ import nbformat
 import pandas as pd
 from matplotlib.figure import Figure
 
-from ..core.errors import Unfinished, UserError, choose
-from .catalogue import DRY_RUN, SCALES, DryRun, default_folder, experiments
+from ..core.errors import Unfinished, UserError, choose, flag
+from .catalogue import DRY_RUN, OVERWRITE, SCALES, DryRun, default_folder, experiments
 from .claims import Claim
-from .guards import REPORT, check_folder, injected_parameters, set_aside_notebook
+from .guards import ReportFolder, injected_parameters, set_aside_notebook
 from .markdown import escape
 from .measurer import Measurer
 from .pages import with_prose, write_pages
@@ -27,7 +27,6 @@ from .provenance import write_provenance
 from .summaries import claims_table, settings_table, tasks_table, unlearned_in_words
 from ..results.idle import idle_methods
 from ..results.spreadsheets import write_csv
-from ..store.folders import publishing
 from ..store.stages import Store
 from ..studies.place import Place
 
@@ -44,6 +43,7 @@ class Report(Measurer):
         device: str | None = None,
         workers: int | None = None,
         scheduler: str | None = None,
+        overwrite: bool = False,
     ) -> None:
         self.experiment, self.scale = experiment, scale and choose("scale", scale, SCALES)
         self.out = Path(out).expanduser() if out else default_folder(experiment)
@@ -51,7 +51,8 @@ class Report(Measurer):
         self.injected = injected_parameters()
         if self.injected and experiment in experiments():
             experiments()[experiment].check(self.injected)
-        check_folder(self.out)
+        self.overwrite = flag("overwrite", overwrite) or bool(os.environ.get(OVERWRITE))
+        self._folder = ReportFolder(self.out, experiment, self.injected, self.overwrite)
         self.changed: dict[str, Any] = dict(self.earlier.about.get("changed", {})) if self.earlier else {}
         self.claims: list[Claim] = []
 
@@ -130,7 +131,7 @@ class Report(Measurer):
         self.table(tasks := tasks_table(results), "Rows a task." + majority * ("majority" in tasks))
         self.bullets("Notes", (note for note in results.notes if note not in shown_notes))
         claims = pd.DataFrame(map(asdict, self.claims), columns=[f.name for f in fields(Claim)])
-        with publishing(self.out, "report", supersedes=REPORT) as draft:
+        with self._folder.publishing() as draft:
             self._save_tables(draft)
             write_csv(claims, draft / "claims.csv")
             if not self.redrawing:

@@ -8,6 +8,7 @@ __all__ = ['REPORT_FORMAT', 'load_results']
 # %% ../../nbs/results/loading.ipynb #acbfac14
 import json
 import os
+import re
 from dataclasses import asdict
 from pathlib import Path
 
@@ -15,6 +16,7 @@ import numpy as np
 import pandas as pd
 
 from ..core.errors import UserError, check_format, existing_path, first_line
+from ..core.moving import settle
 from ..metrics.scores import TEXT_METRICS
 from .measures import MEASURES
 from .origin import Origin
@@ -22,7 +24,6 @@ from .results import NAMES, Results
 from .run_study import FACTS, SCORE_COLUMNS
 from .spreadsheets import read_csv
 from ..store.stages import Store
-from ..store.unlisted import has_header
 from ..training.recipe import Recipe
 
 # %% ../../nbs/results/loading.ipynb #973145ec
@@ -40,6 +41,14 @@ _TEXTS = {
     "dimensions",
     "prefix",
 }
+
+
+def _has_header(path: Path, pattern: str) -> bool:
+    """Whether the file is a table of ours, and not one of the user's that has such a name."""
+    if not path.is_file():
+        return False
+    with path.open(encoding="utf-8", errors="replace") as file:
+        return bool(re.fullmatch(pattern, file.readline(100_000).rstrip("\n")))
 
 
 def _read(folder: Path, store: Store) -> Results:
@@ -60,11 +69,11 @@ def _read(folder: Path, store: Store) -> Results:
         ],
         "tasks": tasks,
     }
-    if has_header(folder / "watched.csv", "run,.*,stage,eval_task,.*") and len(
+    if _has_header(folder / "watched.csv", "run,.*,stage,eval_task,.*") and len(
         watched := read_csv(folder / "watched.csv", _TEXTS)
     ):
         tables["watched"] = watched[["run", *watched.loc[:, "stage":]]]
-    measured = [path for path in sorted(folder.glob("landscape-*.csv")) if has_header(path, "(.*,)?run,.*")]
+    measured = [path for path in sorted(folder.glob("landscape-*.csv")) if _has_header(path, "(.*,)?run,.*")]
     landscapes = {path.stem.partition("-")[2]: read_csv(path, _TEXTS) for path in measured}
     return Results(tables, about.get("notes", ()), origin=Origin({}, (store,), landscapes))
 
@@ -80,7 +89,7 @@ def load_results(folder: str | os.PathLike[str], store: str | os.PathLike[str] |
         >>> results.save("tables")
         >>> llp.load_results("tables").plot()
     """
-    path = existing_path(folder)
+    settle(path := existing_path(folder))
     if not (path / "runs.csv").is_file():
         raise UserError(f"{folder} is not the folder of a report: it has no runs.csv.")
     try:

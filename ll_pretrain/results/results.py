@@ -36,7 +36,7 @@ from .plots.trade_off import plot_trade_off
 from .scenario import scenario
 from .spreadsheets import write_csv
 from ..saved.saving import save_model
-from ..store.folders import our_files, publishing
+from ..store.folders import Destination
 from ..studies.arguments import RENAME
 from ..training.recipe import SETTINGS
 
@@ -414,12 +414,13 @@ class Results:
 
         return Explorer(self)
 
-    def save_model(self, folder: str | os.PathLike[str], *, keep_rows: int = 0) -> None:
+    def save_model(self, folder: str | os.PathLike[str], *, keep_rows: int = 0, overwrite: bool = False) -> None:
         """Save a run's final model for `load_model`. Of several runs, it is the most accurate on validation rows.
 
         Args:
-            folder: a new folder, or one that holds a saved model.
+            folder: a new folder, or one that holds this very model or a report.
             keep_rows: also save this many training rows and test rows of each class, for `learn` to rehearse and check.
+            overwrite: replace another model in `folder`. The one that the study started from is never replaced.
 
         Example:
             >>> llp.run_study(tasks, model, seeds=1).save_model("model")
@@ -430,31 +431,30 @@ class Results:
         if len(runs) > 1 and (runs[self._units.final].isna().any() or runs["benchmark"].nunique() > 1):
             raise UserError("Validation rows cannot choose among these runs. Choose one with select(seed=1, ...).")
         best = runs.sort_values(self._units.final, ascending=self._units.sign < 0, kind="stable").iloc[0]
-        save_model(
-            self._origin.run(best["run"]), Path(folder).expanduser(), whole_number("keep_rows", keep_rows, least=0)
-        )
+        keep_rows = whole_number("keep_rows", keep_rows, least=0)
+        save_model(self._origin.run(best["run"]), folder, keep_rows, overwrite=overwrite)
         if len(runs) > 1:
             differing = [name for name in (*self.axes, "seed", "order") if runs[name].nunique(dropna=False) > 1]
             notify(f"Saved the best run on validation rows: {', '.join(f'{n} {best[n]}' for n in differing)}.")
 
-    def save(self, folder: str | os.PathLike[str]) -> None:
+    def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write each table as a CSV file, for `load_results`.
 
         Args:
             folder: where to write them. No file of yours is replaced.
+            overwrite: replace the tables of other results, or a whole report, in `folder`.
 
         Example:
             >>> results.save("tables")
         """
-        with publishing(path := Path(folder).expanduser(), "tables", supersedes=["tables"]) as draft:
-            for name in ("scores", "validation_scores", "runs", "stages", "tasks"):
-                write_csv(getattr(self, name), draft / f"{name}.csv")
-            write_csv(self.summary(), draft / "summary.csv")
-            if "watched" in self._tables:
-                write_csv(self._described(self._tables["watched"]), draft / "watched.csv")
-            for tool, table in self.measured_landscapes.items():
-                write_csv(table, draft / f"landscape-{tool}.csv")
-        if "provenance.json" in our_files(path):
-            notify(
-                f"The tables of the report in {path} were replaced. Its other files still describe the earlier ones."
-            )
+        with Destination(folder, "tables", overwrite=overwrite, quick=True).publishing() as draft:
+            self._write_tables(draft)
+
+    def _write_tables(self, draft: Path) -> None:
+        for name in ("scores", "validation_scores", "runs", "stages", "tasks"):
+            write_csv(getattr(self, name), draft / f"{name}.csv")
+        write_csv(self.summary(), draft / "summary.csv")
+        if "watched" in self._tables:
+            write_csv(self._described(self._tables["watched"]), draft / "watched.csv")
+        for tool, table in self.measured_landscapes.items():
+            write_csv(table, draft / f"landscape-{tool}.csv")

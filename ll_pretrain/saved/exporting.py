@@ -23,7 +23,8 @@ from ..core.errors import UserError, choose, first_line
 from ..models.fixed_layers import Neck
 from ..models.manifest import Head
 from .predicting import SavedModel
-from ..store.folders import check_replaceable, our_files, publishing
+from ..store.folders import Destination
+from ..store.listing import content_digest
 
 # %% ../../nbs/saved/exporting.ipynb #ceea43de
 def _probes(model: SavedModel, head: Head) -> np.ndarray:
@@ -186,28 +187,31 @@ FORMS = {"transformers": _to_transformers, "onnx": _to_onnx}
 
 
 def export(
-    model: str | os.PathLike[str], out: str | os.PathLike[str], *, to: str = "transformers", task: str | None = None
+    model: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    *,
+    to: str = "transformers",
+    task: str | None = None,
+    overwrite: bool = False,
 ) -> None:
     """Write one head of a saved model in a form that runs without this package, once it gives our answers.
 
     Args:
         model: the folder of a saved model.
-        out: a new folder, or one that holds an earlier export.
+        out: a new folder, or one that holds this very export.
         to: "transformers", for the stock `pipeline`; or "onnx", for onnxruntime.
         task: whose head to export, if the model has several.
+        overwrite: replace another export or model in `out`.
 
     Example:
         >>> llp.run_study(tasks, model, seeds=1).save_model("model")
         >>> llp.export("model", "for-pipeline", task="tickets")
     """
-    write, folder = FORMS[choose("form to export to", to, FORMS)], Path(out).expanduser()
-    check_replaceable(folder, [])
-    ours = our_files(folder)
-    if any(path.is_file() and ours.get(path.name) != "export" for path in folder.glob("[!.]*")):
-        raise UserError(f"{folder} holds files that are no earlier export, so it is left alone. Choose another folder.")
+    write = FORMS[choose("form to export to", to, FORMS)]
     saved = SavedModel(model, "cpu")
     saved._precision, number = "fp32", saved._head_of(task)
-    with publishing(folder, "export", supersedes=["export"]) as draft:
+    identity = [content_digest(model), to, number]
+    with Destination(out, "export", overwrite=overwrite, inputs=[model], identity=identity).publishing() as draft:
         write(saved, number, draft)
         for path in draft.glob("*.safetensors"):  # safetensors makes its files private
             path.chmod((draft / "config.json").stat().st_mode)

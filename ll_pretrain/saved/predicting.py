@@ -109,6 +109,7 @@ class SavedModel:
         text: Any = None,
         sheet: str | None = None,
         encoding: str | None = None,
+        header: bool | None = None,
     ) -> pd.DataFrame:
         """The rows of `source`, each with a `prediction` and the probability of it, `confidence`.
 
@@ -117,7 +118,7 @@ class SavedModel:
                 a matrix of vectors, or a split such as `task.test`. A row without an input, or with a corrupt image,
                 gets no prediction.
             task: whose head answers, if the model has several.
-            text, sheet, encoding: as for `load_tasks`.
+            text, sheet, encoding, header: as for `load_tasks`.
 
         Example:
             >>> llp.run_study(tasks, model, seeds=1).save_model("model")
@@ -125,7 +126,7 @@ class SavedModel:
         """
         head = self._head_of(task)
         about = self._manifest.heads[head]
-        options = Options(text, image_size=about.side or 1, sheet=sheet, encoding=encoding)
+        options = Options(text, image_size=about.side or 1, sheet=sheet, encoding=encoding, header=header)
         rows = new_rows(source, about.kind, options, about.columns)
         if taken := {"prediction", "confidence"} & set(rows.shown):
             raise UserError(f"The input already has a column {some(sorted(taken))}. Rename it first.")

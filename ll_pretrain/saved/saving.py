@@ -6,8 +6,8 @@
 __all__ = ['check_saving', 'readme', 'write_model', 'publishing_model', 'save_model']
 
 # %% ../../nbs/saved/saving.ipynb #0e7ed95b
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import os
+from collections.abc import Iterable, Sequence
 from copy import deepcopy
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -16,16 +16,17 @@ from typing import Any
 import torch
 from safetensors.torch import save_file
 
+from ..core.digests import digest
 from ..core.errors import UserError, notify, some
 from ..models.blueprint import Blueprint
-from ..models.checkpoints import unmap
+from ..models.checkpoints import Checkpoint, unmap
 from ..models.classifier import Classifier, Encoder
 from ..models.devices import computing_on
 from ..models.lora import merge_adapters
 from ..models.manifest import HEADS, MANIFEST, STATE, Head, History, Manifest
 from ..models.seeding import seeded
 from .rows import few_rows, write_rows
-from ..store.folders import check_replaceable, our_files, publishing
+from ..store.folders import Destination
 from ..studies.plan import Run
 from ..studies.weights import Trained
 from ..training.hardware import find_device
@@ -70,18 +71,42 @@ def _heads(stage: Stage, model: Classifier, quiet: bool) -> list[Head]:
     return carried + heads
 
 
-def check_saving(runs: Sequence[Run], folder: Path) -> None:
-    """The models must be of a kind that can be saved, and the folder without files, or one that we have written to."""
+def _made_from(run: Run) -> object:
+    """All that decides a run's saved model. A stage's key leaves out names, and the rows that are only scored."""
+    tasks = (*run.arm.kept, *run.last.tasks)
+    return [run.description["run"], [(task.name, task.labels, task.columns, task.digest) for task in tasks]]
+
+
+def _start_folders(run: Run) -> list[str]:
+    """Where the model that the run started from is, with any adapter and tokenizer."""
+    places = (getattr(run.arm.blueprint, name, None) for name in ("checkpoint", "adapter", "reader"))
+    return [place.source for place in places if isinstance(place, Checkpoint) and place.local]
+
+
+def check_saving(
+    runs: Sequence[Run],
+    folder: str | os.PathLike[str],
+    keep_rows: int = 0,
+    *,
+    overwrite: bool = False,
+    inputs: Iterable[Any] = (),
+    quick: bool = False,
+) -> Destination:
+    """The destination for the best model of these runs, checked before they are trained.
+
+    A model that was saved from the very same runs may be replaced. The models that they start from count as `inputs`.
+    """
     if names := [run.arm.blueprint.name for run in runs if not run.arm.blueprint.can_export]:
         raise UserError(
             f"{names[0]!r} cannot be saved: only Hugging Face encoders, mlp, timm nets, and torchvision's ResNets and "
             "DenseNets have a convention that needs no code."
         )
-    tokenizer = ["tokenizer.json", "tokenizer_config.json"]
-    check_replaceable(folder, [MANIFEST, HEADS, "config.json", "model.safetensors", *tokenizer])
-    ours = set(our_files(folder).values()) - {"predictions"}  # those are written among a user's own files
-    if any(path.is_file() for path in folder.glob("[!.]*")) and not ours:  # a loader might read them
-        raise UserError(f"{folder} holds files and no saved model, so it is left alone. Choose another folder.")
+    files = [MANIFEST, HEADS, "config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"]
+    inputs = [*inputs, *dict.fromkeys(start for run in runs for start in _start_folders(run))]
+    identity = [sorted(digest(_made_from(run)) for run in runs), keep_rows] if runs else None
+    return Destination(
+        folder, "model", files, overwrite=overwrite or not runs, inputs=inputs, identity=identity, quick=quick
+    )
 
 
 def _history(trained: Trained, has_state: bool, rows_a_class: int) -> History:
@@ -130,17 +155,11 @@ def write_model(blueprint: Blueprint, encoder: Encoder, manifest: Manifest, draf
     _share_weights(draft)
 
 
-@contextmanager
-def publishing_model(folder: Path) -> Iterator[Path]:
-    """`publishing`, in which a README.md that is a report's or the user's keeps its name."""
-    taken = (folder / "README.md").exists() and our_files(folder).get("README.md") != "model"
-    with publishing(folder, "model", supersedes=["model"]) as draft:
-        yield draft
-        if taken:
-            (draft / "README.md").rename(draft / "README-model.md")
+def publishing_model(folder: Path) -> Any:
+    return Destination(folder, "model", overwrite=True).publishing()
 
 
-def _save_language_model(trained: Trained, folder: Path, keep_rows: int) -> None:
+def _save_language_model(trained: Trained, destination: Destination, keep_rows: int) -> None:
     """As Transformers saves one, with any adapters merged."""
     if keep_rows:
         raise UserError("keep_rows is for classifiers. A language model is saved without any of its texts.")
@@ -149,20 +168,25 @@ def _save_language_model(trained: Trained, folder: Path, keep_rows: int) -> None
     model.load_state_dict(trained.weights(len(stage.tasks)))
     merge_adapters(model.encoder)
     unmap(initial_encoder(stage.arm, stage.seed))
-    with publishing_model(folder) as draft:
+    with destination.publishing() as draft:
         stage.arm.blueprint.export(model.encoder, draft)
         about = "Load it with `transformers.AutoModelForCausalLM`, or compare it with `ll-pretrain diff BASE FOLDER`."
         (draft / "README.md").write_text(f"# A language model saved by ll_pretrain\n\n{about}\n", encoding="utf-8")
         _share_weights(draft)
 
 
-def save_model(trained: Trained, folder: Path, keep_rows: int = 0, quiet: bool = False) -> None:
-    """With `keep_rows` of each class. A failure leaves an earlier model as it was."""
-    check_saving([trained.run], folder)
+def save_model(
+    trained: Trained, folder: str | os.PathLike[str], keep_rows: int = 0, quiet: bool = False, overwrite: bool = False
+) -> None:
+    """Save the run's model, with `keep_rows` rows of each class. The `folder` may be one that `check_saving` gave."""
+    if isinstance(folder, Destination):
+        destination = folder
+    else:
+        destination = check_saving([trained.run], folder, keep_rows, overwrite=overwrite, quick=True)
     stage, recipe, place = trained.run.last, trained.run.last.arm.recipe, trained.place
     device = find_device("auto" if place.scheduler else place.device)
     if stage.arm.blueprint.kind == "language":
-        return _save_language_model(trained, folder, keep_rows)
+        return _save_language_model(trained, destination, keep_rows)
     learner = make_learner(stage, trained.tensors(len(stage.tasks)), device)
     with (
         seeded(stage.random_seed, device),
@@ -176,7 +200,7 @@ def save_model(trained: Trained, folder: Path, keep_rows: int = 0, quiet: bool =
     manifest = Manifest(
         _heads(stage, model, quiet), *reading, model.expansion, _history(trained, bool(state), keep_rows)
     )
-    with publishing_model(folder) as draft:
+    with destination.publishing() as draft:
         if state:
             save_file({name: t.detach().cpu().contiguous().clone() for name, t in state.items()}, draft / STATE)
         if keep_rows:
