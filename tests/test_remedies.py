@@ -176,7 +176,7 @@ def rescored(results, validation, test):
         ([0.9, 0.92, 0.91], ["Use er", "ends at 88.0%", "keeps 4 old examples"]),
         (
             [0.9, 0.7, 0.85],
-            ["**er** has the best", "3 seeds cannot tell it from** finetune", "cheapest of them is finetune"],
+            ["**er** has the best", "not clearly better than** finetune", "cheapest of them is finetune"],
         ),
         ([0.6, 0.61, 0.59], ["Use finetune", "ends at 99.0%", "no old examples"]),
     ],
@@ -197,8 +197,8 @@ def test_no_recommendation_of_a_failure_or_of_guessing():
 def test_the_recommendation_names_a_task_that_was_not_learned():
     blank = replace(IMAGES[2].test, inputs=np.zeros_like(IMAGES[2].test.inputs))
     tasks = [*IMAGES[:2], replace(IMAGES[2], test=blank)]
-    assert "Beware: it did not learn patterns 2 clearly" in recommendation(candidates(image_study(tasks, epochs=6)))
-    assert "Beware" not in recommendation(candidates(image_study(epochs=6)))
+    assert "do not show that it learned patterns 2" in recommendation(candidates(image_study(tasks, epochs=6)))
+    assert "do not show" not in recommendation(candidates(image_study(epochs=6)))
 
 
 def test_a_connection_ends_at_both_runs_stored_losses():

@@ -48,11 +48,13 @@ Messages = Annotated[str | None, Option(help="For a language model, the column o
 CutBy = Annotated[str | None, Option(help="Make a task of each value of this column.", metavar="COLUMN")]
 CutClasses = Annotated[int | None, Option(help="Make a task of every N classes.", metavar="N")]
 Sheet = Annotated[str | None, Option(help="The sheet of a workbook.", metavar="NAME")]
-Encoding = Annotated[str | None, Option(help="Of a file that is not UTF-8, UTF-16 or Windows-1252.", metavar="NAME")]
+Encoding = Annotated[str | None, Option(help="A text file's encoding.  [default: detected, and said]", metavar="NAME")]
 Features = Annotated[
     str | None, Option(help="For vectors, their columns, as 'a+b+c'.  [default: all with numbers]", metavar="COLUMNS")
 ]
-ExactLabels = Annotated[bool, Option("--exact-labels", help="Keep apart labels that differ only by case or spaces.")]
+ExactLabels = Annotated[
+    bool, Option("--exact-labels", help="Keep each label as written: other spellings, 'NA', 'a|b'.")
+]
 
 # %% ../../nbs/cli/options.ipynb #537e9282
 Header = Annotated[

@@ -23,6 +23,7 @@ from ll_pretrain.cli.options import (
     Encoding,
     ExactLabels,
     Features,
+    Header,
     Label,
     Messages,
     Out,
@@ -54,6 +55,7 @@ def inspect(
     prompt: Prompt = None,
     completion: Completion = None,
     messages: Messages = None,
+    header: Header = None,
 ) -> None:
     """Show how a data set is read: its rows, columns, labels and splits."""
     os.environ.setdefault("USE_TORCH", "0")  # or `datasets` imports it for a hub id
@@ -66,10 +68,10 @@ def inspect(
         if label or cut_by or cut_classes or features or exact_labels:
             raise UserError("Texts for a language model have no labels or features, and are not cut into tasks.")
         columns = {"text": one_text(text), "prompt": prompt, "completion": completion, "messages": messages}
-        found = inspect_texts(path, sheet=sheet, encoding=encoding, **columns)
+        found = inspect_texts(path, sheet=sheet, encoding=encoding, header=header, **columns)
         return print(json.dumps(found, indent=2) if as_json else texts_inspection(found))
     options = Options(text, label, cut_by, cut_classes, sheet=sheet, encoding=encoding, exact_labels=exact_labels)
-    found = inspect_source(path, replace(options, features=features))
+    found = inspect_source(path, replace(options, features=features, header=header))
     print(json.dumps(found, indent=2) if as_json else inspection_text(found))
 
 # %% ../../nbs/cli/own_data.ipynb #c88c02c1
@@ -143,6 +145,7 @@ def compare(
     prompt: Prompt = None,
     completion: Completion = None,
     messages: Messages = None,
+    header: Header = None,
 ) -> None:
     """Measure forgetting on your own tasks, and write a report.
 
@@ -151,6 +154,7 @@ def compare(
     parameters, paths = read_parameters(paths)
     given: dict[str, Any] = {n: value for n, value in context.params.items() if value is not False and value != ()}
     given |= {"paths": paths, "out": out, "text": text, "init": init, "method": method, "watch": watch}
+    given["header"] = header  # where False is a choice
     language = _is_language_model(model or parameters.get("model"), bool(prompt or completion or messages))
     given["text"] = one_text(text) if language else text
     name, kind = ("compare-texts", "a language model") if language else ("compare", "a classifier")

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import pandas as pd
 
-from ..metrics.intervals import mean_interval
+from .evidence import SEEDS_ONLY, Evidence, with_their_basis
 from ..reports.claims import Claim, forgets_less, helps, judge
 from ..reports.learning import at_the_end, when_learned
 from ..reports.summaries import differing_axes
@@ -66,34 +66,39 @@ def cells_of(results: Results, but: Sequence[str] = ()) -> Iterator[tuple[str, R
         yield f" ({cell_name(cell)})", results.select(**{axis: None if pd.isna(v) else v for axis, v in cell.items()})
 
 
-def forgets(claim: str, source: str, arm: Results) -> Claim:
+def forgets(claim: str, source: str, arm: Results, evidence: Evidence = SEEDS_ONLY) -> Claim:
     """The claim that `arm` forgets at all."""
-    judged = judge(claim, source, "forgetting", mean_interval(arm.per_seed()["forgetting"]), arm)
+    interval = evidence.mean(arm, "forgetting")
+    (judged,) = with_their_basis(arm, judge(claim, source, "forgetting", interval, arm))
     return judged.worded("the earlier tasks lose {}", "the earlier tasks gain {}")
 
 
-def forgetting_claims(results: Results) -> Iterator[Claim]:
+def forgetting_claims(results: Results, evidence: Evidence = SEEDS_ONLY) -> Iterator[Claim]:
     """For each cell, the claim that it forgets at all."""
     for words, cell in cells_of(results):
-        yield forgets(f"The model forgets earlier tasks{words}", "these tasks", cell)
+        yield forgets(f"The model forgets earlier tasks{words}", "these tasks", cell, evidence)
 
 
-def method_claims(results: Results) -> Iterator[Claim]:
+def method_claims(results: Results, evidence: Evidence = SEEDS_ONLY) -> Iterator[Claim]:
     """Each method against fine-tuning."""
+    difference = evidence.difference
     for words, cell in cells_of(results, but=["method"]):
         methods = list(cell.runs["method"].unique())
         for name in [name for name in methods if name != "finetune" and "finetune" in methods]:
             arms = cell.select(method=name), cell.select(method="finetune")
-            yield from helps(name, f"finetune{words}", "these tasks", *arms)
+            claims = helps(name, f"finetune{words}", "these tasks", *arms, difference=difference)
+            yield from with_their_basis(cell, *claims)
 
 
-def start_claims(results: Results) -> Iterator[Claim]:
+def start_claims(results: Results, evidence: Evidence = SEEDS_ONLY) -> Iterator[Claim]:
     """The pre-trained start against each other one."""
+    difference = evidence.difference
     for words, cell in cells_of(results, but=["init"]):
         inits = list(cell.runs["init"].unique())
         for init in [init for init in inits if init != "pretrained" and "pretrained" in inits]:
             claim = f"A pre-trained start forgets less than a {init} one{words}"
-            yield forgets_less(claim, "these tasks", cell.select(init="pretrained"), cell.select(init=init))
+            arms = cell.select(init="pretrained"), cell.select(init=init)
+            yield from with_their_basis(cell, forgets_less(claim, "these tasks", *arms, difference=difference))
 
 # %% ../../nbs/compare/comparison.ipynb #c45648f4
 def task_table(results: Results) -> pd.DataFrame:

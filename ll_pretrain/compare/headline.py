@@ -9,6 +9,7 @@ __all__ = ['baseline', 'forgetting_in_brief', 'advice_in_brief', 'trust_in_brief
 from collections.abc import Sequence
 
 from .comparison import IN_WORDS
+from .evidence import SEEDS_ONLY, Evidence
 from .recommendation import Candidate, candidates, no_recommendation, rivals
 from ..reports.claims import Claim
 from ..reports.learning import unlearned_tasks
@@ -41,15 +42,15 @@ def forgetting_in_brief(base: Candidate, claim: Claim) -> str:
     opening = {
         "supported": "The model forgets.",
         "contradicted": "The model does not forget.",
-        "inconclusive": "These seeds show no clear forgetting.",
+        "inconclusive": "There is no clear forgetting.",
         "untested": f"No verdict, since {claim.reason.replace('an arm', 'the model')}.",
     }[claim.verdict]
     return f"**{opening}** {found}".strip()
 
 
-def advice_in_brief(base: Candidate, found: Sequence[Candidate]) -> str:
+def advice_in_brief(base: Candidate, found: Sequence[Candidate], evidence: Evidence = SEEDS_ONLY) -> str:
     """`recommendation` in a sentence."""
-    best, (others, tied) = found[0], rivals(found)
+    best, (others, tied) = found[0], rivals(found, evidence)
     if refusal := no_recommendation(best):
         return refusal
     ends = f"it ends at {best.accuracies('test').mean():.1%}"
@@ -70,6 +71,7 @@ def trust_in_brief(results: Results) -> str:
     sentences = [
         f"{'one seed' if seeds == 1 else f'{seeds} seeds'}, and {results.tasks['test'].min():,} test rows in the "
         "smallest task. Other settings may rank the methods differently.",
+        "Its intervals are over the test rows, and omit the luck of training." if seeds == 1 else "",
         f"{failed} of {len(runs)} runs failed." if failed else "",
         "Some tasks were barely learned; see the warning below." if len(unlearned_tasks(results)) else "",
     ]

@@ -12,8 +12,8 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
+from .evidence import SEEDS_ONLY, Evidence, with_their_basis
 from ..core.errors import Unfinished
-from ..metrics.intervals import mean_interval
 from ..metrics.units import WATCHED, units_of
 from ..reports.claims import Claim, ends_higher, forgets_less, judge
 from ..reports.learning import at_the_end
@@ -98,18 +98,23 @@ def best_trade(arms: Arms) -> str | None:
     return str(sums.idxmin()) if sums.notna().all() else None
 
 
-def costs_something(name: str, source: str, arm: Results) -> Claim:
-    rise = mean_interval(arm.per_seed()[WATCHED])
+def costs_something(name: str, source: str, arm: Results, evidence: Evidence = SEEDS_ONLY) -> Claim:
+    rise = evidence.mean(arm, WATCHED)
     claim = judge(f"With {name}, the watched texts get worse", source, "rise", rise, arm, unit="nats")
+    (claim,) = with_their_basis(arm, claim)
     return claim.worded("their loss rises by {}", "their loss falls by {}")
 
 
-def trade_claims(name: str, arm: Results, than: str, base: Results, source: str) -> tuple[Claim, Claim]:
+def trade_claims(
+    name: str, arm: Results, than: str, base: Results, source: str, evidence: Evidence = SEEDS_ONLY
+) -> tuple[Claim, Claim]:
     """That `arm` keeps more than `base`, and that it also ends better on what it learns."""
-    name = name[0].upper() + name[1:]
-    keeps = forgets_less(f"{name} keeps more than {than}", source, arm, base, metric=WATCHED)
+    name, difference = name[0].upper() + name[1:], evidence.difference
+    keeps = forgets_less(f"{name} keeps more than {than}", source, arm, base, metric=WATCHED, difference=difference)
     keeps = keeps.worded("the watched loss ends {} lower", "the watched loss ends {} higher")
-    return keeps, ends_higher(f"{name} learns more than {than}", source, arm, base)
+    learns = ends_higher(f"{name} learns more than {than}", source, arm, base, difference=difference)
+    keeps, learns = with_their_basis(arm, keeps, learns)
+    return keeps, learns
 
 # %% ../../nbs/compare/trade.ipynb #ff6f6699
 def forgetting_at(loss: float, losses: np.ndarray, forgetting: np.ndarray) -> float:
