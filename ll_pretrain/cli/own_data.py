@@ -27,6 +27,7 @@ from ll_pretrain.cli.options import (
     Label,
     Messages,
     Out,
+    Overwrite,
     Prompt,
     Scheduler,
     Sheet,
@@ -146,6 +147,7 @@ def compare(
     completion: Completion = None,
     messages: Messages = None,
     header: Header = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Measure forgetting on your own tasks, and write a report.
 
