@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import ll_pretrain as llp
 from ll_pretrain.data.user import columns, grids
-from ll_pretrain.data.user.loading import inspect_source, open_examples
+from ll_pretrain.data.user.loading import inspect_source, new_rows, open_examples
 from ll_pretrain.data.user.options import Options
 
 TEXTS = ['Café said "no", twice; really', "NA", "null", "None", "007", "two\nlines", "a | b", "it's 5€"]
@@ -127,7 +127,7 @@ def test_stray_quotes_swallow_no_rows(read, texts, separator):
 
 
 @pytest.mark.parametrize(
-    "labels", [("3", "7", "100"), ("-1", "1"), ("007", "7"), ("NA", "None", "null"), ("1.1", "1.10"), ("1", "1,000")]
+    "labels", [("3", "7", "100"), ("-1", "1"), ("007", "7"), ("nil", "None", "other"), ("1.1", "1.10"), ("1", "1,000")]
 )
 def test_labels_stay_as_written_in_natural_order(tmp_path, labels):
     (tmp_path / "a.csv").write_text(written([(f"row {k}", labels[-k % len(labels)]) for k in range(60)]))
@@ -143,15 +143,10 @@ def test_labels_that_differ_by_case_or_spaces_get_a_message(read):
     assert read(content, exact_labels=True)[1] == ("c d", "not  spam")
 
 
-def test_guesses_and_doubtful_labels_are_said(read):
+def test_guesses_and_marks_for_no_label_are_said(read):
     read(written([(*row, "May") for row in [*ROWS, ("more", "#N/A")]], ("review", "mood", "month")))
     assert "The input is 'review' and the label is 'mood'. Other columns: 'month'" in read.notes
-    assert "'#N/A' counts as a value" in read.notes
-
-
-def test_french_punctuation_is_windows_1252(read):
-    rows = [("«\xa0été\xa0» …………", "a"), ("plain", "b")]
-    assert read(written(rows).encode("cp1252")) == rows
+    assert "no label but '#N/A'" in read.notes
 
 
 def test_dropped_rows_are_counted(read):
@@ -160,48 +155,111 @@ def test_dropped_rows_are_counted(read):
     assert "no 'label': 2, the first being row 2" in read.notes
 
 
-@pytest.mark.parametrize("encoding", [None, "utf-8", "utf-8-sig"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 @pytest.mark.parametrize("start", ["", "\ufeff"])
-@pytest.mark.parametrize("word", ["café", "“so”", "Чайник", "\ufffd"])
-def test_damaged_utf8_names_its_line(read, word, start, encoding):
-    content = start + written([(f"{word} {k}", k % 2) for k in range(1000)])
-    with pytest.raises(llp.UserError, match=r"(?i)line 1,002: this is not UTF-8"):
+def test_a_line_that_the_named_encoding_cannot_read_is_named(read, start, encoding):
+    content = start + written([(f"café {k}", k % 2) for k in range(1000)])
+    assert read(content, encoding=encoding)[0] == ("café 0", "0")
+    with pytest.raises(llp.UserError, match="line 1,002: this is not utf-8"):
         read(content.encode() + b"\xff,1\nlast row,0\n", encoding=encoding)
 
 
-@pytest.mark.parametrize(("word", "encoding"), [("Чайник", "cp1251"), ("这个", "gbk")])
-def test_what_passes_for_windows_1252_is_shown(read, word, encoding):
-    rows = [(f"The kettle broke at once {word if k == 5 else k}", str(k % 2)) for k in range(30)]
-    read(written(rows).encode(encoding))
-    assert word.encode(encoding).decode("cp1252")[:2] in read.notes and "--encoding" in read.notes
+LANGUAGES = {
+    "cp1250": ("Proszę o zwrot pieniędzy za przesyłkę", "Moje hasło nie działa", "płatność"),
+    "iso8859-2": ("Proszę o zwrot pieniędzy za przesyłkę", "Nie mogę się zalogować, ślad", "płatność"),
+    "cp1251": ("очень хорошо работает", "совсем плохо", "оплата"),
+    "koi8-r": ("очень хорошо работает", "совсем плохо", "оплата"),
+    "cp1252": ("Größe passt nicht", "Schöne Grüße für Sie", "Rückgabe"),
+    "cp1253": ("Πολύ καλό προϊόν", "Δεν λειτουργεί", "πληρωμή"),
+    "cp1254": ("Ürün çok güzel, teşekkürler", "Kargo geç geldi", "ödeme"),
+    "mac-roman": ("Größe passt nicht", "Schöne Grüße für Sie", "Rückgabe"),
+    "shift_jis": ("とても良い商品です", "届きません", "支払い"),
+    "gbk": ("这个很好", "质量太差了", "付款"),
+    "euc-kr": ("아주 좋아요", "배송이 늦어요", "결제"),
+}
+
+
+@pytest.mark.parametrize("encoding", LANGUAGES)
+def test_every_reader_finds_a_code_page_and_says_so(read, tmp_path, caplog, encoding):
+    *texts, label = LANGUAGES[encoding]
+    rows = [(f"{texts[k % 2]} {k}", [label, "konto"][k % 2]) for k in range(30)]
+    assert read(written(rows).encode(encoding)) == rows
+    assert "The encoding of data.csv is taken to be" in read.notes and texts[0].split()[0] not in read.notes
+    assert list(new_rows(tmp_path / "data.csv", "text", Options()).shown["text"]) == [text for text, _ in rows]
+    assert json.loads(llp.load_texts(tmp_path / "data.csv", max_rows=30)[0].test.inputs[0])["text"] in dict(rows)
+    assert caplog.text.count("The encoding of data.csv") == 2
     assert read(None, encoding=encoding) == rows and not read.notes
 
 
+@pytest.mark.parametrize("last", ["é", "😀", "~{abcd~}", "+ZeVnLIqe-", "\x1b[31mred"])
+def test_utf8_is_read_however_late_its_first_odd_letter(read, last):
+    rows = [*((f"row {k} {'word ' * 200}end", "ab"[k % 2]) for k in range(1500)), (last, "a")]
+    assert read(written(rows)) == rows and not read.notes
+
+
+@given(st.text(st.characters(exclude_categories=["Cs", "Cc"]), max_size=30))
+def test_utf8_is_never_misread(text):
+    data = f"text,label\n{text},a\n".encode()
+    assert data.decode(grids.encoding_of(data)) == data.decode()
+
+
 REVIEWS = [("nice kettle", "bad")] + [(f"The kettle {k} works", ["good", "bad"][k % 2]) for k in range(30)]
+DOUBTFUL = [
+    ("Terrible!", "angry"),
+    ("Scam", "fraud"),
+    ("Parcel 4111 stolen", "fraud"),
+    ("Where is it?", "question"),
+    ("what our own buyers said", "tone"),
+    ("Great review", "rating"),
+    ("message", "bad"),
+]
 
 
-@pytest.mark.parametrize(
-    "first",
-    [("Terrible!", "angry"), ("Where is it?", "question"), ("what they said", "tone"), ("text des kunden", "urteil")],
-)
-def test_a_doubtful_header_is_quoted_and_can_be_made_data(read, first):
+@pytest.mark.parametrize("first", DOUBTFUL)
+def test_a_doubtful_first_row_is_asked_about(read, tmp_path, first):
+    pd.DataFrame([first, *REVIEWS]).to_excel(tmp_path / "a.xlsx", header=False, index=False)
+    for content, name in [(written(REVIEWS, first), "a.csv"), (None, "a.xlsx")]:
+        with pytest.raises(llp.UserError, match=r"line 1: cannot tell .* --header or --no-header"):
+            read(content, name)
+        assert read(None, name, header=False) == [first, *REVIEWS] and not read.notes
+        assert read(None, name, header=True) == REVIEWS
+
+
+@pytest.mark.parametrize("first", [("Feedback", "team"), ("Kommentar", "urteil"), ("Meinung", "Urteil"), ("v1", "v2")])
+def test_a_clear_header_needs_no_usual_name(read, first):
     assert read(written(REVIEWS, first)) == REVIEWS
-    assert f"({first[0]!r}, {first[1]!r}) is taken as the header. If it is data, put a header above it" in read.notes
-    assert read(written([first, *REVIEWS])) == [first, *REVIEWS] and not read.notes
+    assert read.notes == "Line 1 is the header."
 
 
-def test_a_doubtful_first_row_is_quoted_and_can_be_made_the_header(read):
-    first = ("what our own buyers said", "tone")
-    assert read(written(REVIEWS, first)) == [first, *REVIEWS]
-    assert "('what our own buyers said', 'tone') is a header, give its names with --text and --label" in read.notes
-    assert read(None, text=first[0], label=first[1]) == REVIEWS and not read.notes
+def test_the_flag_and_the_names_settle_a_header(read):
+    assert read(written(REVIEWS), header=False) == REVIEWS
+    assert read(written(REVIEWS, ("what they said", "tone")), text="what they said", label="tone") == REVIEWS
+    rows = [("Late since 2024", "odd"), ("Parcel stolen", "fraud"), *REVIEWS]
+    assert read(written(rows, None), header=False) == rows
 
 
-def test_another_encoding_is_asked_for_and_not_guessed(read):
-    rows = [("очень хорошо", "да"), ("совсем плохо", "нет")]
-    with pytest.raises(llp.UserError, match="--encoding"):
-        read(written(rows).encode("cp1251"))
-    assert read(None, encoding="cp1251") == rows
+def test_a_label_that_recurs_only_late_still_makes_a_first_row(read):
+    rows = [("Scam", "fraud"), *((f"{text} {k}", y) for k in range(20) for text, y in REVIEWS), ("a con", "fraud")]
+    assert read(written(rows, None)) == rows
+
+
+phrases = st.lists(st.sampled_from(["my", "Parcel", "late", "bill", "2024", "why?", "Thanks"]), min_size=1, max_size=7)
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=100)
+@given(st.lists(st.tuples(phrases.map(" ".join), st.sampled_from(["fraud", "odd", "question", "good"])), max_size=3))
+def test_without_a_header_no_row_is_lost(read, firsts):
+    rows = [*firsts, *REVIEWS]
+    try:
+        assert read(written(rows, None)) == rows
+    except llp.UserError as error:
+        assert "--no-header" in str(error)
+    assert read(None, header=False) == rows
+
+
+def test_a_quoted_cell_that_holds_rows_is_refused(read):
+    with pytest.raises(llp.UserError, match="seems to hold other rows"):
+        read('text,label\n"a, b",x\n"open,y\nmiddle,x\nshut",y\nlast,x\n')
 
 
 @pytest.mark.parametrize(
@@ -211,10 +269,9 @@ def test_another_encoding_is_asked_for_and_not_guessed(read):
         ("text,label\n", "a.csv", "no rows under its header"),
         ("text,label\nfine,0\nlate, again,1\nok,1\n", "a.csv", "line 3: there are 3 cells"),
         ('text,label\nfine,0\n"never, closed,1\nok,1\n', "a.csv", "line 3: a quoted cell is not closed"),
-        (written().encode() + "é,1\n".encode("cp1252"), "a.csv", "line 23: this is not UTF-8"),
         (b"PK\x03\x04" + bytes(500), "a.csv", "not a text file"),
         ('{"text": "a", "label": 1}\n{"text": \n', "a.jsonl", "line 2: this is not valid JSON"),
-        ('{"text": "a b", "label": [1, 2]}\n', "a.jsonl", "one text or number a row"),
+        ('{"text": "a b", "label": ["x", "y"]}\n', "a.jsonl", "cannot have several labels"),
         ("image,label\n0.jpg,cat\n1.jpg,dog\n", "a.csv", "names of images"),
         ("not a table", "a.parquet", "cannot be read"),
         ("not a workbook", "a.xlsx", "cannot be read"),

@@ -102,7 +102,8 @@ LAYOUTS = {
     "pairs by split": {"a.json": json.dumps({"test": ROWS[20:], "oos_test": [["x y", "oos"]], "train": ROWS[:20]})},
     "one-hot": {"a.csv": "text,is_bad,is_good,is_plain\n" + lines("{},{},{},{}", ONE_HOT)},
     "one-hot as NumPy saves it": {"a.csv": "text,bad,good,plain\n" + lines("{},{:e},{:e},{:e}", ONE_HOT)},
-    "stray columns": {"a.csv": "v1,v2,,\n" + lines('{1},"{0}",,').replace(",,", ",more words here,", 2)},
+    "stray columns": {"a.csv": "v1,v2,,\n" + "bad,It came, but late,\n" * 2 + lines('{1},"{0}",,')},
+    "remarks beside the labels": {"a.csv": "text,label,\n" + lines('"{}",{},').replace(",\n", ",unsure\n", 2)},
     "text folders": {"README": "about"} | {f"{y}/{k}.txt": x for k, (x, y) in enumerate(ROWS)},
     "text folders by split": {"train/unsup/0.txt": "a b"}
     | {f"{'train' if k < 21 else 'test'}/{y}/{k}": x for k, (x, y) in enumerate(ROWS)},
@@ -143,16 +144,10 @@ def test_a_chat_in_parquet(tmp_path):
 @pytest.mark.parametrize(
     ("files", "note"),
     [
-        *(
-            ({"a.tsv": lines("{}\t{}", [*ROWS, *[("a b", f"bad{mark}good")] * 4])}, "4 rows seem to have several")
-            for mark in " +/"
-        ),
-        ({"a.tsv": lines("{}\t{}", [*ROWS, ("a b", "Unlabeled")])}, "'Unlabeled' counts as a value"),
+        ({"a.tsv": lines("{}\t{}", [*ROWS, ("a b", "Unlabeled")])}, "no label but 'Unlabeled'"),
         (LAYOUTS["prodigy"], "2 rows that 'answer' marks as rejected or ignored are left out"),
         (LAYOUTS["no agreed label"], "no label but '-'"),
-        (LAYOUTS["stray columns"], "unnamed columns, which are not read: 2"),
-        ({"a.tsv": lines("{}\t{}", [*ROWS, *[("a b", "bad;good")] * 4])}, "4 rows seem to have several labels"),
-        ({"a.txt": lines("__label__{1} {0}") + "__label__bad __label__good a b"}, "1 rows seem to have several"),
+        (LAYOUTS["stray columns"], "spilling into unnamed columns: 2, the first being row 1"),
     ],
 )
 def test_what_is_left_out_or_doubtful_is_said(tmp_path, files, note):
@@ -205,9 +200,10 @@ def test_a_column_s_name_may_hold_a_plus():
 
 
 def test_a_column_called_answer_is_not_enough_to_lose_rows():
-    rows, notes = read(pd.DataFrame(ROWS, columns=["text", "label"]).assign(answer=["accept", "reject"] * 15))
-    assert rows == ROWS
-    assert "15 rows that 'answer' marks as rejected or ignored are used all the same" in notes
+    frame = pd.DataFrame(ROWS, columns=["text", "label"]).assign(answer=["accept", "reject"] * 15)
+    with pytest.raises(llp.UserError, match=r"marks 15 rows as rejected.*--label 'label'"):
+        read(frame)
+    assert read(frame, label="label")[0] == ROWS
 
 
 @pytest.mark.parametrize("header", ["", "text,label\n", "Avis,Note\n"])
@@ -263,7 +259,7 @@ def test_texts_in_folders_show_what_became_of_their_accents(tmp_path):
         for name, text in LAYOUTS[layout].items():
             (file := tmp_path / layout / name).parent.mkdir(parents=True, exist_ok=True)
             file.write_text(text.replace("item", "café"), encoding="cp1252")
-        assert "Windows-1252, which gives 'café'" in read(tmp_path / layout)[1]
+        assert "with letters such as é" in read(tmp_path / layout)[1]
 
 
 def test_a_minus_beside_a_plus_is_a_class():
@@ -272,14 +268,15 @@ def test_a_minus_beside_a_plus_is_a_class():
 
 
 @pytest.mark.parametrize(
-    "rows", [[("The very first one", "odd"), *ROWS], [(x, str(k % 14 or 99)) for k, (x, _) in enumerate(ROWS)]]
+    "rows",
+    [[("The very first one of them all", "odd"), *ROWS], [(x, str(k % 14 or 99)) for k, (x, _) in enumerate(ROWS)]],
 )
 def test_a_first_row_with_a_rare_label_is_no_header(tmp_path, rows):
     assert read(write(tmp_path, {"a.csv": lines('"{}",{}', rows)}))[0] == rows
 
 
 @pytest.mark.parametrize(
-    "header", [("How was your stay?", "mood"), ("customer review text", "mood"), ("What they said", "Mood")]
+    "header", [("How was your stay?", "mood"), ("customer review text", "mood"), ("review_body", "tone")]
 )
 def test_a_wordy_header_is_still_a_header(tmp_path, header):
     assert read(write(tmp_path, {"a.csv": lines('"{}",{}', [header, *ROWS])}))[0] == ROWS
@@ -292,7 +289,7 @@ def test_a_wordy_header_is_still_a_header(tmp_path, header):
         ({"a.csv": "text,a,b,c\n" + lines("{},{},{},{}", [*ONE_HOT, ("Total", 10, 10, 10)])}, "row 31: the one-hot"),
         ({"a.txt": lines("{0}")}, "only one column"),
         ({"a.csv": "x,label\nNA,0\n?,1\n" + lines("{},{}", [(k / 7, k % 2) for k in range(30)])}, "numbers in 'x'"),
-        ({"a.jsonl": jsonl({"text": x, "label": marks} for x, *marks in ONE_HOT)}, "In place of a one-hot list"),
+        ({"a.csv": "text,label,split\n" + lines('"{}",{},train') + "a b,bad,tset\n"}, "row 31: the column 'split'"),
         ({"X_train.csv": lines('"{0}"'), "y_train.csv": lines("{1}")}, "labels are kept apart, in 'y_train.csv'"),
         ({"a.csv": "x,label\n" + lines("{},{}", [(k / 7, k % 2) for k in range(30)])}, "numbers in 'x', and no text"),
         ({"a.csv": lines("{},{},{}", [(k % 2, k, 3 * k) for k in range(30)])}, "name them with --features"),

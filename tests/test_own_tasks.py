@@ -41,13 +41,13 @@ def test_missing_splits_are_stratified_seeded_and_keep_identical_texts_together(
 
 
 def test_a_folder_s_splits_are_kept_and_overlap_and_tiny_classes_are_said(tmp_path):
-    pd.concat([frame(50), frame(2, "c", 50)]).to_csv(tmp_path / "train.csv", index=False)
+    pd.concat([frame(50), frame(2, "c", 500)]).to_csv(tmp_path / "train.csv", index=False)
     frame(10, start=100).rename(columns=str.upper).to_json(tmp_path / "dev.jsonl", orient="records", lines=True)
     frame(20, start=47).to_parquet(tmp_path / "test.parquet")
     (tmp_path / "README.txt").write_text("about")
     (task,) = llp.load_tasks(tmp_path)
-    assert (task.name, sizes(task)) == (tmp_path.name, [52, 10, 20])
-    assert "5 of the 20 test rows are also training rows" in task.notes[0]
+    assert (task.name, sizes(task)) == (tmp_path.name, [49, 10, 20])
+    assert "also test or validation rows: 3" in task.notes[0]
     assert "fewer than 5 training rows: 'c'" in task.notes[1]
 
 

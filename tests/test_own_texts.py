@@ -14,7 +14,7 @@ import ll_pretrain as llp
 from ll_pretrain.data.benchmarks.prose import PROSE, prose
 from ll_pretrain.data.texts import joined, make_texts, passages, text_split
 
-PAIRS = [{"prompt": f'Où est "{k}",\nici?', "completion": f" Là {k}."} for k in range(12)]
+PAIRS = [{"prompt": f'Où est le café "{k}",\nici?', "completion": f" Très près, à côté {k}."} for k in range(12)]
 CHATS = [
     {"messages": [{"role": "user", "content": f"q{k}"}, {"role": "assistant", "content": f"a{k}"}]} for k in range(12)
 ]
@@ -84,9 +84,9 @@ def test_layouts(row, options, expected):
 
 def test_an_empty_completion_is_named_and_left_out(caplog):
     assert rows_of([*PAIRS[:2], {"prompt": "q", "completion": " "}, {"prompt": "q"}, *PAIRS[2:]]) == PAIRS
-    assert "left out for an empty completion: row 3, 4." in caplog.text
+    assert "Left out for an empty completion: row 3, 4." in caplog.text
     assert rows_of([*PAIRS, {"promt": "q", "completion": "a"}]) == PAIRS
-    assert "left out for no prompt: row 13." in caplog.text
+    assert "Left out for no prompt: row 13." in caplog.text
     assert "'promt' are not read" in caplog.text
 
 

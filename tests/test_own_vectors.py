@@ -158,3 +158,53 @@ def test_inspect_describes_them(tmp_path):
     (tmp_path / "a.csv").write_text(FILES["with ids.csv"])
     found = json.loads(command_here("inspect", tmp_path / "a.csv", "--json", "--features", "a+b").stdout)
     assert (found["inputs"], found["first"], found["labels"]) == (["a", "b"], X[0, :2].tolist(), {"0": 20, "1": 20})
+
+
+def numbers_of(**columns):
+    return read_vectors([(frame_table(pd.DataFrame(columns), "cells"), list(columns))])[:, 0].tolist()
+
+
+@pytest.mark.parametrize(
+    ("cells", "values"),
+    [
+        (["1.234,5", "2.500", "12.000"], [1234.5, 2500, 12000]),
+        (["1,234.5", "2,500", "2.500"], [1234.5, 2500, 2.5]),
+        (["0,5", "2.500", "1,250"], [0.5, 2500, 1.25]),
+        (["1.000.000", "2.500"], [1e6, 2500]),
+        (["0,125", "1,250"], [0.125, 1.25]),
+        (["1,23,456", "2,500"], [123456, 2500]),
+        (["2.500", "1.125"], [2.5, 1.125]),
+        (["1,5", "2.5"], [1.5, 2.5]),
+        (["$1,200.50", "-$3", "7"], [1200.5, -3, 7]),
+        (["12,5 %", "3%"], [12.5, 3]),
+        (["1\u202f234,5", "\u22122"], [1234.5, -2]),
+    ],
+)
+def test_a_column_has_one_way_of_writing_numbers(cells, values):
+    assert numbers_of(a=cells) == values
+
+
+def test_a_column_that_cannot_tell_follows_the_others():
+    assert numbers_of(a=["2.500", "750"], b=["0,5", "1"]) == [2500, 750]
+    assert numbers_of(a=["2,500", "750"], b=["0.5", "1"]) == [2500, 750]
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        (["2.500", "750"], "thousands or decimals"),
+        (["1,5", "2.5", "2.500"], "row 3: .* thousands or decimals"),
+        (["50%", "0.5"], "row 2: .* one unit"),
+        (["$5", "€5"], "row 2: .* one unit"),
+    ],
+)
+def test_numbers_that_could_mean_two_things_are_refused(cells, message):
+    with pytest.raises(llp.UserError, match=message):
+        numbers_of(a=cells)
+
+
+@given(st.lists(st.integers(-(10**6), 10**6), max_size=6), st.sampled_from([",.", ".,", " ,", "'."]))
+def test_numbers_survive_any_country_s_marks(quarters, marks):
+    values = [0.25, *(count / 4 for count in quarters)]
+    cells = [f"{value:,}".removesuffix(".0").translate(str.maketrans(",.", marks)) for value in values]
+    assert numbers_of(a=cells) == values

@@ -22,9 +22,11 @@ import pyarrow.compute as pc
 from ...core.errors import UserError, some, suggestion
 from ..arrow import class_names, take_rows
 from ..task import SPLITS
-from .formats import ANNOTATION, LAST_ANSWER, unnested
-from .grids import Table, distinct_names, readable
+from .exports import ANNOTATION, LAST_ANSWER
+from .formats import cell_text, unnested
+from .grids import Table, distinct_names
 from .images import IMAGE_SUFFIXES, ImageReader
+from .labels import no_label_marks, one_hot_positions, refuse_lists
 from ll_pretrain.data.user.options import (
     LABEL_NAMES,
     MOST_CHARACTERS,
@@ -38,15 +40,7 @@ from ll_pretrain.data.user.options import (
     is_number,
     simplified,
 )
-from ll_pretrain.data.user.tasks import (
-    Classes,
-    Examples,
-    Reader,
-    doubtful_labels,
-    find_classes,
-    loose_label,
-    no_label_marks,
-)
+from .tasks import Classes, Examples, Reader, find_classes, loose_label
 from .vectors import counts_rows, holds_vectors, mostly_numbers, names_a_row, read_vectors
 
 # %% ../../../nbs/data/user/columns.ipynb #25797169
@@ -68,7 +62,7 @@ def column_text(table: Table, name: str) -> pa.ChunkedArray:
     except pa.ArrowException as error:
         raise UserError(
             f"{table.where}: the column {name!r} holds lists or objects, but must hold one text or number a row. "
-            "In place of a one-hot list or of several labels, write one class's name or number."
+            "A row cannot have several labels."
         ) from error
     return pc.replace_substring_regex(text, r" 00:00:00(\.0+)?$", "") if pa.types.is_timestamp(column.type) else text
 
@@ -80,6 +74,7 @@ def named_column(table: Table, wanted: object) -> str:
         return str(wanted)
     for name in [str(wanted), *str(wanted).split("|")]:
         alike = [column for column in columns if simplified(column) == simplified(name) != ""]
+        alike = alike or [column for column in columns if column == f"label: {name}"]  # a labelling tool's question
         if name in columns or len(alike) == 1:
             return name if name in columns else alike[0]
     raise UserError(
@@ -121,6 +116,7 @@ def _like_texts(cells: list[str]) -> bool:
 
 # %% ../../../nbs/data/user/columns.ipynb #5197145f
 _WHO_LABELLED = r"(?i)(annotator|labell?er|rater|worker)[ _]?(id|name)?$|(completed|updated|labell?ed)[ _]by$"
+_OF_A_MODEL = r"predict|suggest|(^|[ _.])preds?($|[ _.])"
 
 
 def _named(columns: Sequence[str], ranks: Sequence[frozenset[str]]) -> list[str]:
@@ -215,10 +211,25 @@ def _one_hot_columns(table: Table, samples: dict[str, list[str]]) -> list[str]:
     return []
 
 
+def _listed_labels(table: Table, name: str) -> pa.ChunkedArray:
+    """A column of lists as text. A list of one label is that label."""
+
+    def text(items: list[object] | None) -> str:
+        cells = list(map(cell_text, items or ()))
+        return f"[{', '.join(cells)}]" if len(cells) > 1 else "".join(cells)
+
+    return pa.chunked_array([list(map(text, table.rows[name].to_pylist()))], pa.large_string())
+
+
+def _holds_plain_lists(column: pa.ChunkedArray) -> bool:
+    item = getattr(column.type, "value_type", None)
+    return column.type.num_fields == 1 and item is not None and not item.num_fields and not pa.types.is_null(item)
+
+
 def label_text(table: Table, label: str) -> pa.ChunkedArray:
     """The column as text. Of the one-hot columns "a+b", the name of whichever is marked."""
     if len(names := named_columns(table, label)) == 1:
-        return column_text(table, names[0])
+        return (_listed_labels if _holds_plain_lists(table.rows[names[0]]) else column_text)(table, names[0])
     marks = np.array([_flags(column_text(table, name).to_pandas()) for name in names])
     for k, row in np.argwhere(~np.isin(marks, (0, 1))).tolist():
         cell = column_text(table, names[k])[row].as_py()
@@ -230,7 +241,25 @@ def label_text(table: Table, label: str) -> pa.ChunkedArray:
     return pa.chunked_array([pa.array(labels)]).cast(pa.large_string())
 
 
-def _likely_label(table: Table, free: Sequence[str], samples: dict[str, list[str]], has_inputs: bool) -> str:
+def _by_name(columns: Sequence[str], guesses: list[str], samples: dict[str, list[str]], vectors: bool) -> list[str]:
+    """The columns that their names make the label. Where a name may mean something else, the `guesses` join them."""
+    named = _named(columns, LABEL_NAMES)
+    rivals = [name for name in guesses if name not in named]
+    fitting = [name for name in named if name in guesses]
+    if len(named) > 1 and all(name.startswith("label: ") for name in named):  # one question may ask for a comment
+        return fitting or named
+    if len(named) != 1 or not rivals or (word := simplified(named[0])) in LABEL_NAMES[0]:
+        return named
+    if word == "y" and "x" in map(simplified, columns):  # a coordinate
+        return guesses
+    measured = vectors and word in ("rating", "stars")
+    unfit = named[0] in samples and not fitting and not named[0].startswith("label: ")
+    return [*named, *rivals] if measured or unfit else named
+
+
+def _likely_label(
+    table: Table, free: Sequence[str], samples: dict[str, list[str]], has_inputs: bool, vectors: bool = False
+) -> str:
     """One-hot columns are one candidate, "a+b", which has no more claim than another column of few values."""
     samples = {name: samples[name] for name in free if name in samples}
     one_hot = _one_hot_columns(table, samples)
@@ -239,13 +268,13 @@ def _likely_label(table: Table, free: Sequence[str], samples: dict[str, list[str
     guesses = [
         name
         for name in others
-        if name in samples and _like_labels(samples[name]) and not re.search(_WHO_LABELLED, name)
+        if name in samples and _like_labels(samples[name]) and not re.search(f"{_WHO_LABELLED}|{_OF_A_MODEL}", name)
         if not (simplified(name) in ("split", "set") and set(map(str.lower, samples[name])) <= SPLIT_NAMES.keys())
     ]
     if one_hot:  # a lone other column must be the text
         guesses = [*(guesses if has_inputs or len(others) > 1 else ()), "+".join(one_hot)]
     only_other = list(samples) if has_inputs and len(samples) == 1 and len(table.rows) < 10 else []
-    return _the_one(table, "label", _named(others, LABEL_NAMES) or nested or guesses or only_other)
+    return _the_one(table, "label", _by_name(others, guesses, samples, vectors) or nested or guesses or only_other)
 
 
 def _refuse_numbers(table: Table, names: Sequence[str]) -> NoReturn:
@@ -279,7 +308,7 @@ def _vector_columns(
     has_text = _usual_inputs(table, free) or _named(free, TEXT_NAMES) or not all(map(_like_labels, words))
     if options.text_columns or (not named and (has_text or not (lists or len(numbers) > 1))):
         return None
-    label = _likely_label(table, free, samples, True) if options.label is None else options.label
+    label = _likely_label(table, free, samples, True, vectors=True) if options.label is None else options.label
     labels = named_columns(table, label)
     if both := set(named) & set(labels):
         raise UserError(f"{table.where}: the column {both.pop()!r} cannot be both a feature and the label.")
@@ -325,8 +354,12 @@ def find_columns(table: Table, options: Options) -> Columns:
 Parts = Sequence[tuple[str | None, Table]]  # each table with its split, if it is one
 
 
-def _joined(parts: Parts, name: str) -> pa.ChunkedArray:
-    columns = [label_text(table, name) for _, table in parts]
+def _named_text(table: Table, name: str) -> pa.ChunkedArray:
+    return column_text(table, named_column(table, name))
+
+
+def _joined(parts: Parts, name: str, text: Callable[[Table, str], pa.ChunkedArray] = _named_text) -> pa.ChunkedArray:
+    columns = [text(table, name) for _, table in parts]
     return pa.chunked_array([chunk for column in columns for chunk in column.chunks], pa.large_string())
 
 
@@ -359,9 +392,6 @@ def _choice_notes(table: Table, columns: Columns, options: Options) -> Iterator[
         yield f"The input is {some(used, 6)} and the label is {columns.label!r}. Other columns: {some(unused, 6)}."
     if len(labels) > 1:
         yield f"The label is whichever of {some(labels, 6)} is marked."
-    filled = [pc.not_equal(column_text(table, name), "").to_numpy() for name in _stray_columns(table)]
-    if (rows := np.flatnonzero(np.any(filled, axis=0))).size:
-        yield f"Rows with cells in unnamed columns, which are not read: {len(rows):,}, from row {rows[0] + 1:,} on."
 
 
 def _split_positions(parts: Parts, columns: Columns, options: Options) -> tuple[np.ndarray, list[str]]:
@@ -371,8 +401,13 @@ def _split_positions(parts: Parts, columns: Columns, options: Options) -> tuple[
         cells = pc.utf8_lower(_joined(parts, names[0])).to_pandas()
         if (splits := cells.map(SPLIT_NAMES)).notna().all() and (splits == "train").any():
             return splits.map(SPLITS.index).to_numpy(), [f"The splits are those of the column {names[0]!r}."]
-        if splits.notna().any():
-            return np.zeros(len(cells), int), [f"The column {names[0]!r} is not used: not every row names a split."]
+        unnamed = splits.isna()
+        if unnamed.any() and not unnamed.all() and (unnamed.mean() < 0.5 or (cells[unnamed] == "").all()):
+            row = int(unnamed.argmax())
+            raise UserError(
+                f"{parts[0][1].where}, row {row + 1:,}: the column {names[0]!r} has {cells[row][:40]!r}, but other "
+                "rows name their split there. Write train, validation or test in every row, or rename the column."
+            )
     return np.concatenate([np.full(len(table.rows), SPLITS.index(split or "train")) for split, table in parts]), []
 
 # %% ../../../nbs/data/user/columns.ipynb #5a18995a
@@ -407,10 +442,7 @@ def image_column_reader(parts: Parts, name: str, side: int, fixed: bool = False)
         cell = cells[row].as_py()
         return cell["bytes"] or Path(os.fsdecode(cell["path"]))
 
-    def name_of(row: int) -> str:
-        return f"row {row + 1:,}" + (f", {readable(file.name)}" if isinstance(file := file_of(row), Path) else "")
-
-    return ImageReader(file_of, name_of, side, fixed), cells.is_valid().to_numpy()
+    return ImageReader(file_of, lambda row: f"row {row + 1:,}", side, fixed), cells.is_valid().to_numpy()
 
 # %% ../../../nbs/data/user/columns.ipynb #6df78911
 def _left_out(missing: np.ndarray, what: str) -> list[str]:
@@ -429,30 +461,82 @@ _AGAINST = r"reject(ed)?|ignored?|skip(ped)?|discard(ed)?"
 _OF_PRODIGY = {"_input_hash", "_task_hash", "_view_id", "_session_id", "_annotator_id", "accept"}
 
 
-def _rejected(parts: Parts, columns: Columns, options: Options) -> tuple[np.ndarray, list[str]]:
-    """The rows that Prodigy's `answer` rejects. Another column may describe the case itself, so it gets a note."""
-    rejected, notes = np.zeros(sum(len(table.rows) for _, table in parts), bool), []
-    used = {columns.label, *columns.inputs[0]}
-    for name in parts[0][1].names:
-        if name in used or simplified(name) == simplified(options.cut_by):
-            continue
-        with suppress(UserError):  # a column of lists or of many values, or one that a split lacks
-            found = _classes(parts, name, np.ones(len(rejected), bool), 20, options)
-            against = [k for k, word in enumerate(found.names) if re.fullmatch(_AGAINST, simplified(word))]
-            if against:
-                marked = np.isin(found.numbers, against)
-                if name == "answer" and _OF_PRODIGY & set(parts[0][1].names):
-                    rejected = marked
-                fate = "left out" if rejected is marked else "used all the same. Remove them if their labels are wrong"
-                notes.append(f"{marked.sum():,} rows that {name!r} marks as rejected or ignored are {fate}.")
-    return rejected, notes
+def _rejected(parts: Parts, columns: Columns, options: Options) -> np.ndarray:
+    """The rows that Prodigy's `answer` rejects. Without Prodigy's other fields, it may describe the case itself."""
+    first, rejected = parts[0][1], np.zeros(sum(len(table.rows) for _, table in parts), bool)
+    used = {columns.label, options.cut_by, *(name for names in columns.inputs for name in names)}
+    if (
+        "answer" in used
+        or not all("answer" in table.names for _, table in parts)
+        or first.rows["answer"].type.num_fields
+    ):
+        return rejected
+    rejected = pc.match_substring_regex(_joined(parts, "answer"), rf"^(?i:{_AGAINST})\.?$").to_numpy()
+    if _OF_PRODIGY & set(first.names):
+        return rejected
+    if rejected.any() and options.label is None:
+        raise UserError(
+            f"{first.where}: the column 'answer' marks {rejected.sum():,} rows as rejected or ignored. If their labels "
+            f"are wrong, remove them. To use them, give --label {columns.label!r}."
+        )
+    return np.zeros_like(rejected)
 
 
-def _classes(parts: Parts, name: str, usable: np.ndarray, most: int, options: Options) -> Classes:
-    cells = pc.if_else(usable, _joined(parts, name), "")
-    return find_classes(cells, f"{parts[0][1].where}: the column {name!r}", most, options.exact_labels)
+def _spilled(table: Table, columns: Columns) -> np.ndarray:
+    """The rows that a stray separator cut, so that they reach into unnamed columns. A remark beside a label is none."""
+    label, used = columns.label, {columns.label, *(name for names in columns.inputs for name in names)}
+    strays = [name for name in _stray_columns(table) if name not in used]
+    reaching = np.zeros(len(table.rows), bool)
+    for name in strays:
+        reaching |= pc.not_equal(column_text(table, name), "").to_numpy()
+    if reaching.any() and table.names[table.names.index(strays[0]) - 1] == label:
+        labels = label_text(table, label)
+        return reaching & ~pc.is_in(labels, labels.filter(~reaching).unique()).to_numpy()
+    return reaching
 
 
+def _labels(parts: Parts, name: str, usable: np.ndarray, options: Options) -> tuple[Classes, list[str]]:
+    """The classes of the `usable` rows, with notes on those that have none."""
+    first, cells = parts[0][1], _joined(parts, name, label_text)
+    _refuse_empty(first, name, pc.not_equal(cells, "").to_numpy())
+    where, cells, marks = f"{first.where}: the column {name!r}", pc.if_else(usable, cells, ""), []
+    if not options.exact_labels:
+        cells = one_hot_positions(cells, first.where)
+        marks = no_label_marks(cells.unique().to_pylist(), where)
+    marked = pc.is_in(cells, pa.array(marks, pa.large_string())).to_numpy()
+    notes = _left_out(marked, f"label but {some(marks)} (--exact-labels makes it a class)")
+    notes += _left_out(usable & pc.equal(cells, "").to_numpy(), repr(name))
+    classes = find_classes(pc.if_else(marked, "", cells), where, MOST_CLASSES, options.exact_labels)
+    if not options.exact_labels:
+        refuse_lists(classes.names, where)
+    return classes, [*notes, *classes.notes]
+
+
+def _usable_rows(
+    parts: Parts, columns: Columns, has_input: np.ndarray, options: Options
+) -> tuple[np.ndarray, list[str]]:
+    """The rows that could be learned from if they have a label, with notes on the others."""
+    first = parts[0][1]
+    if columns.vector and not has_input.any():
+        raise UserError(f"{first.where}: every row lacks a number. Name the complete columns with --features.")
+    _refuse_empty(first, columns.inputs[0][0], has_input)
+    notes = _left_out(~has_input, "number in some column" if columns.vector else "input")
+    if (rejected := _rejected(parts, columns, options)).any():
+        notes.append(f"{rejected.sum():,} rows that 'answer' marks as rejected or ignored are left out.")
+    if (spilled := np.concatenate([_spilled(table, columns) for _, table in parts])).any():
+        notes.append(
+            f"Rows left out for spilling into unnamed columns: {spilled.sum():,}, the first being row "
+            f"{spilled.argmax() + 1:,}."
+        )
+    usable = has_input & ~rejected & ~spilled
+    if options.cut_by is not None:
+        filled = pc.not_equal(_joined(parts, options.cut_by), "").to_numpy()
+        _refuse_empty(first, options.cut_by, filled)
+        notes += _left_out(usable & ~filled, repr(options.cut_by))
+        usable &= filled
+    return usable, notes
+
+# %% ../../../nbs/data/user/columns.ipynb #eb951c37
 def table_examples(name: str, parts: Parts, options: Options) -> Examples:
     """The examples in the tables of one data set. The training table decides the columns."""
     tables = [(split, unnested(table, options.label)) for split, table in parts]
@@ -472,25 +556,13 @@ def table_examples(name: str, parts: Parts, options: Options) -> Examples:
         read = images.fitted(len(usable))
     else:
         read, usable = text_reader(parts, columns.inputs)
-    if columns.vector and not usable.any():
-        raise UserError(f"{first.where}: every row lacks a number. Name the complete columns with --features.")
-    _refuse_empty(first, columns.inputs[0][0], usable)
-    notes += _left_out(~usable, "number in some column" if columns.vector else "input")
-    rejected, rejections = _rejected(parts, columns, options)
-    labels = _joined(parts, columns.label)
-    marks = [] if options.exact_labels else no_label_marks(labels.unique().to_pylist())
-    unagreed = pc.is_in(labels, pa.array(marks, pa.large_string())).to_numpy()
-    notes += rejections + _left_out(usable & unagreed, f"label but {some(marks)} (--exact-labels makes it a class)")
-    usable = usable & ~rejected & ~unagreed
-    for column in [columns.label, *([] if options.cut_by is None else [options.cut_by])]:
-        filled = pc.not_equal(_joined(parts, column), "").to_numpy()
-        _refuse_empty(first, column, filled)
-        notes += _left_out(usable & ~filled, repr(column))
-        usable = usable & filled
-
-    classes = _classes(parts, columns.label, usable, MOST_CLASSES, options)
-    groups = None if options.cut_by is None else _classes(parts, options.cut_by, usable, MOST_TASKS, options)
+    usable, input_notes = _usable_rows(parts, columns, usable, options)
+    classes, label_notes = _labels(parts, columns.label, usable, options)
+    groups = None
+    if options.cut_by is not None:
+        cells = pc.if_else(classes.numbers >= 0, _joined(parts, options.cut_by), "")
+        groups = find_classes(cells, f"{first.where}: the column {options.cut_by!r}", MOST_TASKS, options.exact_labels)
     splits, split_notes = _split_positions(parts, columns, options)
-    notes += [*split_notes, *classes.notes, *doubtful_labels(classes), *(groups.notes if groups else ())]
+    notes += [*input_notes, *label_notes, *split_notes, *(groups.notes if groups else ())]
     inputs = columns.inputs[0] if columns.vector else ["+".join(names) for names in columns.inputs]
     return Examples(name, inputs, columns.label, classes, splits, read, groups, tuple(dict.fromkeys(notes)))

@@ -29,6 +29,7 @@ from ..pixels import is_deep, rgb_pixels, strips, usual_range
 from ..sampling import reorder
 from ..task import SPLITS
 from .grids import readable
+from .labels import no_label_marks
 from .options import MOST_CLASSES, MOST_PIXELS, Options, split_in
 from .tasks import Examples, find_classes
 
@@ -49,7 +50,9 @@ def _our_pixel_limit() -> Iterator[None]:
 def _fault(error: Exception) -> str:
     if isinstance(error, Image.DecompressionBombError):
         return f"over {MOST_PIXELS:,} pixels"
-    return "not an image of a known format" if isinstance(error, UnidentifiedImageError) else first_line(error)
+    if isinstance(error, UnidentifiedImageError):
+        return "not an image of a known format"
+    return getattr(error, "strerror", None) or first_line(error)  # the system's own message would hold the path
 
 
 def _allocate(count: int, side: int) -> np.ndarray:
@@ -112,6 +115,15 @@ class ImageReader:
             list(threads.map(decode, np.array_split(np.arange(len(rows)), 64)))
         reorder(pixels, np.argsort(np.isin(rows, list(faults)), kind="stable"))  # the corrupt ones go last
         return pixels[: len(rows) - len(faults)], dict(sorted(faults.items()))
+
+    def whole(self, row: int) -> np.ndarray:
+        """One image at its own size and shape, as a viewer shows it."""
+        faults: dict[int, str] = {}
+        with _our_pixel_limit():
+            pixels = self._attempt(row, lambda image: rgb_pixels(image, None, self.levels), faults)
+        if faults:
+            raise UserError(f"An image cannot be read: {faults[row]}.")
+        return pixels
 
     def value_range(self, count: int) -> tuple[float, float] | None:
         """The least and greatest value in images of over 8 bits, among up to 1,000 of the first `count` rows."""
@@ -191,9 +203,12 @@ def folder_examples(name: str, folder: Path, files: Sequence[Path], options: Opt
     if options.cut_by is not None:
         raise UserError(f"{folder} holds images, which have no column {options.cut_by!r}. Cut it by class instead.")
     paths, splits, labels = zip(*sorted(classed_images(files), key=lambda found: SPLITS.index(found[1])), strict=True)
-    cells = pa.chunked_array([list(map(readable, labels))])
+    marks = [] if options.exact_labels else no_label_marks(labels, str(folder))
+    cells = pa.chunked_array([["" if label in marks else readable(label) for label in labels]])
     classes = find_classes(cells, str(folder), MOST_CLASSES, options.exact_labels)
     notes = (*stray_notes(files, paths, "images"), *classes.notes)
+    if marks:
+        notes += (f"The images in {some(marks)} have no label, and are left out (--exact-labels makes it a class).",)
     describe = [readable(path.as_posix()) for path in paths].__getitem__
     read = ImageReader(lambda row: folder / paths[row], describe, options.image_size).fitted(len(paths))
     positions = np.array([SPLITS.index(split) for split in splits])

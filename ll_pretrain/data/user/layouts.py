@@ -27,7 +27,7 @@ from .columns import Parts, column_text, path_column
 from .formats import TABLE_SUFFIXES, Record, records_table, table_suffix
 from .grids import SEPARATORS, Table, readable
 from .images import IMAGE_SUFFIXES, classed_images, stray_notes, visible_files
-from .options import Options, expected_names, simplified, split_in
+from .options import Options, expected_names, is_number, simplified, split_in
 
 # %% ../../../nbs/data/user/layouts.ipynb #67b699e7
 @dataclass
@@ -51,16 +51,9 @@ class Source:
             yield from file
 
     def encoding_notes(self) -> tuple[str, ...]:
-        """Other encodings can pass for Windows-1252, so the user is shown what became of the accents."""
-        if self.options.encoding or vars(self).get("encoding") != "cp1252":  # a workbook never had one found
+        if self.options.encoding or "encoding" not in vars(self):  # a workbook never had one found
             return ()
-        accented = (line for line in self.lines() if not line.isascii())
-        words = (word for line in accented for word in re.findall(r"\w{0,20}[^\0-\x7f]\w{0,20}", line))
-        return (
-            f"{readable(self.path.name)} is not UTF-8, and is read as Windows-1252, which gives "
-            f"{' '.join(dict.fromkeys(islice(words, 8)))!r}. If that is garbled, name its encoding, as in "
-            "--encoding cp1251 (Cyrillic) or gbk.",
-        )
+        return grids.encoding_notes(self.path.name, self.encoding, self.lines())
 
     @cached_property
     def start(self) -> list[str]:
@@ -79,14 +72,9 @@ class Source:
 
     def grid(self, rows: Iterable[list[str]], *notes: str) -> Parts:
         """The file's one table, from the cells of each line."""
-        return [
-            (
-                None,
-                grids.grid_table(
-                    enumerate(rows, 1), str(self.path), expected_names(self.options), True, self.options.header
-                ).noted(*notes),
-            )
-        ]
+        expected, header = expected_names(self.options), self.options.header
+        table = grids.grid_table(enumerate(rows, 1), str(self.path), expected, self.labelled, header)
+        return [(None, table.noted(*notes))]
 
 
 def by_split(tables: Mapping[str, Table], where: str, unread: Sequence[object] = ()) -> Parts:
@@ -108,7 +96,7 @@ _NOT_TABLES = r"\.(pkl|pickle|pt|np[yz]|xls|ods|numbers|zip|tar|pdf|docx?|html?|
 def _binary(source: Source) -> Parts | None:
     """Parquet and workbooks. Any other file must be text, whatever its name ends in."""
     if (suffix := formats.true_suffix(source.path)) in (".parquet", ".xlsx", ".xlsm"):
-        return list(formats.read_tables(source.path, source.options).items())
+        return list(formats.read_tables(source.path, source.options, source.labelled).items())
     if re.fullmatch(_NOT_TABLES, suffix) or IMAGE_SUFFIXES.fullmatch(suffix):
         raise UserError(f"{source.path} is of no kind that can be read. Save it as CSV, JSON Lines, Parquet or xlsx.")
     if "".join(source.start)[:4096].count("\0") > 50:
@@ -121,6 +109,12 @@ def _json(source: Source) -> Parts | None:
     if suffix not in formats.JSON_SUFFIXES and (not opening or suffix in _CSV or "\t" in source.start[0]):
         return None
     return list(formats.json_tables(source.path, source.encoding, source.options).items())
+
+
+def _yaml(source: Source) -> Parts | None:
+    if table_suffix(source.path) not in formats.YAML_SUFFIXES:
+        return None
+    return [(None, formats.yaml_table(source.path, source.encoding))]
 
 
 def _has_cells(lines: list[str], prose: bool) -> bool:
@@ -154,7 +148,9 @@ def _other_separator(source: Source) -> Parts | None:
         for split, end in [(str.split, 0)] if mark == " " else [(str.rsplit, 1), (str.split, 0)]:
             ends = (split(line, mark, 1)[end].strip() for line in start if mark in line)
             labels = [cell for cell in ends if re.fullmatch(r"[-+]?\d+" if mark == " " else r"[\w+ -]{1,40}", cell)]
-            if len(labels) > 0.9 * len(start) and (mark in in_prose) < len(set(labels)) <= len(labels) / 2:
+            fewest = 2 if mark in in_prose or not source.labelled else 1
+            mentions = not source.labelled and all(re.search(r"(?<!\S)@\w", line) for line in start)  # as in tweets
+            if len(labels) > 0.9 * len(start) and fewest <= len(set(labels)) <= len(labels) / 2 and not mentions:
                 counts = {line.count(mark) for line in start}  # if every line has several, they part further columns
                 most = min(counts) if len(counts) == 1 and mark != " " else 1
                 cells = (split(line.strip(), mark, most) for line in source.lines())
@@ -169,12 +165,64 @@ def _image_list(source: Source) -> Parts | None:
         return None
     return source.grid(line.rsplit(maxsplit=1) for line in source.lines())
 
+# %% ../../../nbs/data/user/layouts.ipynb #5cbc68fd
+def _has_names(line: str, expected: frozenset[str]) -> bool:
+    """Whether it is like a header of several columns, as "Question, where is my parcel?" is not."""
+    cells = [cell.strip().strip('"') for cell in re.split(f"[{SEPARATORS}]", line)]
+    known = [cell for cell in cells if simplified(cell) in expected]
+    return (
+        len(cells) > 1
+        and bool(known)
+        and (len(known) > 1 or all(len(cell.split()) < 3 for cell in cells) or ", " not in line)
+    )
+
+
+def _has_end_column(lines: list[str], spaced: bool) -> bool:
+    """Whether the lines start or end with a label or a number. Only if `spaced` may a comma and a space set it off."""
+    for separator in SEPARATORS:
+        rows = [next(csv.reader([line.strip()], delimiter=separator)) for line in lines]
+        if min(map(len, rows)) < 2:
+            continue
+        if all(is_number(cell.strip()) for cell in rows[-1]):
+            return True
+        ends = [[row[-1] for row in rows]]
+        if any(row[1].startswith(" ") and not row[0].endswith(" ") for row in rows) and separator != "\t":
+            ends = ends if spaced else []
+        else:
+            ends.append([row[0] for row in rows])
+        if any(len(set(cells)) <= len(cells) / 2 or all(map(is_number, cells[1:])) for cells in ends):
+            return True
+    return False
+
+
+def _plain_lines(source: Source) -> Parts | None:
+    """Texts to label, one to a line and without a header."""
+    start, expected, is_csv = source.start, expected_names(source.options), table_suffix(source.path) in _CSV
+    if source.labelled or source.options.header or not start:
+        return None
+    if any(_has_names(line, expected) for line in start[:6]) or start[0].strip().strip('",;').lower() in expected:
+        return None
+    if (
+        source.fit[1] > 0.9
+        and len(start) > 1
+        and (all("\t" in line for line in start) or _has_end_column(start, is_csv))
+    ):
+        return None
+    in_prose = any(", " in line for line in start) and not any(re.search(r'\t|[;|]|,(?! )|^"', line) for line in start)
+    if is_csv and not (in_prose and len(start[0].split()) > 2):
+        return None
+    texts = [line for line in map(str.strip, source.lines()) if line]
+    return [(None, Table(str(source.path), pa.table({"column 1": pa.array(texts, pa.large_string())})))]
+
 
 def _one_column(source: Source) -> Parts | None:
     """A text a line, in which no character is a separator. Under a known header, a blank line is an empty row."""
     lines, expected = source.lines(), expected_names(source.options)
     top = [line.strip().strip('",;') for line in islice(source.lines(), 6)]
-    number = next((k for k, line in enumerate(top, start=1) if simplified(line) in expected), 0)
+    names = (
+        k for k, line in enumerate(top, start=1) if simplified(line) in expected and not line.endswith((".", "!", "?"))
+    )
+    number = 0 if source.options.header is False else next(names, 0)
     titled = any(len(expected & set(map(simplified, re.split(f"[{SEPARATORS}]", line)))) > 1 for line in top)
     if titled or (source.fit > (False, 0.5) and (source.labelled or not number)):
         return None
@@ -191,14 +239,8 @@ def _one_column(source: Source) -> Parts | None:
 
 
 def _delimited(source: Source) -> Parts:
-    return [
-        (
-            None,
-            grids.read_delimited(
-                source.path, source.encoding, expected_names(source.options), True, source.options.header
-            ),
-        )
-    ]
+    expected = expected_names(source.options)
+    return [(None, grids.read_delimited(source.path, source.encoding, expected, header=source.options.header))]
 
 # %% ../../../nbs/data/user/layouts.ipynb #442bec2f
 LISTED_IMAGE = pa.struct({"bytes": pa.binary(), "path": pa.binary()})  # as in `datasets`, but for any file name
@@ -239,6 +281,20 @@ def _with_images(table: Table, source: Source) -> Table:
     return table.with_column(name, cells)
 
 # %% ../../../nbs/data/user/layouts.ipynb #23a2212f
+def _decoded(files: Sequence[Source]) -> tuple[list[str], list[str]]:
+    """Each file's text, and notes. One short text cannot tell its code page, so such files are judged together."""
+    paged = [file for file in files if not file.options.encoding and not re.match("(?i)ascii|utf", file.encoding)]
+    notes: list[str] = []
+    if paged:
+        encoding = grids.encoding_of(b"\n".join(file.path.read_bytes() for file in paged))
+        for file in paged:
+            file.encoding = grids.find_encoding(file.path, encoding)
+        notes += grids.encoding_notes(
+            f"{len(paged):,} files", encoding, (line for file in paged for line in file.lines())
+        )
+    return ["".join(file.lines()) for file in files], notes
+
+
 def _text_folders(source: Source) -> Parts | None:
     """`CLASS/a.txt` or `SPLIT/CLASS/a.txt`. The IMDB reviews keep their unlabelled ones in `unsup`."""
     classed = classed_images(source.files, re.compile(r"(?i)\.(txt|text|md|eml|\d+)|"))
@@ -249,12 +305,10 @@ def _text_folders(source: Source) -> Parts | None:
     if len(classed) < 3 * len({label for *_, label in classed}) and any(split_in(str(file)) for file in source.files):
         return None  # a few tables, or notes on them
     rows: dict[str, list[Record]] = defaultdict(list)
-    notes: tuple[str, ...] = ()
-    for file, split, label in classed:
-        text = Source(source.path / file, source.options)
-        rows[split].append({"text": "".join(text.lines()), "label": readable(label)})
-        notes = notes or text.encoding_notes()
-    notes += tuple(stray_notes(source.files, (file for file, *_ in classed), "texts"))
+    texts, notes = _decoded([Source(source.path / file, source.options) for file, *_ in classed])
+    for text, (_, split, label) in zip(texts, classed, strict=True):
+        rows[split].append({"text": text, "label": readable(label)})
+    notes += stray_notes(source.files, (file for file, *_ in classed), "texts")
     return [(split, records_table(found, str(source.path)).noted(*notes)) for split, found in rows.items()]
 
 
@@ -280,7 +334,8 @@ def _parallel_files(source: Source) -> Parts | None:
                 if any(table_suffix(file) in _CSV for file in source.files) or len(set(b)) == len(b):
                     return None  # a list of the classes, beside a table
                 raise UserError(f"{source.path / texts[0]} has {len(a):,} lines, but {labels[0]} has {len(b):,}.")
-            header = {simplified(a[0]), simplified(b[0])} <= expected_names(source.options)
+            known = {simplified(a[0]), simplified(b[0])} <= expected_names(source.options)
+            header = 1 if known or source.options.header else 0
             notes = pair[0].encoding_notes() + pair[1].encoding_notes()
             tables[split or "all"] = Table(str(pair[0].path), pa.table({"text": a, "label": b})[header:], notes)
     if not tables:
@@ -293,6 +348,7 @@ def _parallel_files(source: Source) -> Parts | None:
 def _split_files(source: Source) -> Parts:
     """`train.csv`, `test.csv` and so on, each in any layout of a file."""
     folder, tables = source.path, [file for file in source.files if table_suffix(file) in TABLE_SUFFIXES]
+    tables = tables or [file for file in source.files if table_suffix(file) in formats.YAML_SUFFIXES]
     named = [file for file in tables if split_in(str(file))]
     others = [file for file in tables if file not in named and table_suffix(file) not in (".txt", ".json")]
     bare = [file for file in source.files if split_in(file.suffix or file.name)]  # train, or cooking.train
@@ -322,7 +378,7 @@ def _split_files(source: Source) -> Parts:
 
 # %% ../../../nbs/data/user/layouts.ipynb #56c2ce15
 LAYOUTS: dict[str, list[Callable[[Source], Any]]] = {
-    "file": [_binary, _json, _fasttext, _image_list, _other_separator, _one_column, _delimited],
+    "file": [_binary, _yaml, _json, _fasttext, _image_list, _other_separator, _plain_lines, _one_column, _delimited],
     "folder": [_text_folders, _parallel_files, _split_files],
 }
 

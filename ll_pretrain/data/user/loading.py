@@ -7,6 +7,7 @@ __all__ = ['hub_id_of', 'hub_parts', 'memory_table', 'default_name', 'open_examp
            'load_tasks', 'inspect_source', 'inspection_text', 'terminal_lines', 'NewRows', 'new_rows']
 
 # %% ../../../nbs/data/user/loading.ipynb #838040ab
+import json
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -31,12 +32,14 @@ from ll_pretrain.data.user.columns import (
     text_reader,
     vector_reader,
 )
-from .formats import TABLE_SUFFIXES, frame_table, reading, table_suffix, unnested
+from .exports import is_argilla, plain_rows
+from .formats import TABLE_SUFFIXES, frame_table, reading, records_table, table_suffix, unnested
 from .grids import Table, readable
 from .images import IMAGE_SUFFIXES, ImageReader, classed_images, folder_examples, visible_files
 from .layouts import LISTED_IMAGE, by_split, read_source
 from .options import PAIR_NAMES, SPLIT_NAMES, TEXT_NAMES, Options, simplified, split_in
 from .tasks import Examples, Reader, cut_examples, make_task, read_rows, sample_rows
+from .together import spelled_alike, without_others_tests
 from ll_pretrain.data.user.vectors import (
     arrays_table,
     dataset_table,
@@ -66,6 +69,8 @@ def hub_parts(hub_id: str) -> Parts:
 
 
 def memory_table(source: Any, where: str) -> Table:
+    if isinstance(source, pd.DataFrame) and is_argilla(list(map(str, source.columns))):
+        return records_table(plain_rows(json.loads(source.to_json(orient="records", default_handler=str))), where)
     if isinstance(source, pd.DataFrame):
         return frame_table(source, where)
     if hasattr(source, "with_format") and hasattr(source, "num_rows"):
@@ -187,6 +192,7 @@ def read_tasks(sources: Sequence[Any], names: Sequence[str] | None, settings: Ma
     for name, source in zip(names, sources, strict=True):
         tasks += _tasks_of(name, source, options, f"{name}: " if len(sources) > 1 else "")
     tasks = [in_order_of(task, tasks[0].columns) for task in tasks]
+    tasks = without_others_tests(tasks if options.exact_labels else spelled_alike(tasks))
     labels = common_labels(tasks) or ()
     for k, task in enumerate(tasks):
         if lacks := some(label for label in labels if label not in task.labels):
@@ -199,9 +205,9 @@ def load_tasks(*sources: Any, names: Sequence[str] | None = None, **options: Any
     """Read your own data as a list of tasks: one for each source, in order, or several if it is cut.
 
     Args:
-        sources: CSV, TSV, JSON Lines, Parquet or xlsx files; folders of train, validation and test files; folders with
-            a subfolder of images or texts a class; hub ids; DataFrames; Datasets; pairs of arrays (X, y); torch
-            Datasets of vectors; or dicts of the last four by split.
+        sources: CSV, TSV, JSON Lines, Parquet, xlsx or Rasa files; folders of train, validation and test files; folders
+            with a subfolder of images or texts a class; hub ids; DataFrames; Datasets; pairs of arrays (X, y);
+            torch Datasets of vectors; or dicts of the last four by split.
         names: a name for each source, in place of its file's.
         text: the input column, or a list of two for a pair. "a+b" joins two columns; "a|b" is whichever is there.
         features: for rows that are vectors, the list of their columns. By default, all that hold numbers, less ids.
@@ -214,9 +220,9 @@ def load_tasks(*sources: Any, names: Sequence[str] | None = None, **options: Any
         image_size: the largest side at which images are kept (224).
         metric: "accuracy", "mcc" or "f1".
         seed: decides the samples and splits (0).
-        sheet, encoding: a workbook's sheet, and a text file's encoding, where the file does not tell.
+        sheet, encoding: a workbook's sheet, and a text file's encoding in place of the detected one.
         header: whether a table's first row names its columns. It is needed only where that is in doubt.
-        exact_labels: keep apart labels that differ only by case or spaces, and keep "-" and "?" as labels.
+        exact_labels: make a class of every label as it is written, also of other spellings, "NA", "-" and "a|b".
 
     Example:
         >>> tasks = llp.load_tasks("examples/tickets.csv", "examples/reviews.csv", test_share=0.3)
@@ -319,6 +325,8 @@ def _table(source: Any, options: Options) -> Table:
     (_, first), *others = read_source(path, options, labelled=False)
     if others:
         raise UserError(f"{path} has several tables. Choose one with --sheet, or save it as a file of its own.")
+    for note in first.notes:
+        notify(note)
     return first
 
 
@@ -370,9 +378,8 @@ def new_rows(source: Any, kind: str, options: Options, trained_on: Sequence[str]
     is_table = isinstance(source, str | os.PathLike) and table_suffix(Path(source)) in TABLE_SUFFIXES
     if kind == "image" and isinstance(source, str | os.PathLike | list) and not is_table:
         return _images(source if isinstance(source, list) else [source], options)
-    table = unnested(_table(source, options))
-    for note in table.notes:
-        notify(note)
+    known = trained_on if kind != "image" and not options.text_columns else ()  # by which a header is known
+    table = unnested(_table(source, replace(options, text=known) if known else options))
     inputs, parts = _inputs(table, options, trained_on), [(None, table)]
     shown = source if isinstance(source, pd.DataFrame) else _shown(table)
     found = "image" if holds_images(table.rows, inputs[0][0]) else "pair" if len(inputs) == 2 else "text"

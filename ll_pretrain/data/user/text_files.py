@@ -21,12 +21,13 @@ import pandas as pd
 import pyarrow as pa
 
 from ...core.errors import UserError, existing_path, notify, real_number, some
-from ..texts import Texts, in_words, joined, make_texts, passages, text_split
+from ..task import Split
+from ..texts import Row, Texts, in_words, joined, make_texts, passages, text_split
 from . import formats, grids
 from .grids import Table
 from .images import visible_files
 from .loading import hub_id_of, hub_parts, source_names, terminal_lines
-from .options import Options, expected_names, simplified, split_in
+from .options import MOST_DIALOGUE, Options, expected_names, simplified, split_in
 from .text_rows import CHATS, PAIRS, Columns, Unusable, find_layout
 
 # %% ../../../nbs/data/user/text_files.ipynb #06644641
@@ -42,10 +43,27 @@ def _table(where: str, rows: Sequence[Any], columns: Sequence[str] = (), notes: 
     return Table(where, pa.table([cells], [" and ".join(columns)]), tuple(notes))
 
 
-def _rows_table(rows: Iterable[Any], where: str, given: Columns) -> Table:
-    records = list(
-        formats.json_records(({"text": row} if isinstance(row, str) else row for row in rows), where, _NAMES)
-    )
+def _checked(row: Row) -> Row:
+    """A plain text is cut into passages, but a chat or a completion must be read whole."""
+    if "text" not in row and _characters(row) > MOST_DIALOGUE:
+        raise UserError(
+            f"it has over {MOST_DIALOGUE:,} characters, which is the limit for a chat or a prompt with its completion."
+        )
+    return row
+
+
+def _characters(value: Any) -> int:
+    if isinstance(value, Mapping):
+        return sum(map(_characters, value.values()))
+    if isinstance(value, list):
+        return sum(map(_characters, value))
+    return len(value) if isinstance(value, str) else 1
+
+
+def _rows_table(rows: Iterable[Any], where: str, given: Columns, header: bool | None = None) -> Table:
+    """Its notes do not say `where`, since they are stored."""
+    rows = ({"text": row} if isinstance(row, str) else row for row in rows)
+    records = list(formats.json_records(rows, where, _NAMES, header))
     if not records:
         raise UserError(f"{where} is empty.")
     if all(record.keys() == {"role", "content"} for record in records):  # one conversation
@@ -55,7 +73,7 @@ def _rows_table(rows: Iterable[Any], where: str, given: Columns) -> Table:
     found, left_out = list[Any](), defaultdict(list)
     for number, record in enumerate(records, start=1):
         try:
-            found.append(layout.read(record))
+            found.append(_checked(layout.read(record)))
         except Unusable as reason:
             found.append(None)
             left_out[str(reason)].append(f"{number:,}")
@@ -64,18 +82,15 @@ def _rows_table(rows: Iterable[Any], where: str, given: Columns) -> Table:
     if not any(found):
         raise UserError(f"{where} has nothing to score: each row has {' or '.join(left_out)}.")
     notes = [
-        f"{where}: left out for {reason}: row {', '.join(numbers[:5])}"
-        + f" and {len(numbers) - 5:,} more" * (len(numbers) > 5)
-        + "."
+        f"Left out for {reason}: row {', '.join(numbers[:5])}"
+        + (f" and {len(numbers) - 5:,} more." if len(numbers) > 5 else ".")
         for reason, numbers in left_out.items()
     ]
     unread = [
         name for name in names if name not in (*layout.columns, "tools") and not re.fullmatch(r"column \d+", name)
     ]
     if unread and not any(given) and "text" not in next(filter(None, found)):
-        notes.append(
-            f"{where}: the columns {some(unread, 5)} are not read. To put one in a prompt, give --prompt 'a+b'."
-        )
+        notes.append(f"The columns {some(unread, 5)} are not read. To put one in a prompt, give --prompt 'a+b'.")
     return _table(where, found, layout.columns, notes)
 
 
@@ -83,22 +98,41 @@ def _from_arrow(table: Table, given: Columns) -> Table:
     return _rows_table(table.rows.to_pylist(), table.where, given).noted(*table.notes)
 
 
-def _file(path: Path, given: Columns, options: Options, size: int) -> Parts:
-    """A plain file is cut into passages of `size` characters."""
-    with formats.reading(path):
-        if (suffix := formats.true_suffix(path)) in (".parquet", ".xlsx", ".xlsm"):
-            return [(split, _from_arrow(table, given)) for split, table in formats.read_tables(path, options).items()]
-        encoding = grids.find_encoding(path, options.encoding)
-        if suffix in formats.JSON_SUFFIXES:
-            return list(formats.json_splits(path, encoding, partial(_rows_table, given=given)).items())
-        if suffix in _TABLES:
-            expected = expected_names(options) | _NAMES | {simplified(name) for name in given if name}
-            return [(None, _from_arrow(grids.read_delimited(path, encoding, expected, False, options.header), given))]
-        with grids.open_text(path, encoding) as file:
-            text = file.read()
+def _text_file(path: Path, encoding: str, given: Columns, options: Options, size: int) -> Parts:
+    if (suffix := formats.table_suffix(path)) in formats.JSON_SUFFIXES:
+        return list(
+            formats.json_splits(path, encoding, partial(_rows_table, given=given, header=options.header)).items()
+        )
+    if suffix in _TABLES:
+        expected = _expected(given, options)
+        return [(None, _from_arrow(grids.read_delimited(path, encoding, expected, False, options.header), given))]
+    with grids.open_text(path, encoding) as file:
+        text = file.read()
     if "\0" in text or text.startswith("%PDF"):
         raise UserError(f"{path} is not text. Save it as plain text, CSV, JSON Lines, Parquet or xlsx.")
     return [(None, _table(str(path), [{"text": passage} for passage in passages(text, size)]))]
+
+
+def _expected(given: Columns, options: Options) -> frozenset[str]:
+    named = (simplified(part) for name in given if name for part in re.split(r"[|+]", name))
+    return expected_names(options).union(_NAMES, named)
+
+
+def _file(path: Path, given: Columns, options: Options, size: int) -> Parts:
+    """A plain file is cut into passages of `size` characters."""
+    with formats.reading(path):
+        if formats.true_suffix(path) in (".parquet", ".xlsx", ".xlsm"):
+            tables = formats.binary_tables(path, options, _expected(given, options), labelled=False)
+            return [(split, _from_arrow(table, given)) for split, table in tables.items()]
+        encoding = grids.find_encoding(path, options.encoding)
+        with grids.open_text(path, encoding) as file:
+            notes = () if options.encoding else grids.encoding_notes(path.name, encoding, file)
+        return [(split, table.noted(*notes)) for split, table in _text_file(path, encoding, given, options, size)]
+
+
+def _within(folder: str, where: str) -> str:
+    """`where` without the folder, which no note or page is to show."""
+    return grids.readable(where.removeprefix(folder.removesuffix(os.sep) + os.sep))
 
 
 def _files(path: Path, given: Columns, options: Options) -> Parts:
@@ -113,8 +147,10 @@ def _files(path: Path, given: Columns, options: Options) -> Parts:
     if None in splits.values() or "train" not in splits.values():
         splits = dict.fromkeys(read)
     parts = [(own or splits[name], table) for name in read for own, table in _file(path / name, given, options, size)]
+    home = str(path if path.is_dir() else path.parent)
+    parts = [(split, table._replace(where=_within(home, table.where))) for split, table in parts]
     if unread := [name for name in names if name not in splits]:
-        parts[0] = parts[0][0], parts[0][1].noted(f"{path}: these files are not read: {some(unread, 5)}.")
+        parts[0] = parts[0][0], parts[0][1].noted(f"These files of the folder are not read: {some(unread, 5)}.")
     return parts
 
 
@@ -148,6 +184,18 @@ def _parts(name: str, source: Any, given: Columns, options: Options) -> Parts:
     return _files(path, given, options)
 
 # %% ../../../nbs/data/user/text_files.ipynb #e452a041
+def _apart(splits: Mapping[str, Split]) -> dict[str, Split]:
+    """The `splits`, less the training texts that are scored and the validation texts that are tested on."""
+    found, later = {}, set[str]()
+    for name in ("test", "validation", "train"):
+        if name in splits:
+            new = np.array([line not in later for line in splits[name].inputs], bool)
+            if new.any() or name == "train":
+                found[name] = joined(splits[name][new])
+            later.update(splits[name].inputs)
+    return found
+
+
 def _task(name: str, source: Any, given: Columns, options: Options) -> Texts:
     parts, found, start = _parts(name, source, given, options), defaultdict[str, list[Any]](list), 0
     files = []
@@ -165,12 +213,12 @@ def _task(name: str, source: Any, given: Columns, options: Options) -> Texts:
     for split, pairs in found.items():
         sample = np.random.default_rng(options.seed).permutation(len(pairs))[: options.max_rows]
         splits[split] = joined(text_split(*zip(*pairs, strict=True))[np.sort(sample)])
-    task = make_texts(name, splits, options.test_share, options.validation_share, options.seed)
-    notes = [note for _, table in parts for note in table.notes]
+    notes = [f"{table.where if len(parts) > 1 else name}: {note}" for _, table in parts for note in table.notes]
     if (used := sum(map(len, splits.values()))) < (count := sum(map(len, found.values()))):
         notes.append(f"{name}: A random {used:,} of its {count:,} texts are used.")
-    if seen := len(set(task.test.inputs) & set(task.train.inputs)):
-        notes.append(f"{name}: {seen:,} of its test texts are among its training texts, which flatters a model.")
+    if repeats := used - sum(map(len, (splits := _apart(splits)).values())):
+        notes.append(f"{name}: Texts left out of training or validation, as a later split has them too: {repeats:,}.")
+    task = make_texts(name, splits, options.test_share, options.validation_share, options.seed)
     return replace(
         task, notes=tuple(notes), files=tuple(files), columns=tuple(dict.fromkeys(table.names[0] for _, table in parts))
     )
@@ -203,7 +251,7 @@ def load_texts(
         test_share, validation_share: the shares to hold out where a source lacks that split.
         max_rows: take a random sample of at most this many texts from each split of a source.
         seed: decides the samples and splits.
-        sheet, encoding: a workbook's sheet, and a text file's encoding, where the file does not tell.
+        sheet, encoding: a workbook's sheet, and a text file's encoding in place of the detected one.
         header: whether a table's first row names its columns. It is needed only where that is in doubt.
 
     Example:

@@ -23,6 +23,7 @@ from ...core.digests import array_digest, digest, file_digest
 from ...core.environment import budget_bytes
 from ...core.errors import UserError, notify
 from ...data.task import Task
+from ...data.user.grids import encoding_of
 from ..classifier import to_device
 from ..speedups.cpu_layers import dropout
 
@@ -92,7 +93,11 @@ def vocabulary_of(tasks: frozenset[Task]) -> Vocabulary:
 def read_vectors(path: Path, _content: str, vocabulary: Vocabulary) -> dict[int, np.ndarray]:
     """The file's vector for each row of the vocabulary that it has one for."""
     wanted, found, width = {*vocabulary.words, *map(str.lower, vocabulary.words)}, {}, 0
-    with path.open(encoding="utf-8-sig", errors="replace", newline="\n") as file:
+    with path.open("rb") as start:  # only its start, since such a file has gigabytes
+        encoding = encoding_of(start.read(2**21), 2**20).replace("ascii", "utf-8")
+    if not encoding.lower().startswith("utf-8"):
+        notify(f"The encoding of {path.name} is taken to be {encoding}.")
+    with path.open(encoding=encoding, errors="replace", newline="\n") as file:  # word2vec cuts words within a letter
         for number, line in enumerate(map(str.rstrip, file), start=1):
             if not line or (number == 1 and len(line.split()) == 2 and "".join(line.split()).isdecimal()):
                 continue
