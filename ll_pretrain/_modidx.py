@@ -922,6 +922,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                               'll_pretrain/data/user/text_files.py'),
                                                   'll_pretrain.data.user.text_files._text_file': ( 'data/user/text_files.html#_text_file',
                                                                                                    'll_pretrain/data/user/text_files.py'),
+                                                  'll_pretrain.data.user.text_files._told_apart': ( 'data/user/text_files.html#_told_apart',
+                                                                                                    'll_pretrain/data/user/text_files.py'),
                                                   'll_pretrain.data.user.text_files._whole': ( 'data/user/text_files.html#_whole',
                                                                                                'll_pretrain/data/user/text_files.py'),
                                                   'll_pretrain.data.user.text_files._within': ( 'data/user/text_files.html#_within',

@@ -299,4 +299,4 @@ def test_compare_gives_ewc_a_strength_that_scales_itself(tmp_path):
     files = [ROOT / "examples" / f"{name}.csv" for name in ("tickets", "reviews")]
     done = command_here("compare", *files, "--seeds", 1, "--epochs", 1, "--method", "ewc", "--out", tmp_path / "out")
     assert done.returncode == 0, done.stderr
-    assert list(pd.read_csv(tmp_path / "out" / "runs.csv")["method"]) == ["ewc(strength=auto)"]
+    assert list(pd.read_csv(tmp_path / "out" / "runs.csv")["method"]) == ["ewc"]

@@ -135,6 +135,15 @@ def _within(folder: str, where: str) -> str:
     return grids.readable(where.removeprefix(folder.removesuffix(os.sep) + os.sep))
 
 
+def _told_apart(parts: Parts) -> Parts:
+    """Of several tables, each one's notes say which it is."""
+    if len(parts) == 1:
+        return parts
+    return [
+        (split, table._replace(notes=tuple(f"{table.where}: {note}" for note in table.notes))) for split, table in parts
+    ]
+
+
 def _files(path: Path, given: Columns, options: Options) -> Parts:
     """A folder's tables or its plain files, whichever hold more."""
     names = visible_files(path) if path.is_dir() else [Path()]
@@ -148,7 +157,7 @@ def _files(path: Path, given: Columns, options: Options) -> Parts:
         splits = dict.fromkeys(read)
     parts = [(own or splits[name], table) for name in read for own, table in _file(path / name, given, options, size)]
     home = str(path if path.is_dir() else path.parent)
-    parts = [(split, table._replace(where=_within(home, table.where))) for split, table in parts]
+    parts = _told_apart([(split, table._replace(where=_within(home, table.where))) for split, table in parts])
     if unread := [name for name in names if name not in splits]:
         parts[0] = parts[0][0], parts[0][1].noted(f"These files of the folder are not read: {some(unread, 5)}.")
     return parts
@@ -158,11 +167,8 @@ def _parts(name: str, source: Any, given: Columns, options: Options) -> Parts:
     if isinstance(source, Mapping):
         if unknown := [key for key in source if not split_in(str(key))]:
             raise UserError(f"{name} is a dict, so its keys must name splits, which {some(unknown, 3)} does not.")
-        return [
-            (split_in(str(key)), table)
-            for key, rows in source.items()
-            for _, table in _parts(f"{name}, split {key!r}", rows, given, options)
-        ]
+        tables = {key: _parts(f"{name}, split {key!r}", rows, given, options) for key, rows in source.items()}
+        return _told_apart([(split_in(str(key)), table) for key, parts in tables.items() for _, table in parts])
     if not isinstance(source, str | os.PathLike):
         if not isinstance(source, pd.DataFrame | list | tuple) and not hasattr(source, "to_list"):
             raise UserError(
@@ -175,7 +181,7 @@ def _parts(name: str, source: Any, given: Columns, options: Options) -> Parts:
         )
         return [(None, _rows_table(rows, name, given))]
     if isinstance(source, str) and (hub_id := hub_id_of(source)):
-        return [(split, _from_arrow(table, given)) for split, table in hub_parts(hub_id)]
+        return _told_apart([(split, _from_arrow(table, given)) for split, table in hub_parts(hub_id)])
     if ((path := existing_path(source)) / "dataset_dict.json").is_file() or any(path.glob("data-*.arrow")):
         from datasets import load_from_disk
 
@@ -213,7 +219,7 @@ def _task(name: str, source: Any, given: Columns, options: Options) -> Texts:
     for split, pairs in found.items():
         sample = np.random.default_rng(options.seed).permutation(len(pairs))[: options.max_rows]
         splits[split] = joined(text_split(*zip(*pairs, strict=True))[np.sort(sample)])
-    notes = [f"{table.where if len(parts) > 1 else name}: {note}" for _, table in parts for note in table.notes]
+    notes = [f"{name}: {note}" for _, table in parts for note in table.notes]
     if (used := sum(map(len, splits.values()))) < (count := sum(map(len, found.values()))):
         notes.append(f"{name}: A random {used:,} of its {count:,} texts are used.")
     if repeats := used - sum(map(len, (splits := _apart(splits)).values())):
