@@ -1,18 +1,22 @@
 """A report is redrawn from its tables alone, and grows by the runs that it lacks."""
 
+import io
 import json
 import shutil
 from dataclasses import replace
 
 import pandas as pd
 import pytest
-from helpers import IMAGES
-from shared_kernel import fresh_shell
+from helpers import IMAGES, RELEASED_REPORT, ROOT, image_study
+from shared_kernel import command_here, execute_here, fresh_shell
+from test_nothing_lost import experiment
 
 import ll_pretrain as llp
 from ll_pretrain.cli.main import main
+from ll_pretrain.core.errors import Unfinished
 from ll_pretrain.reports.catalogue import DRY_RUN, EXTEND, REDRAW, DryRun, experiments
 from ll_pretrain.reports.guards import extending
+from ll_pretrain.reports.render import render
 from ll_pretrain.reports.report import Report
 from ll_pretrain.testing.models import tiny_cnn
 from ll_pretrain.training import hardware
@@ -93,6 +97,7 @@ def test_only_parameters_that_add_runs_may_change(first):
 def test_lists_are_joined_so_that_a_new_seed_reaches_every_benchmark(first):
     about = {"experiment": "remedies", "scale": "smoke", "parameters": {"benchmarks": ["split-cifar50"]}}
     (first / "provenance.json").write_text(json.dumps(about))
+    (first / ".ll_pretrain-files.json").unlink()
     found = extending(experiments()["remedies"], first, {"benchmarks": "5-dataset"})
     assert found["benchmarks"] == ["split-cifar50", "5-dataset"]
 
@@ -145,6 +150,65 @@ def test_what_is_no_report_is_not_redrawn(first, damage, message, capsys):
     with pytest.raises(SystemExit, match="2"):
         main(["render", str(first)])
     assert message in capsys.readouterr().err
+
+
+def without_its_last_row(text):
+    return text[: text.rindex("\n", 0, -1) + 1]
+
+
+def with_another_score(text):
+    scores = pd.read_csv(io.StringIO(text))
+    scores.loc[len(scores) - 1, "score"] = 0.123
+    return scores.to_csv(index=False)
+
+
+TABLES = ["scores.csv", "validation_scores.csv", "runs.csv", "stages.csv", "tasks.csv"]
+DAMAGE = [*((name, without_its_last_row) for name in TABLES), ("scores.csv", with_another_score)]
+
+
+@pytest.mark.parametrize("source", [ROOT / "outputs/quickstart", RELEASED_REPORT], ids=["listed", "unlisted"])
+@pytest.mark.parametrize(("name", "change"), [*DAMAGE, ("scores.csv", lambda text: text[:-3])])
+def test_a_table_that_was_cut_or_edited_gives_no_numbers(source, name, change, tmp_path):
+    folder = shutil.copytree(source, tmp_path / "report")
+    (folder / name).write_text(change((folder / name).read_text("utf-8")), "utf-8")
+    with pytest.raises(llp.UserError, match="is damaged"):
+        llp.load_results(folder)
+    for words in (["render", folder], ["run", "quickstart", "--extend", folder]):
+        done = command_here(*words, "--out", tmp_path / "out")
+        assert (done.returncode, "is damaged" in done.stderr) == (2, True)
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("name", ["cola/cola-epochs.csv", "elmo-freeze/trials/scores.csv", "cola/provenance.json"])
+def test_nor_does_any_other_file_that_a_page_rests_on(name, tmp_path):
+    shutil.copytree(ROOT / "outputs" / name.partition("/")[0], folder := tmp_path / name.partition("/")[0])
+    (tmp_path / name).write_bytes((tmp_path / name).read_bytes().replace(b"1", b"2"))
+    done = command_here("render", folder, "--out", tmp_path / "out")
+    assert f"{name.partition('/')[2]} was cut short or edited" in done.stderr
+
+
+def test_an_earlier_label_keeps_its_meaning_and_a_default_may_be_spelled_out():
+    methods = llp.load_results(ROOT / "outputs/pretraining-text/trials").runs["method"]
+    assert ("ewc(strength=100)" in set(methods), "ewc" in set(methods)) == (True, False)
+    results = image_study(TASKS, method=["ewc", "ewc(strength=100)"])
+    assert list(results.select(method="ewc(strength=auto)").runs["method"]) == ["ewc"]
+
+
+@pytest.mark.parametrize("by_command", [False, True])
+def test_a_failure_is_raised_once_the_report_is_written(by_command, tmp_path, monkeypatch):
+    monkeypatch.setattr("ll_pretrain.reports.render.execute", execute_here)
+    code = (
+        "import helpers; from ll_pretrain.reports.report import Report; report = Report('tiny', 'smoke', out)\n"
+        "report.run(report.study(helpers.IMAGES[:1], model=helpers.tiny_cnn, seeds=1, image_size=8))\n"
+        "report.finish(failure='No model was saved.')"
+    )
+    with pytest.raises(Unfinished, match=r"No model was saved\. The report is"):
+        if by_command:
+            render(experiment(tmp_path, code), {}, tmp_path / "out")
+        else:
+            exec(code, {"out": str(tmp_path / "out")})
+    assert len(llp.load_results(tmp_path / "out").runs) == 1
+    assert not list((tmp_path / "out").glob("*.txt"))
 
 
 @pytest.fixture

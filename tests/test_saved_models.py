@@ -109,9 +109,14 @@ def test_deep_images_are_predicted_in_the_range_that_was_trained_on(tmp_path, ca
             assert together[task.train.rows] == pytest.approx(as_trained, rel=1e-4)
     with pytest.raises(llp.UserError, match=r"different ranges.*--task"):
         llp.load_model(tmp_path / "first").predict(files)
-    assert "clipped" not in caplog.text
-    model.predict(files, "twelve")
-    assert "4,095 is white, as in training. Values from 3,000 to 60,000 are clipped" in caplog.text
+    assert "No prediction" not in caplog.text
+    too_bright = model.predict(files, "twelve")["prediction"].isna()
+    assert [file.name for file, refused in zip(files, too_bright, strict=True) if not refused] == ["00.tif"]
+    assert "100% of its values are outside 0 to 4,095" in caplog.text
+    spotted = np.full((8, 8), 2000, np.uint16)
+    spotted[0, :4] = 60000
+    Image.fromarray(spotted).save(tmp_path / "spotted.tif")
+    assert model.predict([tmp_path / "spotted.tif"], "twelve")["prediction"].notna().all()
 
 
 @pytest.mark.parametrize(("kind", "value", "white"), [(np.uint16, 4000, 65535), ("f", 3, 255), ("f", 0.05, 1)])
@@ -207,7 +212,7 @@ def test_three_files_go_through_compare_a_saved_model_and_predict(bert, tmp_path
     assert done.returncode == 0, done.stderr
     assert pd.read_csv(tmp_path / "model/runs.csv")["order"].nunique() == 2
     assert "What should you do?" in (tmp_path / "model/README.md").read_text(encoding="utf-8")
-    assert re.search(r"recommendation:|cannot tell it from", done.stderr)
+    assert re.search(r"recommendation:|not clearly better than", done.stderr)
     assert re.search(r"Saved in model, for ll-pretrain predict: lwf, \w+ > \w+ > \w+, the best", done.stderr)
     done = command_here("predict", "model", files[1], "--task", "reviews", "--out", "labelled.csv", cwd=tmp_path)
     assert done.returncode == 0, done.stderr

@@ -18,6 +18,7 @@ from .own_data import compare, inspect
 from .predict import predict
 from .updates import diff, export, learn
 from ..core.errors import Unfinished, UserError
+from ..core.terminal import printable_output
 
 # %% ../../nbs/cli/main.ipynb #52347df8
 app = Typer(
@@ -43,7 +44,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a console may not have every letter of the user's
     try:
-        app(arguments, prog_name="ll-pretrain")
+        with printable_output():
+            app(arguments, prog_name="ll-pretrain")
     except UserError as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(1 if isinstance(error, Unfinished) else 2)

@@ -7,7 +7,6 @@ __all__ = ['predict']
 
 # %% ../../nbs/cli/predict.ipynb #8718f748
 import io
-import sys
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -15,6 +14,7 @@ from typer import Argument, Option
 
 from .options import Encoding, Header, Overwrite, Sheet, Text
 from ..core.errors import UserError
+from ..core.terminal import data_output
 
 # %% ../../nbs/cli/predict.ipynb #a02ed889
 def predict(
@@ -48,8 +48,9 @@ def predict(
         with Destination(
             out.parent, "predictions", [out.name], overwrite=overwrite, inputs=[model, path], identity=identity
         ).publishing() as draft:
-            (draft / out.name).write_bytes(answers().encode("utf-8"))
+            (draft / out.name).write_bytes(answers().encode("utf-8", "backslashreplace"))
         return
-    if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
-        sys.stdout.reconfigure(encoding="utf-8")  # a file or a pipe gets every letter, whatever the locale
-    print(answers(), end="", flush=True)
+    if isinstance(stream := data_output(), io.TextIOWrapper) and not stream.isatty():
+        # A file or a pipe gets every letter, whatever the locale.
+        stream.reconfigure(encoding="utf-8", errors="backslashreplace", newline="")
+    print(answers(), end="", file=stream, flush=True)

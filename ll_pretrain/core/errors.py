@@ -19,6 +19,8 @@ from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
 
+from .terminal import printable
+
 # %% ../../nbs/core/errors.ipynb #533d8408
 class UserError(ValueError):
     """Something that you can put right, such as a misspelt name or a missing file. The message says how.
@@ -30,6 +32,9 @@ class UserError(ValueError):
         ...     print(error)
     """
 
+    def __str__(self) -> str:
+        return printable(super().__str__())
+
 
 class Unfinished(UserError):
     """The work was started and came to nothing. The command line exits with status 1, where a mistake gives 2."""
@@ -37,7 +42,7 @@ class Unfinished(UserError):
 
 def notify(message: str) -> None:
     """Tell the user something that they should know, and carry on."""
-    logging.getLogger("ll_pretrain").warning(message)
+    logging.getLogger("ll_pretrain").warning(printable(message))
 
 
 def first_line(error: BaseException) -> str:

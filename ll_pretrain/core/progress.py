@@ -11,6 +11,7 @@ import os
 from tqdm import auto, std
 
 from .errors import choose
+from .terminal import printable
 
 # %% ../../nbs/core/progress.ipynb #952fa711
 def progress_bar(total: int | None, description: str, unit: str) -> std.tqdm:
@@ -19,5 +20,10 @@ def progress_bar(total: int | None, description: str, unit: str) -> std.tqdm:
     bar = std.tqdm if style == "text" else auto.tqdm
     # Without smoothing, the estimate rests on the whole run and so includes the pauses to evaluate and save.
     return bar(
-        total=total, desc=description, unit=unit, smoothing=0, mininterval=1, disable=style == "off" or total == 0
+        total=total,
+        desc=printable(description),
+        unit=unit,
+        smoothing=0,
+        mininterval=1,
+        disable=style == "off" or total == 0,
     )

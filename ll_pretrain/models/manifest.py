@@ -9,7 +9,7 @@ __all__ = ['MODEL_FORMAT', 'MANIFEST', 'HEADS', 'STATE', 'SAVE_AGAIN', 'Head', '
 import json
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,7 @@ from torch import Tensor
 from ..core.digests import file_digest
 from ..core.errors import UserError, check_format, first_line
 from ..core.moving import settle
+from ..core.stored_labels import current_label
 from ..data.task import KINDS, Task
 from .fixed_layers import saved_layer
 
@@ -126,6 +127,8 @@ def read_manifest(folder: Path) -> Manifest | None:
         layer = {name.removeprefix("expansion."): t for name, t in tensors.items() if name.startswith("expansion.")}
         expansion = saved_layer(content["expansion"], layer) if layer else None
         history = History(**content["history"]) if content["format"] > 1 else None
+        if history and history.state_kind == "ewc":  # of a fixed strength, which its label may have left out
+            history = replace(history, method=current_label(history.method))
         state = partial(_state, folder, digests[STATE]) if STATE in digests else dict
         return Manifest(heads, size, str(content["precision"]), pooling, prefix, expansion, history, state)
     except UserError:

@@ -15,7 +15,7 @@ from pathlib import Path
 import pandas as pd
 
 from ..core.errors import UserError
-from .guards import REPORT, read_provenance
+from .guards import REPORT, check_measured, read_provenance
 from ..results.loading import load_results
 from ..results.results import Results
 from ..store.listing import our_files
@@ -30,7 +30,9 @@ class Earlier:
     """A report's provenance (`about`), its `results`, and its `trials` if it has any."""
 
     def __init__(self, folder: Path) -> None:
-        self.folder, self.about, self.results = folder, read_provenance(folder), load_results(folder)
+        self.folder, self.about = folder, read_provenance(folder)
+        check_measured(folder)
+        self.results = load_results(folder)
         self.results._origin = replace(self.results._origin, carried=frozenset(self.results.runs["run"]))
         self.trials = load_results(folder / TRIALS) if (folder / TRIALS / "runs.csv").exists() else None
 

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['WHERE', 'REPORT', 'LISTS', 'GROWING', 'injected_parameters', 'check_folder', 'ReportFolder', 'set_aside_notebook',
-           'remove_earlier', 'read_provenance', 'extending']
+           'remove_earlier', 'read_provenance', 'check_measured', 'extending']
 
 # %% ../../nbs/reports/guards.ipynb #673d1b6a
 import ast
@@ -24,6 +24,8 @@ from IPython import get_ipython
 from ..core.errors import MOST_VALUES, UserError, existing_path, first_line, notify
 from ..core.moving import settle
 from .catalogue import Experiment, default_folder
+from .places import remembered_paths, values_of, without_folders
+from ..results.damage import check_digests
 from ..store.folders import Destination
 from ..store.listing import our_files
 
@@ -57,20 +59,20 @@ def check_folder(out: Path, *also: str, overwrite: bool = False, inputs: Iterabl
     return Destination(out, "report", names, overwrite=overwrite, inputs=inputs)
 
 
-def _values(parameter: Any) -> list[Any]:
-    return parameter if isinstance(parameter, list) else [parameter]
+def _data_of(parameters: Mapping[str, Any]) -> set[str]:
+    return {os.path.normpath(str(path)) for path in values_of(parameters.get("paths") or [])}
 
 
-def _subject(experiment: str, parameters: Mapping[str, Any]) -> tuple[str, set[str]]:
-    """What a report is of. The same notebook on other files of the user's is another experiment."""
-    return experiment, {os.path.normpath(str(path)) for path in _values(parameters.get("paths") or [])}
-
-
-def _earlier_subject(out: Path) -> tuple[str, set[str]] | None:
+def _holds_the_same(out: Path, experiment: str, parameters: Mapping[str, Any]) -> bool:
+    """Whether `out` holds a report of this experiment. The same notebook on other files of the user's is another."""
     with suppress(UserError):
         about = read_provenance(out)
-        return _subject(about["experiment"], about["parameters"])
-    return None
+        whole = about["parameters"] | remembered_paths(out / "provenance.json")
+        given = [_data_of(parameters)]
+        if whole == about["parameters"] and "paths" in about.get("shortened", ()):  # only the files' names are known
+            given.append(_data_of(without_folders(parameters)))
+        return about["experiment"] == experiment and _data_of(whole) in given
+    return False
 
 
 class ReportFolder:
@@ -80,10 +82,10 @@ class ReportFolder:
     """
 
     def __init__(self, out: Path, experiment: str, parameters: Mapping[str, Any], overwrite: bool, *also: str) -> None:
-        earlier = _earlier_subject(out)
-        same = earlier == _subject(experiment, parameters)
-        self._moves_aside = out == default_folder(experiment) and earlier is not None and not (same or overwrite)
-        inputs = [value for name in parameters if name not in WHERE for value in _values(parameters[name])]
+        same = _holds_the_same(out, experiment, parameters)
+        in_the_way = (out / "provenance.json").exists() and not (same or overwrite)
+        self._moves_aside = in_the_way and out == default_folder(experiment)
+        inputs = [value for name in parameters if name not in WHERE for value in values_of(parameters[name])]
         self._destination = check_folder(out, *also, overwrite=overwrite or same or self._moves_aside, inputs=inputs)
 
     @contextmanager
@@ -121,11 +123,12 @@ def remove_earlier(out: Path) -> None:
 
 # %% ../../nbs/reports/guards.ipynb #911b97a3
 LISTS = ("benchmarks", "remedies", "models", "one_epoch", "five_epochs", "method", "init")
-GROWING = ("seeds", *LISTS, "device", *WHERE)
+_ONCE = ("device", "save_model", "keep_rows")  # these hold for one command, and not for one that extends its report
+GROWING = ("seeds", *LISTS, *_ONCE, *WHERE)
 
 
 def _both(first: Any, second: Any) -> list[Any]:
-    values = [value for part in (first, second) for value in _values(part)]
+    values = [value for part in (first, second) for value in values_of(part)]
     return [value for k, value in enumerate(values) if value not in values[:k]]
 
 
@@ -142,17 +145,31 @@ def read_provenance(folder: Path) -> dict[str, Any]:
         raise UserError(f"The provenance.json of {folder} is damaged: {first_line(error)}") from error
 
 
+def check_measured(folder: Path) -> None:
+    """Refuse a report whose tables or provenance have changed. Only its claims are worked out anew."""
+    check_digests(folder, lambda name: name != "claims.csv" and name.endswith((".csv", "provenance.json")))
+
+
 def extending(experiment: Experiment, folder: Path, given: dict[str, Any]) -> dict[str, Any]:
     """The parameters of the report in `folder`, with the `given` ones. Seeds and other lists are joined."""
     about = read_provenance(folder)
     if about["experiment"] != experiment.name:
         raise UserError(f"{folder} holds a report of {about['experiment']}, so {experiment.name} cannot extend it.")
-    theirs = {name: value for name, value in about["parameters"].items() if name != "device"}
-    for name, value in given.items():
-        if name not in GROWING and value != (made_with := theirs.get(name, experiment.parameters[name])):
+    check_measured(folder)
+    theirs = {name: value for name, value in about["parameters"].items() if name not in _ONCE}
+    short, theirs_short = without_folders(given), without_folders(theirs)
+    for name, value in short.items():
+        if name not in GROWING and value != (made_with := theirs_short.get(name, experiment.parameters[name])):
             was = f"with the scale's own {name}" if made_with is None else f"with {name} {made_with}"
             raise UserError(f"{folder} was made {was}, so it cannot be extended with {name} {value}. Leave that out.")
-    given = given | {name: _both(theirs[name], given[name]) for name in LISTS if theirs.get(name) and given.get(name)}
+    whole = {name: value for name, value in remembered_paths(folder / "provenance.json").items() if name in theirs}
+    for name in about.get("shortened", ()):
+        if name in theirs and name not in whole and name not in given:
+            raise UserError(f"{folder} does not say where {theirs[name]} is. Give it again, with -p {name} PATH.")
+    theirs |= whole
+    for name in (name for name in LISTS if theirs.get(name) and given.get(name)):
+        by_short = dict(zip(map(str, values_of(short[name])), values_of(given[name]), strict=True))
+        given = given | {name: _both([by_short.get(str(v), v) for v in values_of(theirs[name])], given[name])}
     seeds = given.get("seeds", [])
     seeds = list(range(1, seeds + 1)) if type(seeds) is int and 0 < seeds <= MOST_VALUES else seeds
     if not isinstance(seeds, list):  # the study will say what is wrong with them

@@ -14,10 +14,13 @@ from latex2mathml.converter import convert
 from markdown_it import MarkdownIt
 from mdit_py_plugins.dollarmath import dollarmath_plugin
 
+from ..core.terminal import printable
+
 # %% ../../nbs/reports/markdown.ipynb #a37c59ee
 def escape(text: object) -> str:
     """`text` on one line, with nothing that Markdown would act on. An underscore inside a word is harmless."""
-    line = re.sub(r"[\\`*\[\]<>|$&~]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(str(text).split()))
+    words = printable(" ".join(str(text).split()))
+    line = re.sub(r"[\\`*\[\]<>|$&~]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", words)
     return re.sub(r"^(\d*)([#+.)-])(?= )", r"\1\\\2", line)
 
 

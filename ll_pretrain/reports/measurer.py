@@ -51,6 +51,7 @@ class Measurer(Writer):
         self._read: set[str] = set()  # the files that `attached` has been asked for
         self._scratch = tempfile.TemporaryDirectory()
         self.scratch = Path(self._scratch.name)  # for the smoke scale's tiny models
+        self._private.add(self.scratch)
 
     def measure(self, studies: Callable[[], object]) -> Results:
         """Train what the function `studies` asks of `run_study`, and add it to the report's results.
@@ -120,7 +121,8 @@ class Measurer(Writer):
 
     def attach(self, name: str, table: pd.DataFrame) -> pd.DataFrame:
         """Add the table's rows to the report's NAME.csv, and return it. They replace an earlier report's."""
-        self._enter(self._tables.setdefault(name, []), table)
+        public = table.astype(object).map(lambda value: self._public(value) if isinstance(value, str) else value)
+        self._enter(self._tables.setdefault(name, []), table if public.equals(table.astype(object)) else public)
         return table
 
     def keep(self, name: str, table: pd.DataFrame) -> pd.DataFrame:

@@ -25,15 +25,18 @@ from ..core.errors import Unfinished, UserError
 from ll_pretrain.reports.catalogue import (
     DRY_RUN,
     EXTEND,
+    FAILURE,
     MEASURE,
     OVERWRITE,
     REDRAW,
+    RENDERING,
     DryRun,
     Experiment,
     find_experiment,
 )
-from .guards import WHERE, ReportFolder, read_provenance
+from .guards import WHERE, ReportFolder, check_measured, read_provenance
 from .pages import write_pages
+from .places import without_folders
 from ..store.files import writing
 
 # %% ../../nbs/reports/render.ipynb #645d42da
@@ -120,7 +123,7 @@ def _tidy(notebook: NotebookNode, parameters: dict[str, Any]) -> None:
         cell.metadata = {"tags": tags} if (tags := cell.metadata.get("tags")) else {}
         if "injected-parameters" in cell.metadata.get("tags", []):
             kept = {name: value for name, value in parameters.items() if name not in WHERE}
-            cell.source = translate_parameters("python3", "python", kept)
+            cell.source = translate_parameters("python3", "python", without_folders(kept))
         if cell.cell_type == "code":
             cell.outputs = [output for output in cell.outputs if output.output_type != "stream"]
 
@@ -129,7 +132,7 @@ def _publish(experiment: Experiment, parameters: dict[str, Any], out: Path, over
     experiment.check(parameters)
     out = out.expanduser()
     folder = ReportFolder(out, experiment.name, parameters, overwrite, "report.ipynb")
-    mode[OVERWRITE] = "1" if overwrite else ""
+    mode |= {RENDERING: "1", OVERWRITE: "1" if overwrite else ""}
     notebook = nbformat.read(experiment.path, as_version=4)
     measuring = [
         cell for cell in notebook.cells if cell.cell_type == "code" and MEASURE in cell.metadata.get("tags", [])
@@ -143,6 +146,10 @@ def _publish(experiment: Experiment, parameters: dict[str, Any], out: Path, over
             cell.source = skipped.get(cell.id, cell.source)
         _tidy(notebook, parameters)
         nbformat.write(write_pages(notebook, draft), draft / "report.ipynb")
+        failure = (draft / FAILURE).read_text(encoding="utf-8") if (draft / FAILURE).exists() else None
+        (draft / FAILURE).unlink(missing_ok=True)
+    if failure:
+        raise Unfinished(f"{failure} The report is {out / 'report.html'}.")
     return out / "report.html"
 
 
@@ -159,4 +166,5 @@ def render(
 def redraw(folder: Path, out: Path, overwrite: bool = False) -> Path:
     """Draw the report in `folder` from its tables, into `out`. No cell that measures is run."""
     about = read_provenance(folder)
+    check_measured(folder)
     return _publish(find_experiment(about["experiment"]), about["parameters"], out, overwrite, **{REDRAW: str(folder)})

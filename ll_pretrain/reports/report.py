@@ -17,13 +17,23 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from ..core.errors import Unfinished, UserError, choose, flag
-from .catalogue import DRY_RUN, OVERWRITE, SCALES, DryRun, default_folder, experiments
+from ll_pretrain.reports.catalogue import (
+    DRY_RUN,
+    FAILURE,
+    OVERWRITE,
+    RENDERING,
+    SCALES,
+    DryRun,
+    default_folder,
+    experiments,
+)
 from .claims import Claim
 from .guards import ReportFolder, injected_parameters, set_aside_notebook
 from .markdown import escape
 from .measurer import Measurer
 from .pages import with_prose, write_pages
-from .provenance import write_provenance
+from .places import private_folders, without_folders
+from .provenance import save_provenance, write_provenance
 from .summaries import claims_table, settings_table, tasks_table, unlearned_in_words
 from ..results.idle import idle_methods
 from ..results.spreadsheets import write_csv
@@ -54,12 +64,18 @@ class Report(Measurer):
         self.overwrite = flag("overwrite", overwrite) or bool(os.environ.get(OVERWRITE))
         self._folder = ReportFolder(self.out, experiment, self.injected, self.overwrite)
         self.changed: dict[str, Any] = dict(self.earlier.about.get("changed", {})) if self.earlier else {}
+        self._private |= private_folders(self.injected | self.changed | self._earlier_parameters)
         self.claims: list[Claim] = []
+
+    @property
+    def _earlier_parameters(self) -> dict[str, Any]:
+        return self.earlier.about["parameters"] if self.earlier else {}
 
     def given(self, **parameters: Any) -> dict[str, Any]:
         """The notebook's parameters that are not None."""
         changed = {name: value for name, value in parameters.items() if value is not None}
         self.changed |= changed
+        self._private |= private_folders(changed)
         return changed
 
     def settings(self, by_scale: dict[str, dict[str, Any]], **parameters: Any) -> dict[str, Any]:
@@ -103,7 +119,9 @@ class Report(Measurer):
         """Say what the scale means, and each way in which this run departs from the paper."""
         self.say(f"**Scale: {self.scale}.** {SCALES[self.scale or 'laptop']}")
         self.bullets("Departures from the paper", departures)
-        self.bullets("Changed for this run", (f"{name} is {value}." for name, value in self.changed.items()))
+        self.bullets(
+            "Changed for this run", (f"{name} is {value}." for name, value in without_folders(self.changed).items())
+        )
 
     def warn(self) -> None:
         """Show what a reader must know before trusting the numbers."""
@@ -112,11 +130,17 @@ class Report(Measurer):
         self.bullets("Warning: some methods did nothing", idle_methods(self.results))
 
     def show_claims(self) -> None:
-        caption = "Each interval is a paired Student-t interval over seeds. Unclear means that it allows either answer."
+        caption = (
+            "Each interval is a paired Student-t interval over seeds, unless its row says otherwise. "
+            "Unclear means that it allows either answer."
+        )
         self.table(claims_table(self.claims), caption)
 
-    def finish(self, shown_notes: Sequence[str] = ()) -> None:
-        """Show the settings and the notes not yet shown, and write the report's folder."""
+    def finish(self, shown_notes: Sequence[str] = (), failure: str | None = None) -> None:
+        """Show the settings and the notes not yet shown, and write the report's folder.
+
+        A `failure` says what else the command was asked for and has not done. It is raised once the report is written.
+        """
         if os.environ.get(DRY_RUN):
             raise DryRun("Nothing to train: the report has all these runs.")
         results = self.results
@@ -129,15 +153,22 @@ class Report(Measurer):
         self.table(settings_table(results))
         majority = " The majority score, in percent, is that of always giving the commonest training label."
         self.table(tasks := tasks_table(results), "Rows a task." + majority * ("majority" in tasks))
-        self.bullets("Notes", (note for note in results.notes if note not in shown_notes))
+        shown = set(map(self._public, shown_notes))
+        self.bullets("Notes", (note for note in results.notes if self._public(note) not in shown))
         claims = pd.DataFrame(map(asdict, self.claims), columns=[f.name for f in fields(Claim)])
         with self._folder.publishing() as draft:
             self._save_tables(draft)
             write_csv(claims, draft / "claims.csv")
             if not self.redrawing:
                 write_provenance(draft, self.experiment, self.scale, self.injected, results, self.earlier, self.changed)
+            elif self.earlier and without_folders(self._earlier_parameters) != self._earlier_parameters:
+                save_provenance(self.earlier.about, draft)  # an earlier version wrote paths whole
             write_pages(with_prose(self.shown, self._original_cells()), draft)
             set_aside_notebook(self.out)
+        if failure and not self.redrawing:
+            if not os.environ.get(RENDERING):
+                raise Unfinished(f"{failure} The report is in {self.out}.")
+            (self.out / FAILURE).write_text(failure, encoding="utf-8")
 
     def _original_cells(self) -> list[nbformat.NotebookNode]:
         if installed := experiments().get(self.experiment):

@@ -23,6 +23,7 @@ from PIL import Image
 from ..core.errors import notify
 from .markdown import escape, markdown_table, to_html
 from .pages import HEADLINE
+from .places import private_folders, scrubbed
 
 # %% ../../nbs/reports/writer.ipynb #44057dc1
 def _png(figure: Figure) -> bytes:
@@ -41,6 +42,7 @@ class Writer:
         self.shown: dict[str, NotebookNode] = {}  # the cells that have shown something, with their outputs
         self._entered: dict[str, list[tuple[list[Any], Any]]] = {}  # by cell: each list, and what was added to it
         self._marks: dict[str, Any] = {}
+        self._private = private_folders({})  # which no page names
         self._cell = self._source = ""
         if not quiet and (shell := get_ipython()):
             self._source = shell.history_manager.input_hist_raw[-1] if shell.history_manager else ""
@@ -55,6 +57,10 @@ class Writer:
         """Add `entry` to the list, until the running cell runs again."""
         entries.append(entry)
         self._entered.setdefault(self._cell, []).append((entries, entry))
+
+    def _public(self, text: str) -> str:
+        """The text, plain or Markdown, less the private folders of any path in it."""
+        return scrubbed(text, [form for folder in self._private for form in (str(folder), escape(folder))])
 
     def _show(self, data: dict[str, str], metadata: dict[str, Any]) -> None:
         if not self._quiet:
@@ -74,6 +80,7 @@ class Writer:
 
     def say(self, markdown: str) -> None:
         """Show a paragraph. Pass any of the user's text through `escape` first."""
+        markdown = self._public(markdown)
         html = f'<div class="mathjax_ignore">{to_html(markdown)}</div>'
         self._show({"text/markdown": markdown, "text/html": html}, {})
 
@@ -85,6 +92,7 @@ class Writer:
         self.say(markdown_table(table) + (f"\n\n*{escape(caption)}*" if caption else ""))
 
     def figure(self, figure: Figure, caption: str) -> None:
+        caption = self._public(caption)
         data = {"image/png": base64.b64encode(_png(figure)).decode(), "text/plain": caption}
         self._show(data, {"image/png": {"alt": caption}})
         self.say(f"*{escape(caption)}*")

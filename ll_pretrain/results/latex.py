@@ -10,6 +10,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
+from ..core.terminal import printable
 from ..metrics.units import units_of
 from .overview import mean_and_deviation, setting_text
 from .plots.names import readable_names
@@ -25,7 +26,7 @@ _HEADINGS = {"init": "start", "lr": "learning rate", "sam": "SAM", "lora": "LoRA
 
 
 def _escaped(text: str) -> str:
-    return " ".join(text.split()).translate(_ESCAPES)
+    return printable(" ".join(text.split())).translate(_ESCAPES)
 
 
 def _heading(name: str) -> str:

@@ -17,7 +17,9 @@ import pandas as pd
 
 from ..core.errors import UserError, check_format, existing_path, first_line
 from ..core.moving import settle
+from ..core.stored_labels import current_label
 from ..metrics.scores import TEXT_METRICS
+from .damage import check_digests, damaged, differing_measure, missing_rows
 from .measures import MEASURES
 from .origin import Origin
 from .results import NAMES, Results
@@ -28,6 +30,7 @@ from ..training.recipe import Recipe
 
 # %% ../../nbs/results/loading.ipynb #973145ec
 REPORT_FORMAT = 1
+_TABLES = ("runs", "scores", "validation_scores", "stages", "tasks")
 _TEXTS = {
     *NAMES,
     "run",
@@ -54,9 +57,13 @@ def _has_header(path: Path, pattern: str) -> bool:
 def _read(folder: Path, store: Store) -> Results:
     about = json.loads((folder / "provenance.json").read_bytes()) if (folder / "provenance.json").exists() else {}
     check_format(str(folder), about.get("format", REPORT_FORMAT), REPORT_FORMAT)
-    runs, test, validation, stages, tasks = (
-        read_csv(folder / f"{name}.csv", _TEXTS) for name in ("runs", "scores", "validation_scores", "stages", "tasks")
-    )
+    read = [f"{name}.csv" for name in (*_TABLES, "watched")]
+    check_digests(folder, lambda name: name in read or name.startswith("landscape-"))
+    runs, test, validation, stages, tasks = (read_csv(folder / f"{name}.csv", _TEXTS) for name in _TABLES)
+    if name := missing_rows(runs, test, validation, stages, tasks):
+        raise damaged(folder, f"{name} lacks some of its rows")
+    if "keep_best" not in runs:  # that setting came with EWC's new default
+        runs["method"] = runs["method"].map(current_label)
     later_settings = {name: default for name, default in asdict(Recipe()).items() if name not in runs}
     if "labels" in runs:  # only the runs with a growing head have any
         runs["labels"] = runs["labels"].where(runs["labels"] != "")
@@ -75,7 +82,13 @@ def _read(folder: Path, store: Store) -> Results:
         tables["watched"] = watched[["run", *watched.loc[:, "stage":]]]
     measured = [path for path in sorted(folder.glob("landscape-*.csv")) if _has_header(path, "(.*,)?run,.*")]
     landscapes = {path.stem.partition("-")[2]: read_csv(path, _TEXTS) for path in measured}
-    return Results(tables, about.get("notes", ()), origin=Origin({}, (store,), landscapes))
+    labels = runs.set_index("run")["method"]
+    for table in (table for table in landscapes.values() if "method" in table):
+        table["method"] = table["run"].map(labels).fillna(table["method"])
+    results = Results(tables, about.get("notes", ()), origin=Origin({}, (store,), landscapes))
+    if name := differing_measure(runs, results.runs):
+        raise damaged(folder, f"its scores do not give the {name} that runs.csv records")
+    return results
 
 
 def load_results(folder: str | os.PathLike[str], store: str | os.PathLike[str] | None = None) -> Results:
@@ -96,5 +109,5 @@ def load_results(folder: str | os.PathLike[str], store: str | os.PathLike[str] |
         return _read(path, Store(store))
     except UserError:
         raise
-    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
-        raise UserError(f"The report in {folder} is damaged: {first_line(error)}") from error
+    except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+        raise damaged(path, first_line(error).rstrip(".")) from error

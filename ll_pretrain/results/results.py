@@ -9,6 +9,7 @@ __all__ = ['NAMES', 'LIFELONG', 'Results']
 import html
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,8 +19,10 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from ..core.errors import Unfinished, UserError, axis, choose, notify, some, whole_number
+from ..core.terminal import printable
 from ..data.task import NO_TEST_ROWS
 from ..methods.base import Method
+from ..methods.registry import find_method
 from ..metrics.intervals import Difference, Interval, mean_of_all, paired_interval
 from ..metrics.lifelong import LifelongMetrics
 from ..metrics.scores import TEXT_METRICS
@@ -48,10 +51,15 @@ NAMES = ["benchmark", "model", "init", "method"]
 LIFELONG = list(LifelongMetrics._fields)
 
 
-def _only_version(name: Any, labels: Sequence[str]) -> Any:
-    """Where there is just one EWC, as after `best`, "ewc" means that one."""
-    versions = [label for label in labels if label.partition("(")[0] == name]
-    return versions[0] if len(versions) == 1 else name
+def _label_meant(name: Any, labels: Sequence[str]) -> Any:
+    """Where there is just one EWC, as after `best`, "ewc" means that one. A name may also spell out a default."""
+    if name in labels:
+        return name
+    if len(versions := [label for label in labels if label.partition("(")[0] == name]) == 1:
+        return versions[0]
+    with suppress(UserError):
+        return find_method(name).label
+    return name
 
 
 class Results:
@@ -113,7 +121,8 @@ class Results:
         return "\n".join([self._units.caption, self.scenario, *(note for note in self.notes if NO_TEST_ROWS in note)])
 
     def __repr__(self) -> str:
-        return f"{at_a_glance(self.summary()).to_string(index=False)}\n{self._caption}"
+        table = at_a_glance(self.summary()).map(printable)
+        return f"{table.to_string(index=False)}\n{printable(self._caption)}"
 
     def _repr_html_(self) -> str:
         return at_a_glance(self.summary()).to_html(index=False, classes="mathjax_ignore") + html.escape(self._caption)
@@ -252,7 +261,7 @@ class Results:
             values = [v.label if isinstance(v, Method) else v for v in (value if isinstance(value, list) else [value])]
             if name == "method":  # an instance says all its arguments, so it is matched exactly
                 exact = [v.label for v in (value if isinstance(value, list) else [value]) if isinstance(v, Method)]
-                values = [v if v in exact else _only_version(v, column.unique()) for v in values]
+                values = [v if v in exact else _label_meant(v, list(column.unique())) for v in values]
             runs = runs[column.astype(object).isin(values) | (column.isna() & (None in values))]
             if runs.empty:
                 found = [some(column.dropna().unique()), "None" if column.isna().any() else ""]
@@ -334,7 +343,7 @@ class Results:
         given = [metrics] if isinstance(metrics, str) else metrics
         names = [self._units.metric(name, self._metrics) for name in given]
         table = latex_table(self.summary(split=split), names, whole_number("digits", digits, least=0, most=10), split)
-        return f"{table}\n% {self.scenario}\n"
+        return f"{table}\n% {printable(self.scenario)}\n"
 
     def plot(self, kind: str = "curves", *, ax: Where = None, split: str = "test") -> Figure:
         """Draw the scores, and return the Matplotlib figure.

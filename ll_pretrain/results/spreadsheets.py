@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from ..core.errors import UserError
 from ..store.files import replacing
 
 # %% ../../nbs/results/spreadsheets.ipynb #363b0f6c
@@ -25,17 +26,22 @@ def _as_text(value: object) -> object:
 def csv_text(table: pd.DataFrame) -> str:
     """`table`, without its index."""
     safe = table.astype(object).map(_as_text).rename(columns=_as_text)
-    return safe.to_csv(index=False, lineterminator="\n")
+    # A cell is quoted only for the characters that end a row, so at first rows end in both.
+    pieces = safe.to_csv(index=False, lineterminator="\r\n").split('"')
+    pieces[::2] = [piece.replace("\r\n", "\n") for piece in pieces[::2]]  # those outside quotes
+    return '"'.join(pieces)
 
 
 def write_csv(table: pd.DataFrame, path: Path) -> None:
     """Write `table` as UTF-8, without its index."""
     with replacing(path) as draft:
-        draft.write_bytes(csv_text(table).encode("utf-8"))
+        draft.write_bytes(csv_text(table).encode("utf-8", "backslashreplace"))
 
 
 def read_csv(path: Path, texts: Container[str]) -> pd.DataFrame:
     """What `write_csv` wrote. The columns in `texts` are read as written, even if they look like numbers."""
+    if not path.read_bytes().endswith(b"\n"):  # or its last number may have lost digits
+        raise UserError(f"{path} is damaged: it was cut short. Copy it again.")
     names = list(pd.read_csv(path, nrows=0))
     written, missing = [name for name in names if name in texts], {name: [""] for name in names if name not in texts}
     table = pd.read_csv(path, dtype=dict.fromkeys(written, str), keep_default_na=False, na_values=missing)

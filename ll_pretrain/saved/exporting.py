@@ -23,6 +23,7 @@ from ..core.errors import UserError, choose, first_line
 from ..models.fixed_layers import Neck
 from ..models.manifest import Head
 from .predicting import SavedModel
+from .usage import onnx_call, pipeline_call, pipeline_obstacle
 from ..store.folders import Destination
 from ..store.listing import content_digest
 
@@ -76,18 +77,13 @@ def _to_transformers(model: SavedModel, number: int, folder: Path) -> None:
     manifest, blueprint = model._manifest, model._blueprint
     head, source = manifest.heads[number], Path(model._folder).expanduser()
     encoder: Any = model._model.encoder
-    obstacles = {
-        "it reads vectors": head.kind == "vector",
-        "it reads RanPAC's random features": manifest.expansion and not isinstance(manifest.expansion, Neck),
-        "it reads the mean of the tokens, and a stock head reads the first": manifest.pooling == "mean",
-        f"it puts {manifest.prefix!r} before each text": manifest.prefix,
-    }
-    for why in (why for why, found in obstacles.items() if found):
+    if why := pipeline_obstacle(manifest, head):
         raise UserError(f"A stock pipeline cannot give this model's answers, since {why}. Export it --to onnx.")
     auto = hf.AutoModelForImageClassification if head.kind == "image" else hf.AutoModelForSequenceClassification
     with loading(blueprint.name):
         config = load_config(blueprint.name, source)
         config.id2label, config.label2id = dict(enumerate(head.labels)), {n: k for k, n in enumerate(head.labels)}
+        config.problem_type = "single_label_classification"  # with another, a pipeline would take no softmax
         if config.model_type == "timm_wrapper":
             config.model_args = {k: v for k, v in (config.model_args or {}).items() if k != "num_classes"}
             config.pretrained_cfg |= {"crop_pct": 1.0, "crop_mode": "squash", "interpolation": "bilinear"}
@@ -148,6 +144,15 @@ def _tensors(model: SavedModel, kind: str, inputs: np.ndarray) -> dict[str, Tens
     return {name: t.clone() for name, t in model._model.encoder.stock_inputs(texts, torch.device("cpu")).items()}  # type: ignore[operator]
 
 
+def _drop_origins(model: Any) -> None:
+    """The exporter notes with each node the lines of code that made it, and so the paths of this machine."""
+    for graph in (*model.graphs(), *model.functions.values()):
+        for node in graph:
+            node.metadata_props.clear()
+            node.doc_string = None
+        graph.metadata_props.clear()
+
+
 def _to_onnx(model: SavedModel, number: int, folder: Path) -> None:
     if not all(map(find_spec, ["onnxscript", "onnxruntime"])):
         raise UserError('This needs ONNX\'s libraries. In a clone of ll_pretrain, run: pip install ".[onnx]"')
@@ -171,6 +176,7 @@ def _to_onnx(model: SavedModel, number: int, folder: Path) -> None:
             )
     except Exception as error:  # the exporter has many kinds
         raise UserError(f"PyTorch cannot export this model to ONNX: {first_line(error)}") from error
+    _drop_origins(program.model)  # type: ignore[union-attr]
     program.save(folder / "model.onnx")  # type: ignore[union-attr]
     session = onnxruntime.InferenceSession(folder / "model.onnx", providers=["CPUExecutionProvider"])
     (logits,) = session.run(None, {name: t.numpy() for name, t in _tensors(model, head.kind, probes).items()})
@@ -183,7 +189,15 @@ def _to_onnx(model: SavedModel, number: int, folder: Path) -> None:
         _save_tokenizer(model, folder)
 
 # %% ../../nbs/saved/exporting.ipynb #7093f893
-FORMS = {"transformers": _to_transformers, "onnx": _to_onnx}
+FORMS = {"transformers": (_to_transformers, pipeline_call), "onnx": (_to_onnx, onnx_call)}
+_README = """# A classifier exported by ll_pretrain
+
+It gives the saved model's answers when it is called like this, with this folder for FOLDER:
+
+```python
+{call}
+```
+"""
 
 
 def export(
@@ -193,8 +207,10 @@ def export(
     to: str = "transformers",
     task: str | None = None,
     overwrite: bool = False,
-) -> None:
+) -> str:
     """Write one head of a saved model in a form that runs without this package, once it gives our answers.
+
+    Returns the Python that calls it so, which is also in its README.
 
     Args:
         model: the folder of a saved model.
@@ -205,13 +221,16 @@ def export(
 
     Example:
         >>> llp.run_study(tasks, model, seeds=1).save_model("model")
-        >>> llp.export("model", "for-pipeline", task="tickets")
+        >>> print(llp.export("model", "for-pipeline", task="tickets"))
     """
-    write = FORMS[choose("form to export to", to, FORMS)]
+    write, call = FORMS[choose("form to export to", to, FORMS)]
     saved = SavedModel(model, "cpu")
     saved._precision, number = "fp32", saved._head_of(task)
+    manifest, head = saved._manifest, saved._manifest.heads[number]
     identity = [content_digest(model), to, number]
     with Destination(out, "export", overwrite=overwrite, inputs=[model], identity=identity).publishing() as draft:
         write(saved, number, draft)
+        (draft / "README.md").write_text(_README.format(call=call(manifest, head, "FOLDER")), encoding="utf-8")
         for path in draft.glob("*.safetensors"):  # safetensors makes its files private
             path.chmod((draft / "config.json").stat().st_mode)
+    return call(manifest, head, os.fspath(Path(out).expanduser()))

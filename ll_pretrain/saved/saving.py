@@ -6,6 +6,7 @@
 __all__ = ['check_saving', 'readme', 'write_model', 'publishing_model', 'save_model']
 
 # %% ../../nbs/saved/saving.ipynb #0e7ed95b
+import json
 import os
 from collections.abc import Iterable, Sequence
 from copy import deepcopy
@@ -26,6 +27,7 @@ from ..models.lora import merge_adapters
 from ..models.manifest import HEADS, MANIFEST, STATE, Head, History, Manifest
 from ..models.seeding import seeded
 from .rows import few_rows, write_rows
+from .usage import suitable_form
 from ..store.folders import Destination
 from ..studies.plan import Run
 from ..studies.weights import Trained
@@ -124,7 +126,9 @@ def _history(trained: Trained, has_state: bool, rows_a_class: int) -> History:
     return History(recipe, method.label, kind, stage.seed, stage.trained_on, scores, rows_a_class)
 
 
-def readme(manifest: Manifest) -> str:
+def readme(manifest: Manifest, config: dict[str, Any]) -> str:
+    """What the model holds, and commands that work on it."""
+    task, form = " --task NAME" if len(manifest.heads) > 1 else "", suitable_form(manifest, config)
     history = manifest.history or History()
     rows = "It holds none of the rows that it was trained on."
     if count := history.rows_a_class:
@@ -132,9 +136,9 @@ def readme(manifest: Manifest) -> str:
     return (
         "# A classifier saved by ll_pretrain\n\n"
         f"{rows} Its tasks, labels, settings and scores are in `{MANIFEST}`.\n\n"
-        "```bash\nll-pretrain predict FOLDER new.csv\nll-pretrain learn FOLDER more.csv --out NEW_FOLDER\n"
-        "ll-pretrain export FOLDER --to transformers --out OTHER_FOLDER\n```\n\n"
-        "`model.safetensors` is the encoder alone. For a Hugging Face `pipeline`, export it first.\n"
+        f"```bash\nll-pretrain predict FOLDER new.csv{task}\nll-pretrain learn FOLDER more.csv --out NEW_FOLDER\n"
+        f"ll-pretrain export FOLDER --to {form}{task} --out OTHER_FOLDER\n```\n\n"
+        "`model.safetensors` is the encoder alone. To use the model without ll_pretrain, export it first.\n"
     )
 
 
@@ -151,7 +155,8 @@ def write_model(blueprint: Blueprint, encoder: Encoder, manifest: Manifest, draf
     except UserError as error:  # a full disk is no fault of the model's
         raise error.__cause__ if isinstance(error.__cause__, OSError) else error from None
     manifest.write(draft)
-    (draft / "README.md").write_text(readme(manifest), encoding="utf-8")
+    config = json.loads((draft / "config.json").read_bytes())
+    (draft / "README.md").write_text(readme(manifest, config), encoding="utf-8")
     _share_weights(draft)
 
 
@@ -196,7 +201,7 @@ def save_model(
     model = learner.model.cpu()
     merge_adapters(model.encoder)
     unmap(initial_encoder(stage.arm, stage.seed))  # it is cached, and may have come from this very folder
-    reading = recipe.input_size, recipe.precision, recipe.pooling, recipe.prefix
+    reading = stage.arm.input_size, recipe.precision, recipe.pooling, recipe.prefix
     manifest = Manifest(
         _heads(stage, model, quiet), *reading, model.expansion, _history(trained, bool(state), keep_rows)
     )

@@ -62,9 +62,11 @@ def content_digest(source: str | os.PathLike[str]) -> str:
         return file_digest(path)
     if not path.is_dir():  # a pipe can be read only once, so it is like no other
         return uuid.uuid4().hex
-    found = {}
+    found, seen = {}, set()
     for root, folders, names in os.walk(path, followlinks=True):
-        folders[:] = [name for name in folders if not name.startswith(".")]
+        looped = (real := os.path.realpath(root)) in seen
+        seen.add(real)
+        folders[:] = [] if looped else sorted(name for name in folders if not name.startswith("."))
         outputs = {file.name for file in read_listing(Path(root)).files if file.kind not in ("model", "export")}
         files = [Path(root, name) for name in names if not name.startswith(".") and name not in outputs]
         found |= {file.relative_to(path).as_posix(): file_digest(file) for file in files if file.is_file()}
