@@ -164,7 +164,7 @@ def test_a_base_borrows_the_chat_template_and_a_folders_texts_name_their_files(l
     (notes / "meta.json").write_text("{}")
     examples = llp.diff(llama, llama, notes).examples
     assert dict(zip(examples["input"], examples["file"], strict=True)) == {
-        text: str(notes / f"{k}.md") for k, text in enumerate(OTHER)
+        text: f"{k}.md" for k, text in enumerate(OTHER)
     }
 
 
@@ -260,3 +260,49 @@ def test_the_callback_stops_at_its_limit_and_resumes_with_its_start(llama, tmp_p
     trainer(llama, tmp_path, [again := llp.WatchCallback(file, every=1)]).train(resume_from_checkpoint=True)
     assert again.history["step"].tolist() == list(range(13))
     assert again.history["loss"][0] == callback.history["loss"][0]
+
+
+def test_the_page_shows_its_limit_and_holds_no_more_of_the_texts_than_it_shows(llama, tuned, tmp_path):
+    texts = [f"{'w41 w52 ' * 40}{number} secret {'w33 ' * 70}" for number in range(15)]
+    for number, text in enumerate(texts):
+        (folder := tmp_path / "notes" / str(number % 2)).mkdir(parents=True, exist_ok=True)
+        (folder / f"{number // 2}.md").write_text(text)
+    (tmp_path / "notes/other.bin").write_text("not read")
+    done = command_here(
+        "diff", llama, tuned, tmp_path / "notes", "--max-drop", 0.01, "--out", page := tmp_path / "page"
+    )
+    assert done.returncode == 1 and "FAILED  max-drop 0.01" in done.stdout
+    assert "| FAILED | max-drop 0.01 |" in (page / "README.md").read_text(encoding="utf-8")
+    for file in page.iterdir():
+        assert b"secret" not in file.read_bytes() and str(tmp_path.parent).encode() not in file.read_bytes(), file.name
+    scores = pd.read_csv(page / "examples.csv")
+    assert set(scores["file"]) == {f"{number % 2}/{number // 2}.md" for number in range(15)}
+
+
+def test_nothing_to_score_and_limits_for_classifiers_are_errors(llama):
+    for attempt in (lambda: llp.WatchCallback([]), lambda: llp.diff(llama, llama, [], max_drop=1)):
+        with pytest.raises(llp.UserError, match="list of texts is empty"):
+            attempt()
+    with pytest.raises(llp.UserError, match="'class' is not for language models"):
+        llp.diff(llama, llama, DIALECTS[0], limits={"class": 5})
+
+
+def test_a_renamed_file_keeps_its_start_and_other_texts_do_not_take_it(llama, tmp_path):
+    def run(callback, steps, resume=True):
+        trainer(llama, tmp_path, [callback], save_strategy="steps", save_steps=2, max_steps=steps).train(resume or None)
+        return callback.history
+
+    first = run(llp.WatchCallback(write(tmp_path / "a.jsonl", OTHER), every=2), 2, resume=False)
+    for steps, name in [(4, "b"), (6, "c")]:
+        later = run(llp.WatchCallback(write(tmp_path / f"{name}.jsonl", OTHER), max_rise=100, every=2), steps)
+        assert list(later["step"]) == list(range(0, steps + 1, 2)) and set(later["task"]) == {name}
+        assert later["rise"].iloc[-1] == later["loss"].iloc[-1] - first["loss"][0]
+    edited = write(tmp_path / "a.jsonl", OTHER[1:])
+    with pytest.raises(llp.UserError, match="'a' are not those that this training watched"):
+        run(llp.WatchCallback(edited, max_rise=100), 8)
+    both = run(llp.WatchCallback([edited, tmp_path / "c.jsonl"], max_rise=100, every=2), 8)
+    assert both.groupby("task")["step"].min().to_dict() == {"a": 6, "c": 0}
+
+
+def test_a_great_rise_on_one_text_is_not_called_no_change(llama, tuned):
+    assert repr(llp.diff(llama, tuned, [{"text": OTHER[0]}])).startswith("The model may have got worse. On ")

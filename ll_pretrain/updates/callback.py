@@ -7,15 +7,16 @@ __all__ = ['WatchCallback']
 
 # %% ../../nbs/updates/callback.ipynb #25523feb
 import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import pandas as pd
 import torch
 from transformers import TrainerCallback
 
+from ..core.digests import array_digest, derive_seed
 from ..core.errors import UserError, notify, real_number, some, whole_number
-from ..data.benchmarks.prose import general_text
-from ..data.user.text_files import as_texts
 from ..models.causal import causal_net
 from ..models.classifier import to_device
 from ..models.language import own_log_probabilities
@@ -23,14 +24,35 @@ from ..models.modes import evaluating
 from ..models.seeding import same_draws_after
 from ..models.speedups.token_losses import divergence
 from ..models.windows import Window, windows_of
-from ..studies.arguments import check_distinct
+from .text_scoring import texts_to_score
 
 # %% ../../nbs/updates/callback.ipynb #951497c9
 def _nats(net: Any, window: Window, device: torch.device) -> float:
     log_q = own_log_probabilities(net, window, device)
     return divergence(log_q, to_device(window.ids[window.scored], log_q.device)).sum().item()
 
+# %% ../../nbs/updates/callback.ipynb #3a99c09f
+def _mark(windows: Iterable[Window]) -> int:
+    """A number, as a log's values are, and small enough for a float to hold."""
+    return derive_seed(sorted(array_digest(window.ids[window.scored]) for window in windows)) % 2**48
 
+
+def _watched(entry: Mapping[str, Any], what: str) -> dict[str, Any]:
+    """The values of `watch/NAME/what` in one entry of the log, by name."""
+    keys = (key for key in entry if key.startswith("watch/") and key.endswith(f"/{what}"))
+    return {key.removeprefix("watch/").removesuffix(f"/{what}"): entry[key] for key in keys}
+
+
+def _logged_losses(log: Iterable[Mapping[str, Any]]) -> dict[int | str, dict[int, float]]:
+    """Each watched set's losses by step, under its mark, or under its name if the log gives it none."""
+    marks, losses = dict[str, int](), defaultdict[int | str, dict[int, float]](dict)
+    for entry in log:
+        marks |= _watched(entry, "texts")
+        for name, loss in _watched(entry, "loss").items():
+            losses[marks.get(name, name)][entry["step"]] = loss
+    return dict(losses)
+
+# %% ../../nbs/updates/callback.ipynb #da0f9722
 class WatchCallback(TrainerCallback):
     """For `transformers.Trainer`: log a language model's loss on texts that it is not trained on, and stop at a limit.
 
@@ -59,21 +81,24 @@ class WatchCallback(TrainerCallback):
         self.every = None if every is None else whole_number("every", every)
         self.tokenizer, self.max_length = tokenizer, whole_number("max_length", max_length, least=4)
         with same_draws_after():  # a download may draw
-            tasks = [general_text()] if watch is None else as_texts(watch, whole=True)
-        check_distinct("task", (task.name for task in tasks))
-        self._texts = {task.name: task.watched.test.inputs for task in tasks}
-        self._logged: list[dict[str, float]] = []
+            self._texts = {task.name: task.watched.test.inputs for task in texts_to_score(watch)}
+        self._losses: dict[str, dict[int, float]] = {name: {} for name in self._texts}  # by name and step
         self.stopped = ""
+
+    def _rise(self, name: str, step: int) -> float:
+        losses = self._losses[name]
+        return losses[step] - losses[min(losses)]
 
     @property
     def history(self) -> pd.DataFrame:
         """One row a step and set of texts, with its `loss` and that loss's `rise` since the start."""
         rows = [
-            (entry["step"], name, entry[f"watch/{name}/loss"], entry[f"watch/{name}/rise"])
-            for entry in self._logged
-            for name in self._texts
+            (step, name, loss, self._rise(name, step))
+            for name, losses in self._losses.items()
+            for step, loss in losses.items()
         ]
-        return pd.DataFrame(rows, columns=["step", "task", "loss", "rise"])
+        table = pd.DataFrame(rows, columns=["step", "task", "loss", "rise"])
+        return table.sort_values("step", kind="stable", ignore_index=True)
 
     def _tokenizer(self, model: Any, given: Any) -> Any:
         if (tokenizer := given if self.tokenizer is None else self.tokenizer) is not None:
@@ -83,15 +108,38 @@ class WatchCallback(TrainerCallback):
         except UserError as error:
             raise UserError("WatchCallback needs the model's tokenizer. Give it one as tokenizer=.") from error
 
-    def _score(self, model: Any, step: int) -> dict[str, float]:
-        device, entry = next(model.parameters()).device, dict[str, float](step=step)
+    def _score(self, model: Any, step: int, names: Iterable[str]) -> None:
+        device = next(model.parameters()).device
         with torch.no_grad(), evaluating(model), same_draws_after(device):
-            for name, windows in self._windows.items():
-                loss = sum(_nats(model, window, device) for window in windows) / sum(w.tokens for w in windows)
-                start = self._logged[0][f"watch/{name}/loss"] if self._logged else loss
-                entry |= {f"watch/{name}/loss": loss, f"watch/{name}/rise": loss - start}
-        self._logged.append(entry)
+            for name in names:
+                windows = self._windows[name]
+                self._losses[name][step] = sum(_nats(model, w, device) for w in windows) / sum(
+                    w.tokens for w in windows
+                )
+
+    def _entry(self, step: int) -> dict[str, float]:
+        """What is logged of the sets that were scored at this step."""
+        entry = {}
+        for name in (name for name, losses in self._losses.items() if step in losses):
+            entry |= {f"watch/{name}/loss": self._losses[name][step], f"watch/{name}/rise": self._rise(name, step)}
         return entry
+
+    def _begin(self, model: Any, state: Any) -> None:
+        """Take each set's start from the log of a resumed training, or else score it now."""
+        marks = {name: _mark(windows) for name, windows in self._windows.items()}
+        logged, step = _logged_losses(state.log_history), state.global_step
+        self._losses = {name: dict(logged.get(name, {}) | logged.get(mark, {})) for name, mark in marks.items()}
+        fresh = [name for name, losses in self._losses.items() if not losses]
+        if fresh and self.max_rise is not None and logged.keys() - {*marks, *marks.values()}:
+            raise UserError(
+                f"The texts of {some(fresh)} are not those that this training watched, so their rise since its "
+                "start is unknown. Give the same texts and max_length as then, or leave out max_rise."
+            )
+        if fresh and step:
+            notify(f"{some(fresh)} was not watched before, so its rise counts from step {step:,}.")
+        self._score(model, step, fresh)
+        named = {f"watch/{name}/texts": mark for name, mark in marks.items()}
+        state.log_history.append({"step": step} | named | self._entry(step))
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **given: Any) -> None:
         model, self.stopped = given["model"], ""
@@ -103,24 +151,22 @@ class WatchCallback(TrainerCallback):
         self._windows = {name: windows_of(tokenizer, lines, size) for name, lines in self._texts.items()}
         if empty := [name for name, windows in self._windows.items() if not len(windows)]:
             raise UserError(f"{some(empty)} has nothing to score: a text needs at least two tokens.")
-        # A training that is resumed has its start in the checkpoint's log.
-        self._logged = [e for e in state.log_history if all(f"watch/{name}/loss" in e for name in self._texts)]
-        if not self._logged:
-            state.log_history.append(dict(self._score(model, state.global_step)))
+        self._begin(model, state)
 
     def on_step_end(self, args: Any, state: Any, control: Any, **given: Any) -> None:
         step = state.global_step
         if step % (self.every or math.ceil(state.max_steps / 10)) and not control.should_training_stop:
             return
-        entry, control.should_log = self._score(given["model"], step), True
+        self._score(given["model"], step, self._texts)
+        control.should_log = True
         for name in self._texts:
-            rise = entry[f"watch/{name}/rise"]
+            rise = self._rise(name, step)
             if self.max_rise is not None and not rise <= self.max_rise and not self.stopped:  # NaN stops it too
                 self.stopped = f"By step {step:,}, the loss on {name!r} had risen by {rise:.3g} nats a token."
                 control.should_training_stop, control.should_save = True, args.save_strategy != "no"
                 notify(f"{self.stopped} The limit is {self.max_rise:g}, so training stops here.")
 
     def on_log(self, args: Any, state: Any, control: Any, **given: Any) -> None:
-        if self._logged and self._logged[-1]["step"] == state.global_step and "loss" in given["logs"]:
-            state.log_history[-1] |= self._logged[-1]
-            given["logs"] |= {key: value for key, value in self._logged[-1].items() if key != "step"}
+        if "loss" in given["logs"]:
+            state.log_history[-1] |= (entry := self._entry(state.global_step))
+            given["logs"] |= entry

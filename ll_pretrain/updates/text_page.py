@@ -6,15 +6,15 @@
 __all__ = ['plot_losses', 'write_text_page']
 
 # %% ../../nbs/updates/text_page.ipynb #5252ad56
-from pathlib import Path
-
 import pandas as pd
 from matplotlib.figure import Figure
 
 from ..reports.markdown import escape
 from ..reports.writer import Writer
-from .page import plot_bars, publish
-from .text_changes import UNITS, TextChanges, shown_tasks, shown_texts, verdict
+from ..store.folders import Destination
+from .limits import UNITS
+from .page import gate_in_words, plot_bars, publish, show_limits
+from .text_changes import TextChanges, shown_tasks, shown_texts, verdict
 
 # %% ../../nbs/updates/text_page.ipynb #2f7d493f
 def plot_losses(tasks: pd.DataFrame) -> Figure:
@@ -22,32 +22,32 @@ def plot_losses(tasks: pd.DataFrame) -> Figure:
     return plot_bars(tasks, f"Loss ({unit}; shorter is better)", 1, 2, 1.15 * longest)
 
 
-def write_text_page(changes: TextChanges, before: str, after: str, folder: Path) -> None:
+def write_text_page(changes: TextChanges, before: str, after: str, place: Destination) -> None:
     page, tasks, examples, unit = Writer(quiet=True), changes.tasks, changes.examples, UNITS[changes.metric]
     answer, detail = verdict(tasks)
     page.say("# What did fine-tuning cost this language model?")
     with page.at_the_top():
-        page.say(f"**{answer}** {escape(detail)} The model before is {escape(before)}, and after it {escape(after)}.")
+        models = f"The model before is {escape(before)}, and after it {escape(after)}."
+        page.say(f"{gate_in_words(changes.limits)}**{answer}** {escape(detail)} {models}")
         page.figure(plot_losses(tasks), "Loss is how surprised a model is by a text. A longer blue bar is forgetting.")
         page.say(
             f"**How far to trust it:** the smallest set has {tasks['rows'].min():,} texts. Texts that a model was "
             "trained on flatter it. A loss also rises when only the model's style has changed, so read what it writes."
         )
+    show_limits(page, changes.limits)
     page.bullets("Notes", changes.notes)
     page.say("## Each set of texts")
-    page.table(
-        shown_tasks(tasks),
-        f"Loss in {unit}. A change is clear if its interval leaves out zero."
-        + " Perplexity is the number of tokens that the model is in effect choosing among."
-        * (changes.metric == "loss"),
-    )
+    caption = f"Loss in {unit}. A change is clear if its interval leaves out zero."
+    if changes.metric == "loss":
+        caption += " Perplexity is the number of tokens that the model is in effect choosing among."
+    page.table(shown_tasks(tasks), caption)
     if len(rose := examples.query("change > 1e-4")):
         page.say("## The texts whose loss rose most")
-        page.table(
-            shown_texts(rose[:10]), f"In {unit}. Of {len(examples):,}, {len(rose):,} rose. examples.csv has all."
-        )
+        caption = f"In {unit}. Of {len(examples):,}, {len(rose):,} rose. examples.csv has the scores of all, by row."
+        page.table(shown_texts(rose[:10]), caption)
     page.say("## How each model goes on")
     written = changes.completions.assign(prompt=changes.completions["prompt"].str[-200:])
     page.table(written[["prompt", "before", "after"]], "Each model always takes its likeliest next token.")
-    counted = {"examples": examples, "completions": changes.completions}
-    publish(page, {"tasks": tasks} | {name: t.assign(row=t["row"] + 1) for name, t in counted.items()}, folder)
+    scores = examples.drop(columns="input")
+    counted = {name: t.assign(row=t["row"] + 1) for name, t in {"examples": scores, "completions": written}.items()}
+    publish(page, {"tasks": tasks} | counted, changes.limits, place)

@@ -10,7 +10,7 @@ import torch
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 import ll_pretrain as llp
-from benchmarks.measuring import BERT_TINY, show
+from benchmarks.measuring import BERT_TINY, in_fresh_process, show
 from ll_pretrain.methods.ewc import fisher_diagonal, fisher_row_by_row
 from ll_pretrain.studies.plan import Study
 from ll_pretrain.studies.suggestions import MINILM
@@ -61,7 +61,9 @@ def updates():
         home, settings = Path(name), {"lr": 3e-4, "epochs": 2, "max_length": 64, "store": f"{name}/store"}
         for seed in (1, 2, 3):
             for method in ("finetune", "ewc(strength=auto)"):
-                llp.run_study(old, BERT_TINY, method=method, seeds=[seed], **settings).save_model(home / method[:3])
+                llp.run_study(old, BERT_TINY, method=method, seeds=[seed], **settings).save_model(
+                    home / method[:3], overwrite=True
+                )
             ways = {
                 "fine-tuning": ("fin", {"method": "finetune"}),
                 "default, with nothing at hand": ("fin", {}),
@@ -69,7 +71,7 @@ def updates():
                 "default, with the old rows": ("fin", {"keep": old}),
             }
             for way, (start, how) in ways.items():
-                llp.learn(home / start, new, home / "after", store=settings["store"], **how)
+                llp.learn(home / start, new, home / "after", store=settings["store"], overwrite=True, **how)
                 tasks = llp.diff(home / start, home / "after", [old, new]).tasks
                 rows.append(
                     {"update": way, "old task loses": -100 * tasks["change"][0], "new task": 100 * tasks["after"][1]}
@@ -88,3 +90,25 @@ def updates():
         }
     plain = times["plain batched predictions"]
     show("Two models on 4,000 rows", [{"what": what, "seconds": s, "ratio": s / plain} for what, s in times.items()])
+    _many_classes()
+
+
+def _clouds(rows, seed):
+    centres, classes = np.random.default_rng(0).normal(size=(5000, 32)), np.arange(rows) % 5000
+    return np.random.default_rng(seed).normal(centres[classes], 0.7).astype(np.float32), classes
+
+
+def _label_many(folder, work):
+    rows, labels = _clouds(50_000, 1)
+    if work == "diff":
+        str(llp.diff(folder, folder, (rows, labels), max_drop=1))
+    else:
+        llp.load_model(folder).predict(rows)
+
+
+def _many_classes():
+    with tempfile.TemporaryDirectory() as name:
+        task = llp.load_tasks(_clouds(30_000, 2), test_share=0.02, validation_share=0)
+        llp.run_study(task, "mlp", method="ncm", seeds=1, store=f"{name}/store").save_model(model := f"{name}/model")
+        rows = [{"what": work} | in_fresh_process(_label_many, model, work) for work in ("predict", "diff")]
+    show("50,000 vectors of 5,000 classes", rows)
