@@ -10,14 +10,16 @@ from pathlib import Path
 import nbformat
 import pandas as pd
 import pytest
-from helpers import IMAGES, RELEASED_REPORT, ROOT, TEXTS, image_study, text_study
+from helpers import DIALECTS, IMAGES, RELEASED_REPORT, ROOT, TEXTS, image_study, language_study, text_study
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
+from shared_kernel import command_here
 
 import ll_pretrain as llp
 from ll_pretrain.cli.main import main
 from ll_pretrain.reports.catalogue import Experiment
 from ll_pretrain.reports.render import render
 from ll_pretrain.reports.report import Report
+from ll_pretrain.store.folders import Destination
 from ll_pretrain.store.stages import Store
 from ll_pretrain.testing.models import tiny_cnn
 
@@ -116,6 +118,96 @@ def test_notes_added_to_a_report_s_readme_are_not_lost(tmp_path):
         Report("quickstart", "smoke", str(folder), overwrite=True)
 
 
+def test_a_model_is_replaced_only_by_itself_or_with_overwrite(bert, llama, tmp_path):
+    first, second = text_study(bert, TEXTS[:1]), text_study(bert, TEXTS[1:2])
+    first.save_model(tmp_path / "model")
+    llp.export(tmp_path / "model", tmp_path / "export")
+    language_study(llama, DIALECTS[:1]).save_model(tmp_path / "language")
+    shutil.copytree(tmp_path / "model", tmp_path / "source")
+    before = contents(tmp_path / "model")
+    first.save_model(tmp_path / "model")
+    llp.export(tmp_path / "model", tmp_path / "export")
+    assert contents(tmp_path / "model") == before
+    with pytest.raises(llp.UserError, match="--overwrite"):
+        first.save_model(tmp_path / "model", keep_rows=1)
+    with pytest.raises(llp.UserError, match="--overwrite"):
+        llp.export(tmp_path / "source", tmp_path / "model")
+    for folder in (tmp_path / name for name in ("model", "export", "language")):
+        before = contents(folder)
+        with pytest.raises(llp.UserError, match=r"holds another .* --overwrite"):
+            second.save_model(folder)
+        assert contents(folder) == before
+        second.save_model(folder, overwrite=True)
+        assert contents(folder) == contents(tmp_path / "model")
+
+
+def test_an_input_is_never_replaced(bert, tmp_path):
+    text_study(bert, TEXTS[:1]).save_model(base := tmp_path / "base")
+    (adapter := tmp_path / "adapter").mkdir()
+    (adapter / "adapter_config.json").write_text(json.dumps({"base_model_name_or_path": str(base)}))
+    (tmp_path / "link").symlink_to(base)
+    (linked := tmp_path / "linked files").mkdir()
+    (linked / "model.safetensors").symlink_to(base / "model.safetensors")
+    later, before = text_study(base, TEXTS[1:2]), contents(base)
+    for write in (
+        lambda: later.save_model(tmp_path / "link", overwrite=True),
+        lambda: llp.export(base, base / "../base", overwrite=True),
+        lambda: Destination(base, "model", overwrite=True, inputs=[adapter]),
+        lambda: Destination(base, "model", overwrite=True, inputs=[linked]),
+    ):
+        with pytest.raises(llp.UserError, match="is an input"):
+            write()
+    assert contents(base) == before
+    later.save(tables := tmp_path / "tables")
+    done = command_here("compare", tables / "scores.csv", tables / "runs.csv", "--out", tables, "--overwrite")
+    assert "is an input" in done.stderr
+
+
+def test_another_experiment_s_report_needs_overwrite(tmp_path):
+    out = shutil.copytree(ROOT / "outputs/pooling", tmp_path / "out")
+    before = contents(out)
+    for words in (["render", RELEASED_REPORT], ["run", "quickstart"]):
+        done = command_here(*words, "--out", out)
+        assert (done.returncode, "--overwrite" in done.stderr) == (2, True)
+    for folder in (out, RELEASED_REPORT):
+        with pytest.raises(llp.UserError, match="--overwrite"):
+            llp.load_results(folder).save(out)
+    assert contents(out) == before
+    llp.load_results(RELEASED_REPORT).save(out, overwrite=True)
+    assert {path.suffix for path in out.glob("[!.]*")} == {".csv"}  # no page outlives its tables
+    assert command_here("render", RELEASED_REPORT, "--out", out, "--overwrite").returncode == 0
+
+
+def test_a_report_on_other_data_is_refused_or_in_the_default_folder_moved_aside(tmp_path, monkeypatch):
+    def on(out, *paths):
+        monkeypatch.setattr("ll_pretrain.reports.report.injected_parameters", lambda: {"paths": list(paths)})
+        report = Report("compare", None, out)
+        report.run(report.study(IMAGES[:1], model=tiny_cnn, seeds=1, image_size=8))
+        report.finish()
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    on("out", str(tmp_path / "x/a.csv"), "b.csv")
+    on("out", "./b.csv", str(tmp_path / "x/a.csv"))
+    with pytest.raises(llp.UserError, match="--overwrite"):
+        on("out", str(tmp_path / "y/a.csv"), "b.csv")
+    on(None, "a.csv")
+    on(None, "a.csv")
+    before = contents(runs := tmp_path / "outputs/runs/compare")
+    on(None, "c.csv")
+    assert sorted(path.name for path in runs.parent.iterdir()) == ["compare", "compare-earlier-1"]
+    assert contents(runs.with_name("compare-earlier-1")) == before
+
+
+def test_other_predictions_need_overwrite_and_are_refused_before_the_work(tmp_path, monkeypatch):
+    def predict(name, *more):
+        return status("predict", FORMAT_1 / "model", FORMAT_1 / name, "--task", "a", "--out", tmp_path / "p.csv", *more)
+
+    assert [predict("a.csv"), predict("a.csv"), predict("b.csv", "--overwrite"), predict("b.csv")] == [0] * 4
+    monkeypatch.setattr("ll_pretrain.saved.predicting.load_model", None)
+    assert predict("a.csv") == 2
+
+
 def test_the_rule_covers_a_report_s_further_tables(tmp_path):
     out, table = tmp_path / "out", pd.DataFrame({"x": [1]})
     by_hand(out, first=table)
@@ -137,11 +229,13 @@ def test_a_rendered_report_owns_whatever_its_notebook_wrote(tmp_path):
     assert (out / "earlier-report.ipynb").exists()
 
 
+@pytest.mark.parametrize("in_place", [False, True])
 @pytest.mark.parametrize("failing_move", [0, 6, 7, 12])
-def test_a_file_that_cannot_be_moved_leaves_the_earlier_tables_whole(failing_move, tmp_path, monkeypatch):
+def test_a_file_that_cannot_be_moved_leaves_the_earlier_tables_whole(failing_move, in_place, tmp_path, monkeypatch):
     """As when one is open in a spreadsheet on Windows."""
     results = llp.load_results(FORMAT_1 / "report")
     results.save(out := tmp_path / "out")
+    monkeypatch.chdir(out if in_place else tmp_path)
     before, move, moves = contents(out), Path.replace, []
 
     def replace(source, target):

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 import timm
 import torch
-from helpers import IMAGES, ROOT, TEXTS, image_study, stored, text_study
+from helpers import IMAGES, TEXTS, image_study, stored, text_study
 from PIL import Image
 from safetensors.torch import load_file
 from shared_kernel import command_here
@@ -206,13 +206,17 @@ def test_mistakes_get_a_clear_error_and_lose_nothing(saved, bert, tmp_path):
 
 
 def test_three_files_go_through_compare_a_saved_model_and_predict(bert, tmp_path):
-    files = [ROOT / "examples" / f"{name}.csv" for name in ("tickets", "reviews", "headlines")]
-    options = ["--model", bert, "--seeds", 1, "--epochs", 1, "--method", "lwf", "--search-orders", 2]
+    files = [tmp_path / f"{name}.csv" for name in ("tickets", "reviews", "headlines")]
+    for path, task in zip(files, TEXTS, strict=False):
+        rows = [pd.DataFrame({"text": split.inputs, "label": split.targets}) for split in task.splits.values()]
+        pd.concat(rows).to_csv(path, index=False)
+    options = ["--model", bert, "--seeds", 1, "--epochs", 8, "--lr", 0.01, "--method", "lwf", "--search-orders", 2]
     done = command_here("compare", *files, *options, "--save-model", "model", "--out", "model", cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     assert pd.read_csv(tmp_path / "model/runs.csv")["order"].nunique() == 2
+    assert "holds none of the rows" in (tmp_path / "model/README-model.md").read_text(encoding="utf-8")
     assert "What should you do?" in (tmp_path / "model/README.md").read_text(encoding="utf-8")
-    assert re.search(r"recommendation:|not clearly better than", done.stderr)
+    assert "With one seed, a lead is judged by its paired interval over the test rows" in done.stderr
     assert re.search(r"Saved in model, for ll-pretrain predict: lwf, \w+ > \w+ > \w+, the best", done.stderr)
     done = command_here("predict", "model", files[1], "--task", "reviews", "--out", "labelled.csv", cwd=tmp_path)
     assert done.returncode == 0, done.stderr

@@ -44,11 +44,13 @@ def predict(
         return csv_text(load_model(model, device).predict(path, **reading).round({"confidence": 4}))
 
     if out:
-        identity = [content_digest(model), content_digest(path), reading]
+        identity = [content_digest(model / "ll_pretrain.json"), content_digest(path), reading]
         with Destination(
             out.parent, "predictions", [out.name], overwrite=overwrite, inputs=[model, path], identity=identity
-        ).publishing() as draft:
-            (draft / out.name).write_bytes(answers().encode("utf-8", "backslashreplace"))
+        ) as destination:
+            content = answers().encode("utf-8", "backslashreplace")
+            with destination.publishing() as draft:
+                (draft / out.name).write_bytes(content)
         return
     if isinstance(stream := data_output(), io.TextIOWrapper) and not stream.isatty():
         # A file or a pipe gets every letter, whatever the locale.

@@ -11,8 +11,8 @@ import json
 import os
 import shutil
 import sys
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, suppress
 from itertools import islice
 from pathlib import Path
 
@@ -55,27 +55,19 @@ def _put_stand_in(folder: Path, hidden: Path) -> dict[Path, int] | None:
     return None
 
 
-@contextmanager
-def _out_of_sight(folder: Path, hidden: Path) -> Iterator[Path]:
-    """Where the folder is to be changed."""
-    if (linked := _put_stand_in(folder, hidden)) is None:
-        yield folder
-        return
-    try:
-        yield hidden
-    finally:
-        exchange(folder, hidden)
-        for name, inode in _files(hidden).items():
-            if linked.get(name) != inode:
-                _move(hidden / name, folder / name)
+def _bring_back(folder: Path, hidden: Path, linked: Mapping[Path, int]) -> None:
+    exchange(folder, hidden)
+    for name, inode in _files(hidden).items():
+        if linked.get(name) != inode:
+            _move(hidden / name, folder / name)
 
 # %% ../../nbs/core/moving.ipynb #900c45fa
 _JOURNAL = "journal.json"
 
 
-def _undo(path: Path, folder: Path) -> None:
-    """Undo the moves of the journal at `path`, unless the last of them was made."""
-    workspace, journal = path.parent, json.loads(path.read_bytes())
+def _undo(workspace: Path, folder: Path) -> None:
+    """Undo the moves of the workspace's journal, unless the last of them was made."""
+    journal = json.loads((workspace / _JOURNAL).read_bytes())
     if (workspace / "new" / journal["last"]).exists():
         for name, expected in journal["coming"].items():
             moved_in = (folder / name).is_file() and not (workspace / "new" / name).exists()
@@ -84,7 +76,7 @@ def _undo(path: Path, folder: Path) -> None:
         for name in _files(workspace / "old"):
             if not os.path.lexists(folder / name):
                 _move(workspace / "old" / name, folder / name)
-    path.unlink()
+    (workspace / _JOURNAL).unlink()
 
 
 def moving() -> AbstractContextManager[None]:
@@ -94,18 +86,24 @@ def moving() -> AbstractContextManager[None]:
 
 def move_in(workspace: Path, folder: Path, going: Sequence[str], coming: Mapping[str, str], last: str) -> None:
     """Replace the files that are `going` by the drafts `coming`, each named with its digest, and then the `last`."""
-    with _out_of_sight(folder, workspace / "hidden") as place:
-        (workspace / "old").mkdir()
-        (draft := workspace / "journal.tmp").write_text(json.dumps({"coming": coming, "last": last}))
-        # A stand-in is whole as it is, so no reader is to undo anything in it.
-        journal = draft.replace(workspace / _JOURNAL) if place == folder else draft
-        try:
-            for name in going:
-                _move(place / name, workspace / "old" / name)
-            for name in (*coming, last):
-                _move(workspace / "new" / name, place / name)
-        finally:
-            _undo(journal, place)
+
+    def move_all(place: Path) -> None:
+        for name in going:
+            _move(place / name, workspace / "old" / name)
+        for name in (*coming, last):
+            _move(workspace / "new" / name, place / name)
+
+    (workspace / "old").mkdir()
+    if (linked := _put_stand_in(folder, hidden := workspace / "hidden")) is not None:
+        move_all(hidden)  # after a failure, the stand-in stays
+        _bring_back(folder, hidden, linked)
+        return
+    (draft := workspace / "journal.tmp").write_text(json.dumps({"coming": coming, "last": last}), encoding="utf-8")
+    draft.replace(workspace / _JOURNAL)
+    try:
+        move_all(folder)
+    finally:
+        _undo(workspace, folder)
 
 
 def is_halfway(workspace: Path) -> bool:
@@ -115,8 +113,9 @@ def is_halfway(workspace: Path) -> bool:
 
 def settle(folder: Path) -> None:
     """If a writer was killed while it moved files in this folder, put the earlier ones back, and delete its drafts."""
-    for workspace in filter(is_halfway, workspaces(folder := folder.resolve())):
-        with moving():
-            if is_halfway(workspace):  # its writer may have been alive, and have finished since
-                _undo(workspace / _JOURNAL, folder)
+    for workspace in workspaces(folder := folder.resolve()):
+        if is_halfway(workspace) or workspace.parent == folder:
+            with moving():  # its writer may be alive, and has then finished when the lock is ours
+                if is_halfway(workspace):
+                    _undo(workspace, folder)
                 shutil.rmtree(workspace, ignore_errors=True)

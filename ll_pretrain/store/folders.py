@@ -103,8 +103,7 @@ class Destination(os.PathLike[str]):
             _check_place(self.folder)
             listing = read_listing(self.folder)
             self._seen = self._digests(listing)
-            ours = [file for file in listing.files if is_unchanged(self.folder, file)]
-            self._check_files(ours, names)
+            self._check_files(ours := self._ours(listing), names)
             if not quick:
                 self._check_leave(listing, ours)
 
@@ -132,6 +131,12 @@ class Destination(os.PathLike[str]):
 
     def _digests(self, listing: Listing) -> set[str]:
         return {file.digest for file in listing.files if _part(file) == self._part}
+
+    def _ours(self, listing: Listing) -> list[Written]:
+        """The unchanged files that can bear on this output. A folder may have a thousand predictions besides."""
+        if self.kind in PARTS:
+            return [file for file in listing.files if file.kind in PARTS and is_unchanged(self.folder, file)]
+        return [file for file in listing.files if file.name == self._part and is_unchanged(self.folder, file)]
 
     def _check_files(self, ours: Sequence[Written], names: Sequence[str]) -> None:
         """Refuse what `overwrite` does not allow: to replace an input, a user's file, or a file of another part."""
@@ -191,7 +196,7 @@ class Destination(os.PathLike[str]):
 
     def _commit(self, workspace: Path, listing: Listing) -> None:
         draft, folder = workspace / "new", self._real
-        ours = [file for file in listing.files if is_unchanged(folder, file)]
+        ours = self._ours(listing)
         yielding = self._share_readme(draft, ours)
         paths = [path for path in sorted(draft.rglob("*")) if path.is_file() and path.name != LIST]
         new = [Written(path.relative_to(draft).as_posix(), file_digest(path), self.kind) for path in paths]
@@ -204,7 +209,8 @@ class Destination(os.PathLike[str]):
             new.append(file._replace(name=MODEL_README))
         coming = {file.name: file.digest for file in new}
         staying = [file for file in listing.files if _part(file) != self._part and file.name not in coming]
-        identities = {part: found for part, found in listing.identities.items() if part != self._part}
+        staying = [file for file in staying if file.kind in PARTS or (folder / file.name).exists()]
+        identities = {part: listing.identities[part] for part in listing.identities.keys() & set(map(_part, staying))}
         after = Listing(staying + new, identities | ({self._part: self._identity} if self._identity else {}))
         if self.kind in PARTS:
             after.write(draft)
@@ -233,14 +239,14 @@ class Destination(os.PathLike[str]):
             workspace = stack.enter_context(self._workspace(place_for_drafts(self._real)))
             yield workspace / "new"
             stack.enter_context(_made(self._real))
-            if not on_one_disk(workspace, self._real):
-                drafts, workspace = workspace / "new", stack.enter_context(self._workspace(self._real))
-                shutil.copytree(drafts, workspace / "new", dirs_exist_ok=True)
             settle(self._real)
-            with moving():
+            with moving(), ExitStack() as within:
                 _check_place(self.folder)
                 if self._digests(listing := read_listing(self._real)) != self._seen:
                     raise UserError(f"Another command has written to {self} since this one began, so it is left alone.")
+                if not on_one_disk(workspace, self._real):  # the folder is a disk of its own
+                    drafts, workspace = workspace / "new", within.enter_context(self._workspace(self._real))
+                    shutil.copytree(drafts, workspace / "new", dirs_exist_ok=True)
                 self._commit(workspace, listing)
 
 # %% ../../nbs/store/folders.ipynb #55c9ec90

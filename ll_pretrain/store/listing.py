@@ -29,7 +29,7 @@ class Listing(NamedTuple):
     identities: dict[str, str]  # for each part of the folder, a digest of what it was made from
 
     def write(self, folder: Path) -> None:
-        write_json(folder / LIST, {"files": sorted(self.files), "identities": self.identities})
+        write_json(folder / LIST, {"files": sorted(self.files), "identities": dict(sorted(self.identities.items()))})
 
 
 def read_listing(folder: Path) -> Listing:
