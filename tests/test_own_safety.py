@@ -161,11 +161,12 @@ def test_a_file_that_unpacks_past_the_limit_is_refused_in_little_memory(tmp_path
     [
         ("a.yml", "a: &a [x, x]\nnlu: [*a, *a]\n", "line 2: YAML may have no aliases"),
         ("a.yml", "[" * 100 + "]" * 100, "at most 50 levels"),
+        ("a.yml", "nlu:\n- intent: a: b\n", "line 2: this is not valid YAML"),
         ("a.json", "[" * 100_000, "not valid JSON"),
         ("a.csv", "text,label" + "," * 50_000 + "\n" + "a b,c\n" * 1000, "not a table"),
         ("a.jsonl", jsonl({f"field {k % 999}": 1} for k in range(20_000)), "not a table"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_other_ways_for_a_small_file_to_grow(tmp_path, name, content, message):
     with pytest.raises(llp.UserError, match=message):

@@ -86,6 +86,7 @@ def test_an_empty_completion_is_named_and_left_out(caplog):
     assert rows_of([*PAIRS[:2], {"prompt": "q", "completion": " "}, {"prompt": "q"}, *PAIRS[2:]]) == PAIRS
     assert "Left out for an empty completion: row 3, 4." in caplog.text
     assert rows_of([*PAIRS, {"promt": "q", "completion": "a"}]) == PAIRS
+    assert rows_of([{"prompt": None, "completion": "a"}, *PAIRS]) == PAIRS
     assert "Left out for no prompt: row 13." in caplog.text
     assert "'promt' are not read" in caplog.text
 

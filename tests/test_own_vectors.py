@@ -31,6 +31,7 @@ FILES = {
     "with an index.csv": FRAME.to_csv(),
     "with ids.csv": FRAME.assign(customer_id=[f"c{k}" for k in range(40)], ID=range(40)).to_csv(index=False),
     "with a category.csv": FRAME.assign(colour=["red", "red", "blue", "blue"] * 10).to_csv(index=False),
+    "with a remark.csv": FRAME.assign(remark="checked").to_csv(index=False),
     "decimal commas.csv": FRAME.to_csv(index=False, sep=";", decimal=","),
     "no header.csv": FRAME.to_csv(index=False, header=False),
     "columns.jsonl": FRAME.to_json(orient="records", lines=True),

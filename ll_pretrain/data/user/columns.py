@@ -305,7 +305,8 @@ def _vector_columns(
         for name in free
         if name in samples and name not in (*numbers, options.label, *_named(free, LABEL_NAMES))
     ]
-    has_text = _usual_inputs(table, free) or _named(free, TEXT_NAMES) or not all(map(_like_labels, words))
+    varied = any(len(set(cells)) > 1 and not _like_labels(cells) for cells in words)
+    has_text = _usual_inputs(table, free) or _named(free, TEXT_NAMES) or varied
     if options.text_columns or (not named and (has_text or not (lists or len(numbers) > 1))):
         return None
     label = _likely_label(table, free, samples, True, vectors=True) if options.label is None else options.label

@@ -187,7 +187,7 @@ MOST_DEPTH = 50
 _Loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 
 
-def read_yaml(text: str, where: str) -> Any:
+def _check_yaml(text: str, where: str) -> None:
     depth = 0
     for event in yaml.parse(text, _Loader):
         if isinstance(event, yaml.CollectionStartEvent):
@@ -199,7 +199,15 @@ def read_yaml(text: str, where: str) -> Any:
                 f"{where}, line {event.start_mark.line + 1:,}: YAML may have no aliases (*name), and at most "
                 f"{MOST_DEPTH} levels. Write the values out."
             )
-    return yaml.load(text, _Loader)
+
+
+def read_yaml(text: str, where: str) -> Any:
+    try:
+        _check_yaml(text, where)
+        return yaml.load(text, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise UserError(f"{where}, line {line:,}: this is not valid YAML ({error.problem}).") from error
 
 # %% ../../../nbs/data/user/exports.ipynb #82fdddbb
 _ENTITY = re.compile(r"\[([^\[\]]+)\](?:\([^()]+\)|\{[^{}]+\}|\[\{[^\[\]]+\}\])")

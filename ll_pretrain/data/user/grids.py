@@ -4,8 +4,8 @@
 
 # %% auto #0
 __all__ = ['Line', 'MOST_PADDING', 'STARTS_LATE', 'SEPARATORS', 'encoding_of', 'find_encoding', 'encoding_notes', 'readable',
-           'open_text', 'Table', 'distinct_names', 'find_header', 'has_header', 'grid_table', 'separator_fit',
-           'find_separator', 'read_delimited']
+           'open_text', 'Table', 'check_cells', 'distinct_names', 'find_header', 'has_header', 'grid_table',
+           'separator_fit', 'find_separator', 'read_delimited']
 
 # %% ../../../nbs/data/user/grids.ipynb #b1b251f9
 import codecs
@@ -111,6 +111,15 @@ class Table(NamedTuple):
 
     def with_column(self, name: str, cells: pa.Array) -> "Table":
         return self._replace(rows=self.rows.set_column(self.names.index(name), name, cells))
+
+
+def check_cells(table: Table) -> None:
+    """Refuse a cell that is past the limit, before any work is done on it."""
+    for name, cells in zip(table.names, table.rows.columns, strict=True):
+        if cells.type not in (pa.string(), pa.large_string()) or cells.nbytes <= MOST_CHARACTERS:
+            continue
+        if (row := pc.index(pc.greater(pc.utf8_length(cells), MOST_CHARACTERS), True).as_py()) >= 0:
+            raise UserError(f"{table.where}, row {row + 1:,}: {name!r} has over {MOST_CHARACTERS:,} characters.")
 
 
 def distinct_names(names: Iterable[object]) -> list[str]:

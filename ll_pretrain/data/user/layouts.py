@@ -218,7 +218,7 @@ def _plain_lines(source: Source) -> Parts | None:
 def _one_column(source: Source) -> Parts | None:
     """A text a line, in which no character is a separator. Under a known header, a blank line is an empty row."""
     lines, expected = source.lines(), expected_names(source.options)
-    top = [line.strip().strip('",;') for line in islice(source.lines(), 6)]
+    top = [line[:100_000].strip().strip('",;') for line in islice(source.lines(), 6)]
     names = (
         k for k, line in enumerate(top, start=1) if simplified(line) in expected and not line.endswith((".", "!", "?"))
     )
@@ -390,4 +390,6 @@ def read_source(path: Path, options: Options, labelled: bool = True) -> Parts:
         parts = next(filter(None, (layout(source) for layout in LAYOUTS[kind])))
         if kind == "folder":
             return parts
+        for _, table in parts:
+            grids.check_cells(table)
         return [(split, _with_images(table.noted(*source.encoding_notes()), source)) for split, table in parts]

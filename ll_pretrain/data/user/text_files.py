@@ -108,7 +108,7 @@ def _text_file(path: Path, encoding: str, given: Columns, options: Options, size
         return [(None, _from_arrow(grids.read_delimited(path, encoding, expected, False, options.header), given))]
     with grids.open_text(path, encoding) as file:
         text = file.read()
-    if "\0" in text or text.startswith("%PDF"):
+    if text.count("\0") > len(text) / 100 or text.startswith("%PDF"):
         raise UserError(f"{path} is not text. Save it as plain text, CSV, JSON Lines, Parquet or xlsx.")
     return [(None, _table(str(path), [{"text": passage} for passage in passages(text, size)]))]
 

@@ -96,12 +96,12 @@ def _pair(record: Row, prompts: Sequence[str], completion: str) -> Row:
         answer = [{"role": "assistant", "content": said}] if isinstance(said, str) else said
         context = [turn | {"weight": 0} if turn["role"] == "assistant" else turn for turn in _turns(first)]
         return _chat(context + _turns(answer), record.get("tools"))
-    if not any(name in record for name in prompts):
-        raise Unusable("no prompt")
     prompt = "\n\n".join(filter(None, (_text(record.get(name), name) for name in prompts)))
+    if not prompt:
+        raise Unusable("no prompt")
     if not (answer_text := _text(record.get(completion), completion)).strip():
         raise Unusable("an empty completion")
-    apart = not prompt or prompt[-1].isspace() or answer_text[0].isspace() or simplified(completion) == "completion"
+    apart = prompt[-1].isspace() or answer_text[0].isspace() or simplified(completion) == "completion"
     return {"prompt": prompt + "\n" * (not apart), "completion": answer_text}
 
 
