@@ -989,6 +989,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                 'll_pretrain.data.user.together.spelled_alike': ( 'data/user/together.html#spelled_alike',
                                                                                                   'll_pretrain/data/user/together.py'),
                                                 'll_pretrain.data.user.together.without_others_tests': ( 'data/user/together.html#without_others_tests',
+                                                                                                         'll_pretrain/data/user/together.py'),
+                                                'll_pretrain.data.user.together.without_tested_texts': ( 'data/user/together.html#without_tested_texts',
                                                                                                          'll_pretrain/data/user/together.py')},
             'll_pretrain.data.user.vectors': { 'll_pretrain.data.user.vectors._cells': ( 'data/user/vectors.html#_cells',
                                                                                          'll_pretrain/data/user/vectors.py'),

@@ -15,6 +15,7 @@ import ll_pretrain as llp
 from ll_pretrain.data.user import columns, grids
 from ll_pretrain.data.user.loading import inspect_source, new_rows, open_examples
 from ll_pretrain.data.user.options import Options
+from ll_pretrain.models.words.embedding import Vocabulary, read_vectors
 
 TEXTS = ['Café said "no", twice; really', "NA", "null", "None", "007", "two\nlines", "a | b", "it's 5€"]
 ROWS = [(text, str(k % 2)) for k, text in enumerate(TEXTS + [f"plain row {k}" for k in range(12)])]
@@ -238,6 +239,11 @@ def test_the_flag_and_the_names_settle_a_header(read):
     assert read(written(rows, None), header=False) == rows
 
 
+def test_a_label_may_be_called_text(read):
+    rows = [(f"Send me the {k} of them", ["text", "image"][k % 2]) for k in range(12)]
+    assert read(written(rows, None)) == rows
+
+
 def test_a_label_that_recurs_only_late_still_makes_a_first_row(read):
     rows = [("Scam", "fraud"), *((f"{text} {k}", y) for k in range(20) for text, y in REVIEWS), ("a con", "fraud")]
     assert read(written(rows, None)) == rows
@@ -355,3 +361,10 @@ def test_columns_are_found_or_named(columns, options, inputs, label):
 def test_ambiguous_columns_are_listed(columns, options, message):
     with pytest.raises(llp.UserError, match=message):
         llp.load_tasks(table(*columns.split()), **options)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_word_vectors_are_decoded_as_tables_are(tmp_path, encoding):
+    (tmp_path / "vectors.txt").write_text("café 1 2\r\nthé 3 4\r\n", encoding=encoding, newline="")
+    found = read_vectors(tmp_path / "vectors.txt", encoding, Vocabulary(encoding, ("café", "thé")))
+    assert [vector.tolist() for vector in found.values()] == [[1, 2], [3, 4]]

@@ -258,6 +258,14 @@ def test_a_table_to_label_is_still_a_table(tmp_path, name, form):
 
 
 @pytest.mark.parametrize("name", ["a.txt", "a.csv"])
+def test_one_column_to_label_keeps_its_commas(tmp_path, name):
+    texts = ["Hello, where is my parcel?", "Thanks, but the bill is wrong.", "Sorry, I was charged twice."]
+    for top, header in [([], None), (["Meinung"], True), (["text"], None)]:
+        rows = new_rows(write(tmp_path, {name: "\n".join(top + texts)}), "text", Options(header=header))
+        assert rows.read(np.arange(len(rows.shown)))[0].tolist() == texts
+
+
+@pytest.mark.parametrize("name", ["a.txt", "a.csv"])
 def test_the_column_that_was_trained_on_is_known_as_a_header(tmp_path, name):
     source = write(tmp_path, {name: "Meinung\n" + "".join(f"{label} item came\n" for label in LABELS)})
     assert len(new_rows(source, "text", Options(), ["Meinung"]).shown) == 3

@@ -20,6 +20,7 @@ from test_own_tasks import frame, sizes
 
 import ll_pretrain as llp
 from ll_pretrain.data.user import limits
+from ll_pretrain.data.user.text_files import as_texts
 
 
 @given(*[st.lists(st.integers(0, 30), min_size=1, max_size=12)] * 3)
@@ -62,6 +63,10 @@ def test_a_test_split_that_is_the_training_split_is_refused():
 def test_no_task_trains_on_another_s_test_rows():
     may, june = llp.load_tasks(frame(100), frame(200))
     assert not {*may.train.inputs, *june.train.inputs} & {*may.test.inputs, *june.test.inputs}
+    rows = [{"text": f"text {k}"} for k in range(40)]
+    may, june = llp.load_texts(rows[:20], rows)
+    assert not {*may.train.inputs, *june.train.inputs} & {*may.test.inputs, *june.test.inputs}
+    assert [len(task.test) for task in as_texts([rows[:20], rows], whole=True)] == [20, 40]
     other_question = llp.load_tasks(frame(100), frame(100, "aabb"))
     assert [sizes(task) for task in other_question] == [[70, 10, 20]] * 2
 

@@ -30,6 +30,7 @@ from .corpora import CORPORA, Corpus
 from ..hub import hub_trouble
 from ..pixels import rgb_pixels
 from ..pools import Pool, Source
+from ..user.grids import find_encoding, open_text
 
 # %% ../../../nbs/data/benchmarks/sources.ipynb #bae07155
 Frames = dict[str, pd.DataFrame]
@@ -43,9 +44,8 @@ def _read_tsv(path: Path, *columns: str) -> pd.DataFrame:
     """In these files a quote is an ordinary character, and so is the word None."""
     if not path.is_file():
         raise UserError(f"{path} is missing.")
-    frame = pd.read_csv(
-        path, sep="\t", quoting=csv.QUOTE_NONE, dtype=str, keep_default_na=False, encoding="utf-8-sig", index_col=False
-    )
+    with open_text(path, find_encoding(path)) as file:
+        frame = pd.read_csv(file, sep="\t", quoting=csv.QUOTE_NONE, dtype=str, keep_default_na=False, index_col=False)
     if missing := [column for column in columns if column not in frame]:
         raise UserError(f"{path} lacks the column {some(missing)}.")
     return frame

@@ -174,7 +174,8 @@ def _likely_text(table: Table, free: Sequence[str], samples: dict[str, list[str]
 
 
 def _like_paths(cells: list[str]) -> bool:
-    return sum(bool(IMAGE_SUFFIXES.fullmatch(Path(cell).suffix)) for cell in cells) > 0.9 * len(cells)
+    tried = cells[:: len(cells) // 100 + 1]
+    return sum(bool(IMAGE_SUFFIXES.fullmatch(Path(cell).suffix)) for cell in tried) > 0.9 * len(tried)
 
 
 def path_column(table: Table, options: Options) -> str | None:
@@ -200,7 +201,7 @@ def _flags(cells: Sequence[str]) -> np.ndarray:
 
 def _one_hot_columns(table: Table, samples: dict[str, list[str]]) -> list[str]:
     """Those of the sampled columns that together mark one class a row."""
-    names = [name for name, cells in samples.items() if np.isin(_flags(cells), (0, 1)).mean() > 0.9]
+    names = [name for name, cells in samples.items() if np.isin(_flags(cells[:100]), (0, 1)).mean() > 0.9]
     if len(names) < 2 or _named(names, LABEL_NAMES[:1]):
         return []
     marks = {name: _flags(column_text(table, name).to_pandas()) == 1 for name in names}

@@ -86,7 +86,7 @@ def _over_texts(cell: str, column: Sequence[str]) -> Sign:
     sentences = median_high(map(word_count, column)) > 2
     if _is_name(cell, _FOR_TEXTS) or (sentences and re.fullmatch(r"[^\W_]+(_[^\W_]+)+", cell)):
         return Sign.NAME
-    if cell.endswith(("?", ":")) and not any(other.endswith(cell[-1]) for other in column):
+    if cell.endswith(("?", ":")) and ", " not in cell and not any(other.endswith(cell[-1]) for other in column):
         return Sign.UNLIKE  # as a survey's question is
     if word_count(cell) == 1:
         return Sign.UNLIKE if sentences and cell.isalnum() else Sign.NONE
@@ -96,15 +96,14 @@ def _over_texts(cell: str, column: Sequence[str]) -> Sign:
 def _sign(cell: str, whole: pa.ChunkedArray, expected: frozenset[str]) -> Sign:
     column = [other.strip() for other in whole[:300].to_pylist() if other.strip()]
     name = simplified(cell) if not re.search(r"[.!]$", cell) else ""
-    if name in _SURE:
-        return Sign.SURE_NAME
     if not column:
-        return Sign.NAME if name in expected else Sign.NONE
+        return Sign.SURE_NAME if name in expected else Sign.NONE
     figures = [other for other in column if not has_no_value(other)]
     few = len(set(column)) <= len(column) / 2 and median_high(map(word_count, column)) < 5
-    if cell.casefold() in map(str.casefold, column) or pc.any(pc.equal(whole, cell)).as_py():
+    recurs = cell.casefold() in map(str.casefold, column) or pc.any(pc.equal(whole, cell)).as_py()
+    if recurs and (few or name not in expected):  # among labels, even "text" is one
         return Sign.RECURS
-    if name in expected - _USUAL:
+    if name in _SURE or name in expected - _USUAL:
         return Sign.SURE_NAME
     if figures and all(map(_is_figure, figures)):
         return Sign.SURE_NAME if name in expected else _over_numbers(cell)

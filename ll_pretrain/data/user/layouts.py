@@ -24,6 +24,7 @@ import pyarrow.compute as pc
 from ...core.errors import UserError, some
 from . import formats, grids
 from .columns import Parts, column_text, path_column
+from .exports import as_label
 from .formats import TABLE_SUFFIXES, Record, records_table, table_suffix
 from .grids import SEPARATORS, Table, readable
 from .images import IMAGE_SUFFIXES, classed_images, stray_notes, visible_files
@@ -131,7 +132,7 @@ def _fasttext(source: Source) -> Parts | None:
     if _has_cells([mark.sub("", line).strip() for line in source.start], table_suffix(source.path) not in _CSV):
         return None  # a table, whose texts hold such marks
     lines = filter(str.strip, source.lines())
-    rows = ({"text": mark.sub("", line), "label": ", ".join(sorted(set(mark.findall(line))))} for line in lines)
+    rows = ({"text": mark.sub("", line), "label": as_label(list(set(mark.findall(line))))} for line in lines)
     return [(None, records_table(rows, str(source.path)))]
 
 
@@ -209,8 +210,8 @@ def _plain_lines(source: Source) -> Parts | None:
     ):
         return None
     in_prose = any(", " in line for line in start) and not any(re.search(r'\t|[;|]|,(?! )|^"', line) for line in start)
-    if is_csv and not (in_prose and len(start[0].split()) > 2):
-        return None
+    if is_csv:  # which may well have a header of an unusual name
+        return source.grid([line.strip()] for line in source.lines()) if in_prose else None
     texts = [line for line in map(str.strip, source.lines()) if line]
     return [(None, Table(str(source.path), pa.table({"column 1": pa.array(texts, pa.large_string())})))]
 
@@ -223,6 +224,8 @@ def _one_column(source: Source) -> Parts | None:
         k for k, line in enumerate(top, start=1) if simplified(line) in expected and not line.endswith((".", "!", "?"))
     )
     number = 0 if source.options.header is False else next(names, 0)
+    if source.options.header and top and not re.search(f"[{SEPARATORS}]", top[0]):
+        number = number or 1
     titled = any(len(expected & set(map(simplified, re.split(f"[{SEPARATORS}]", line)))) > 1 for line in top)
     if titled or (source.fit > (False, 0.5) and (source.labelled or not number)):
         return None

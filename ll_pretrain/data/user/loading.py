@@ -243,9 +243,12 @@ def inspect_source(source: Any, options: Options) -> dict[str, Any]:
     try:
         for cut in cut_examples(examples, options):
             tasks.append(make_task(examples, cut, read[np.isin(read.rows, cut.rows)], options))
+        tasks = without_others_tests(tasks)
     except UserError as error:
         problem = str(error)
-    notes += [note if len(tasks) == 1 else f"{task.name}: {note}" for task in tasks for note in task.notes]
+    for task in tasks:
+        prefix = f"{task.name}: " if len(tasks) > 1 else ""
+        notes += [prefix + note.removeprefix(prefix) for note in task.notes]
     return {
         "rows": len(read),
         "inputs": examples.inputs,

@@ -29,6 +29,7 @@ from .images import visible_files
 from .loading import hub_id_of, hub_parts, source_names, terminal_lines
 from .options import MOST_DIALOGUE, Options, expected_names, simplified, split_in
 from .text_rows import CHATS, PAIRS, Columns, Unusable, find_layout
+from .together import without_tested_texts
 
 # %% ../../../nbs/data/user/text_files.ipynb #06644641
 Parts = list[tuple[str | None, Table]]  # each with its split, if it names one
@@ -285,6 +286,7 @@ def load_texts(
                 + " From Python, a text goes in as [{'text': ...}]." * (" " in source or not source.isascii())
             ) from None
     tasks = [_task(*pair, given, options) for pair in zip(source_names(sources, names), sources, strict=True)]
+    tasks = without_tested_texts(tasks)
     for note in (note for task in tasks for note in task.notes):
         notify(note)
     return tasks
@@ -304,7 +306,11 @@ def as_texts(sources: Any, whole: bool = False, **options: Any) -> list[Texts]:
     """Any source may be loaded already. One that is read `whole` is all test rows, unless it has its own."""
     given = list(sources) if isinstance(sources, list | tuple) and not any(map(_is_row, sources)) else [sources]
     unread = [source for source in given if not isinstance(source, Texts)]
-    read = (_whole(task) if whole else task for task in (load_texts(*unread, **options) if unread else ()))
+    if whole:  # one at a time, since none is trained on, and so none must give way to another's test rows
+        named = zip(source_names(unread, options.pop("names", None)), unread, strict=True)
+        read = (_whole(load_texts(source, names=[name], **options)[0]) for name, source in named)
+    else:
+        read = (task for task in (load_texts(*unread, **options) if unread else ()))
     return [source if isinstance(source, Texts) else next(read) for source in given]
 
 
