@@ -448,3 +448,11 @@ def test_no_row_that_checks_an_update_is_trained_on_by_it(desk, monkeypatch):
     monkeypatch.setattr(Teacher, "teach", recording)
     changes = llp.learn(desk / "model", pd.concat([old, clouds(0, TICKETS, seed=1)]), desk / "next", keep=old)
     assert trained and not {row.tobytes() for row in changes.answers["input"]} & set(trained)
+
+
+def test_export_prints_its_call_and_replaces_a_model_only_on_request(saved, tmp_path):
+    words = ["export", saved, "--to", "transformers", "--out", shutil.copytree(saved, tmp_path / "copy")]
+    done = command_here(*words)
+    assert done.returncode == 2 and "--overwrite" in done.stderr
+    done = command_here(*words, "--overwrite")
+    assert done.returncode == 0 and llp.export(saved, tmp_path / "copy") in done.stdout

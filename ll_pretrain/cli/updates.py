@@ -178,5 +178,5 @@ def export(
     """Write a saved model for Transformers or onnxruntime."""
     from ll_pretrain.saved.exporting import export
 
-    export(model, out, to=to, task=task, overwrite=overwrite)
-    print(f"Exported to {out}, and checked against the model's own answers.")
+    call = export(model, out, to=to, task=task, overwrite=overwrite)
+    print(f"Exported to {out}, and checked against the model's own answers. Call it like this:\n\n{call}")

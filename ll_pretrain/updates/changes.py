@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from ..core.terminal import printable
 from .limits import limits_in_words, limits_table, shown_limits
 from .scoring import Answers, Labelled
 
@@ -47,8 +48,8 @@ def in_percent(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def printed(table: pd.DataFrame) -> str:
-    """On a terminal, no character of the user's acts as a command."""
-    plain = table.astype(object).map(lambda cell: "".join(c if c.isprintable() else " " for c in str(cell))[:70])
+    """For a terminal, with the start of each cell on one line."""
+    plain = table.astype(object).map(lambda cell: " ".join(printable(str(cell)[:200]).split())[:70])
     return plain.to_string(index=False)
 
 # %% ../../nbs/updates/changes.ipynb #520dd9b7
@@ -65,7 +66,7 @@ def summary(parts: Sequence[str], notes: Sequence[str], limits: pd.DataFrame) ->
         lines = ["  {:<7} {}: {}".format(*row) for row in shown_limits(limits).itertuples(index=False)]
         wrapped = [textwrap.fill(line, 110, subsequent_indent=" " * 10) for line in lines]
         parts.append("\n".join([limits_in_words(limits), *wrapped]))
-    return "\n\n".join(parts)
+    return printable("\n\n".join(parts))
 
 
 @dataclass
