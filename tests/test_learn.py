@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -456,3 +457,16 @@ def test_export_prints_its_call_and_replaces_a_model_only_on_request(saved, tmp_
     assert done.returncode == 2 and "--overwrite" in done.stderr
     done = command_here(*words, "--overwrite")
     assert done.returncode == 0 and llp.export(saved, tmp_path / "copy") in done.stdout
+
+
+def test_a_token_few_rows_of_the_old_labels_do_not_count_as_protection(desk):
+    rows = pd.concat([clouds(0, TICKETS, rows=3), clouds(0, ["fraud"], rows=300)])
+    with pytest.raises(llp.UserError, match=r"too few rows of those.*--keep"):
+        llp.learn(desk / "model", rows, desk / "next")
+
+
+def test_an_adopted_model_can_be_made_twice_and_holds_no_path(tmp_path):
+    model = tiny_classifier(tmp_path)
+    for _ in range(2):
+        llp.learn(model, TEXTS[0], tmp_path / "next", epochs=1, limits=ANY)
+    assert not any(tempfile.gettempdir().encode() in data for data in contents(tmp_path / "next").values())

@@ -118,7 +118,8 @@ def _check_place(model: Model, out: str | os.PathLike[str]) -> None:
         raise UserError("learn never changes its model, so the new one needs a folder outside it.")
     if (source / "config.json").is_file() and holds_language_model(model):
         raise UserError(
-            "learn is for classifiers. To tune a language model, use `ll-pretrain compare --model --save-model`."
+            "learn is for classifiers. To tune a language model, run "
+            "`ll-pretrain compare TEXTS --model MODEL --save-model DIR`."
         )
 
 # %% ../../nbs/updates/learn.ipynb #1d462174
@@ -161,7 +162,7 @@ def learn(
 
     Example:
         >>> llp.run_study(tasks[:2], model, seeds=1).save_model("model")
-        >>> llp.learn("model", tasks[2], "updated", keep=tasks[:2], limits={"new": 0})
+        >>> llp.learn("model", tasks[2], "updated", keep=tasks[:2], limits={"new": 0, "class": 100})  # a toy
     """
     _check_place(model, out)
     allowed = read_limits(limits, max_drop, "classifiers")
