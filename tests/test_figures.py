@@ -14,7 +14,7 @@ from ll_pretrain.results.plots.flatness import TERMS, plot_curvature, plot_sharp
 from ll_pretrain.results.plots.orders import plot_orders, plot_task_curves
 from ll_pretrain.results.plots.paths import plot_connection, plot_interpolation
 from ll_pretrain.results.plots.scores import plot_curves, plot_matrices, plot_metrics
-from ll_pretrain.results.plots.style import cell_name, cells, panels
+from ll_pretrain.results.plots.style import cell_name, cells, panels, plain
 
 PHONE = 390 - 2 * 16  # pixels, within the page's margins
 AXES = ["init", "method"]
@@ -150,3 +150,7 @@ def test_figures_spell_out_our_shorthand_and_leave_other_names(axis, values, nam
 
 def test_a_cells_name_outside_figures_is_the_one_that_selects_it():
     assert cell_name({"init": "pretrained", "method": "er"}) == "pretrained, er"
+
+
+def test_a_control_character_in_a_name_is_not_drawn():
+    assert plain("a\x1b[31mb\tc\x9b") == r"a\u001b[31mb c\u009b"

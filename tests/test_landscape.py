@@ -290,7 +290,7 @@ def test_mistakes_get_a_clear_error(net, tmp_path):
     midway = {name: (w1[name] + w2[name]) / 2 for name in w1}
     for call, message in [
         (lambda: landscape.contours(w1, midway, w2), "one line"),
-        (lambda: landscape.contours(w1, w2, w1), "one line"),
+        (lambda: landscape.contours(w1, w2, w1), "are the same"),
         (lambda: landscape.interpolation(w1), "at least one end"),
         (lambda: landscape.interpolation(w1, w2, points=1), "points must be"),
         (lambda: landscape.interpolation(w1, w2, statistics="fix"), "Did you mean 'fixed'"),
@@ -319,7 +319,7 @@ def test_mistakes_get_a_clear_error(net, tmp_path):
             call()
 
 
-def test_inference_mode_in_place_layers_and_ignored_targets_change_nothing(net, caplog):
+def test_inference_mode_in_place_layers_and_ignored_targets_change_nothing(net):
     model, x, y = nn.Sequential(nn.LeakyReLU(inplace=True), mlp()), net.x.clone(), net.y.clone()
     y[:5] = -100
     expected = nn.functional.cross_entropy(model(x.clone()), y).item()
@@ -329,8 +329,8 @@ def test_inference_mode_in_place_layers_and_ignored_targets_change_nothing(net, 
         assert landscape.curvature(tolerance=1e-6)["eigenvalue"].item() == pytest.approx(top)
         assert landscape.loss() == pytest.approx(expected)
     assert torch.equal(x, net.x)
-    landscape.interpolation(model.state_dict(), model, points=2)
-    assert "same trainable weights" in caplog.text
+    with pytest.raises(llp.UserError, match=r"Two checkpoints are the same.*deepcopy"):
+        landscape.interpolation(model.state_dict(), model, points=2)
 
 
 def test_a_tiny_box_is_still_searched(net):

@@ -16,6 +16,7 @@ from ll_pretrain.reports.catalogue import experiments
 README = (ROOT / "README.md").read_text(encoding="utf-8")
 PAGES = [ROOT / "README.md", ROOT / "outputs/README.md", *sorted(ROOT.glob("docs/*.md"))]
 BERT_TINY = "google/bert_uncased_L-2_H-128_A-2"
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 
 
 def blocks(language):
@@ -39,14 +40,14 @@ def test_the_python_example_runs(capsys, monkeypatch):
     assert "forgetting" in capsys.readouterr().out
 
 
-@pytest.mark.download(BERT_TINY)
+@pytest.mark.download(MINILM)
 @pytest.mark.usefixtures("in_a_copy")
 def test_the_commands_run():
-    """With a smaller model and one seed, for time."""
+    """With one method and one seed, for time."""
     lines = [line for block in blocks("bash") for line in block.splitlines() if line.startswith("ll-pretrain")]
     assert lines
     for words in (shlex.split(line, comments=True)[1:] for line in lines):
-        done = command_here(*words, *["--model", BERT_TINY, "--seeds", 1, "--epochs", 1] * (words[0] == "compare"))
+        done = command_here(*words, *["--method", "finetune", "--seeds", 1] * (words[0] == "compare"))
         assert done.returncode == 0, done.stderr
 
 

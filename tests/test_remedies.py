@@ -191,7 +191,7 @@ def test_the_recommendation_follows_the_validation_rows_alone(replay, words):
 def test_no_recommendation_of_a_failure_or_of_guessing():
     assert "did not beat the majority" in recommendation(candidates(image_study(lr=1e-9, seeds=2)))
     assert "**lr=0.1** is the only" in recommendation(candidates(image_study(lr=[1e30, 0.1], epochs=6)))
-    assert "One seed cannot tell" in recommendation(candidates(image_study(sam=[None, 0.05], epochs=6)))
+    assert "One seed gives no interval" in recommendation(candidates(image_study(sam=[None, 0.05], epochs=6)))
 
 
 def test_the_recommendation_names_a_task_that_was_not_learned():

@@ -19,7 +19,7 @@ from .evidence import SEEDS_ONLY, Evidence, OverRows
 from ..core.errors import UserError, some, whole_number
 from ..metrics.intervals import Interval, paired_interval
 from ..reports.claims import verdict
-from ..reports.learning import obstacle, unlearned_tasks, when_learned
+from ..reports.learning import obstacle, unlearned_tasks
 from ..reports.markdown import escape
 from ..reports.summaries import differing_axes
 from ..results.overview import mean_and_deviation, size_in_words
@@ -139,9 +139,10 @@ def unfit_to_save(best: Candidate) -> str:
     """Why the best candidate is no model to take away, or nothing if it is one."""
     if reason := obstacle(best.results).removeprefix("an arm "):
         return f"even the best candidate, {best.name}, {reason.replace('a run failed', 'has a run that failed')}"
-    learned = when_learned(best.results).groupby("eval_task", sort=False)["lead"].mean()
-    if guessed := some(learned.index[learned <= 0]):
-        return f"on {guessed}, the best candidate, {best.name}, is no better than always giving the commonest label"
+    if unlearned := some(unlearned_tasks(best.results)["eval_task"]):
+        return (
+            f"the test rows of {unlearned} do not show that the best candidate, {best.name}, beats the majority class"
+        )
     return ""
 
 # %% ../../nbs/compare/recommendation.ipynb #ce70bd36

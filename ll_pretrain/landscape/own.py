@@ -15,7 +15,7 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from ..core.errors import UserError, first_line, notify
+from ..core.errors import UserError, first_line
 from ..core.progress import progress_bar
 from .curvature import check_search, expansion, top_eigenvalue
 from .sharpness import boxes, sharpness
@@ -104,10 +104,14 @@ class Landscape:
 
     def _apart(self, *checkpoints: Weights | None) -> list[Point]:
         first, *later = points = list(map(self._point, checkpoints))
-        if any(torch.equal(first.x, point.x) for point in later):
-            notify(
-                "Two checkpoints have the same trainable weights. A state dict follows its model unless deep-copied."
-            )
+        for point in later:
+            if torch.equal(first.x, point.x) and all(
+                torch.equal(t, point.rest[name]) for name, t in first.rest.items()
+            ):
+                raise UserError(
+                    "Two checkpoints are the same, so there is nothing between them. A state dict follows its model "
+                    "as it trains: keep a checkpoint with copy.deepcopy(model.state_dict())."
+                )
         return points
 
     @contextmanager

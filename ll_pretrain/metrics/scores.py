@@ -37,9 +37,12 @@ def majority_score(train: np.ndarray, test: np.ndarray, classes: int, metric: st
     return task_scores(test, np.full_like(test, np.bincount(train).argmax()), classes)[metric]
 
 
-def guessing_error(rows: int, metric: str) -> float:
-    """The standard error of a guesser's score on `rows` test rows."""
-    return (1 if metric == "mcc" else 0.5) / math.sqrt(rows)
+def guessing_error(rows: int, metric: str, majority: float = 0.5) -> float:
+    """The standard error of a guesser's score on `rows` test rows. It is less where one class has most of them."""
+    if metric == "mcc":
+        return 1 / math.sqrt(rows)
+    p = max(majority, 0.5) if metric == "accuracy" else 0.5
+    return math.sqrt(p * (1 - p)) / math.sqrt(rows)
 
 # %% ../../nbs/metrics/scores.ipynb #a8055781
 TEXT_METRICS = ("perplexity", "bits_per_byte")

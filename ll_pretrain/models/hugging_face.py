@@ -72,7 +72,7 @@ def load_net(name: str, checkpoint: Checkpoint, folder: Path, pretrained: bool, 
     return net
 
 # %% ../../nbs/models/hugging_face.ipynb #d23657f4
-NO_HEAD = "NOT AN ANSWER: run `ll-pretrain export FOLDER --to transformers` first"
+NO_HEAD = "NOT AN ANSWER: run `ll-pretrain export` first, as README.md says"
 
 
 def save_encoder(name: str, net: Any, folder: Path) -> None:

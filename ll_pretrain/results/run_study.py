@@ -43,7 +43,8 @@ def _score_rows(tasks: Sequence[Task], record: Record) -> Iterator[dict[str, Any
     for position, (task, splits) in enumerate(zip(tasks, record.scores, strict=True), start=1):
         for split, values in splits.items():
             row = {"eval_task": task.name, "eval_position": position, "split": split, "metric": task.metric}
-            chance = {"majority": task.majority, "guessing_error": guessing_error(len(task.test), task.metric)}
+            error = guessing_error(len(task.test), task.metric, task.majority)
+            chance = {"majority": task.majority, "guessing_error": error}
             yield row | {"score": values[task.metric]} | values | (chance if split == "test" and task.labels else {})
 
 

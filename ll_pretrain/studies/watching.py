@@ -16,8 +16,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..core.digests import array_digest, digest
+from ..core.digests import digest
 from ..core.errors import UserError, notify, some
+from ..data.sampling import input_keys
 from ..data.task import Split, Task
 from ..data.texts import Texts
 from ..data.user.loading import in_order_of
@@ -37,10 +38,10 @@ from ..training.stage import TRAINING_VERSION, Stage
 from ..training.trainer import initial_model
 
 # %% ../../nbs/studies/watching.ipynb #fa1b10b3
-def _row_keys(task: Task, split: Split) -> list[tuple[str, str]]:
+def _row_keys(task: Task, split: Split) -> list[tuple[object, str]]:
     """Each row's input and label. The same input under another task's label is another row."""
     labels = [task.labels[target] for target in split.targets] if task.labels else [""] * len(split)
-    return [(array_digest(split.inputs[row : row + 1]), label) for row, label in enumerate(labels)]
+    return list(zip(input_keys(split.inputs), labels, strict=True))
 
 
 def _less_trained_rows(task: Task, learned: Sequence[Task]) -> Task:

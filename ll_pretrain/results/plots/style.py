@@ -21,6 +21,7 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullFormatter
 
+from ...core.terminal import printable
 from ..overview import setting_text
 from .fonts import AnyScriptFigure
 from .names import readable_names
@@ -35,7 +36,7 @@ LINES = [("-", "o"), ("--", "s"), (":", "^"), ("-.", "D")]
 
 def plain(text: object, most: int = 60) -> str:
     """`text` as Matplotlib will show it letter for letter, rather than as a formula."""
-    shown = " ".join(str(text).split())
+    shown = printable(" ".join(str(text).split()))
     return (shown if len(shown) <= most else f"{shown[: most - 1]}…").replace("$", r"\$")
 
 
