@@ -195,8 +195,9 @@ def _check_yaml(text: str, where: str) -> None:
         elif isinstance(event, yaml.CollectionEndEvent):
             depth -= 1
         if isinstance(event, yaml.AliasEvent) or depth > MOST_DEPTH:
+            line = event.start_mark.line + 1 if event.start_mark else 1
             raise UserError(
-                f"{where}, line {event.start_mark.line + 1:,}: YAML may have no aliases (*name), and at most "
+                f"{where}, line {line:,}: YAML may have no aliases (*name), and at most "
                 f"{MOST_DEPTH} levels. Write the values out."
             )
 
