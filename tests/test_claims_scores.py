@@ -81,7 +81,7 @@ def test_a_start_is_set_against_the_random_one(sign):
 
 
 def test_the_strength_of_ewc_is_the_best_on_validation_rows_over_both_starts():
-    lost = {"ewc(strength=1)": (0.1, 0.5), "ewc": (0.2, 0.2), "ewc(strength=1000)": (0.5, 0.1)}
+    lost = {"ewc(strength=1)": (0.1, 0.5), "ewc(strength=100)": (0.2, 0.2), "ewc(strength=1000)": (0.5, 0.1)}
     trials = made_up(
         *(
             {"method": method, "init": init, "lost": 1 - loss, "lost_on_validation": loss}

@@ -9,7 +9,7 @@ from helpers import ROOT
 from made_up import SPREAD, assert_claims
 
 from ll_pretrain.papers.arora import setting
-from ll_pretrain.papers.topics import ARORA, TOPICS
+from ll_pretrain.papers.topics import ARORA, OURS, TOPICS
 from ll_pretrain.reports.claims import FULL, REDUCED, STAND_IN
 from ll_pretrain.reports.report import Report
 from ll_pretrain.results.results import Results
@@ -34,7 +34,7 @@ def topics(claims):
     """How many rows each topic has. All are by the authors' measure, and none is a control of ours."""
     evidence = [claim for claim in claims if claim.topic]
     for claim in evidence:
-        assert (claim.topic in TOPICS[ARORA], claim.level, claim.claim[-8:]) == (True, STAND_IN, "by F_Seq")
+        assert (claim.topic in [*TOPICS[ARORA], *OURS], claim.level, claim.claim[-8:]) == (True, STAND_IN, "by F_Seq")
         assert "Arora" in claim.source
     assert all(claim.finding for claim in claims)
     return dict(Counter(claim.topic for claim in evidence))
@@ -108,7 +108,7 @@ def test_regularisation(claims_of, answers, sign, opening):
         for name, times in {"CNN": 1, "LSTM": 2}.items()
     }
     assert_claims(claims := claims_of("regularisation", world), by_both(effects), sign)
-    assert topics(claims) == {"l2": 4}
+    assert topics(claims) == {"l2": 4, "dropout": 2}
     assert answers[0].startswith(opening)
     assert "(L2), the CNN forgets 10.0 points" in answers[0]
 

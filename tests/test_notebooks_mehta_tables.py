@@ -9,7 +9,7 @@ import pytest
 from made_up import SPREAD, both_worlds
 from notebook_cells import IMAGES_ONLY, assert_among, by_start
 
-from ll_pretrain.papers.topics import MEHTA, TOPICS
+from ll_pretrain.papers.topics import MEHTA, QUOTED, TOPICS
 from ll_pretrain.reports.report import Report
 
 
@@ -25,7 +25,7 @@ def topics(claims):
     """The effects that bear on each row of the scorecard, in points."""
     found = {}
     for claim in filter(lambda claim: claim.topic, claims):
-        assert claim.topic in TOPICS[MEHTA] and claim.level
+        assert claim.topic in [*TOPICS[MEHTA], *QUOTED] and claim.level
         found.setdefault(claim.topic, []).append(round(100 * claim.effect, 1) if claim.n else None)
     return found
 
@@ -44,7 +44,7 @@ def test_pretraining_vision(claims_of, answers):
     }
     assert_among(claims, effects)
     assert topics(claims) == {
-        "images forget less": [20, 30, 20, 40, 18, 10],  # each part's fine-tuning, then EWC and replay
+        "images forget less": [20, 30, 20, 40],  # each part's fine-tuning
         "images beat methods": [5],
         "diverse images": [10],
         "replay adds little": [5],
@@ -57,7 +57,8 @@ def test_pretraining_vision(claims_of, answers):
 def test_pretraining_text(claims_of, answers):
     claims = claims_of("pretraining-text", lambda run: {"lost": by_start(run)["lost"] * (1 + ("nlp" in run.benchmark))})
     assert topics(claims) == {
-        "texts forget less": [20, 40, 18, 10, 36, 20],
+        "texts forget less": [20, 40],
+        "texts end higher": [15, 30],
         "texts beat methods": [5, 10],
         "diverse texts": [10],
     }
@@ -72,7 +73,12 @@ def test_model_comparison(claims_of, answers, sign):
 
     small, large = [[20, 17], [10, 8.5]][::sign]  # more forgetting on the long sequence, and less accuracy
     found = topics(claims_of("model-comparison", world))
-    assert found == {"size": [sign * 10], "corpus": [None], "fifteen tasks": small + large}
+    assert found == {
+        "size": [sign * 10],
+        "corpus": [None],
+        "fifteen tasks": [small[0], large[0]],
+        "fifteen tasks end lower": [small[1], large[1]],
+    }
     assert {1: "Larger models forget less", -1: "a larger model clearly forgets more"}[sign] in answers[0]
     assert "2 of 2 models end clearly less accurate" in answers[0]
 

@@ -1,132 +1,88 @@
 """Write outputs/README.md from the published reports' claims.csv files."""
 
-import re
 from collections import Counter
-from dataclasses import fields
 from functools import cache
-from pathlib import Path
-from typing import NamedTuple
 
 import pandas as pd
 
+from ll_pretrain.papers import evidence
+from ll_pretrain.papers.evidence import FEWEST_SEEDS, Evidence, best_evidence, leading, overall, what_was_found
 from ll_pretrain.papers.mehta.published import PUBLISHED_RUNS
-from ll_pretrain.papers.mehta.remedies import IN_WORDS
 from ll_pretrain.papers.mehta.reproduction import MEASURES, STARTS, agreement
-from ll_pretrain.papers.mehta.setting import method_name
-from ll_pretrain.papers.topics import ARORA, MEHTA, TOPICS
-from ll_pretrain.reports.claims import FULL, LEVELS, REDUCED, STAND_IN, Claim
+from ll_pretrain.papers.topics import ARORA, MEHTA, OURS, TOPICS
+from ll_pretrain.reports.claims import CANNOT_TELL, FULL, REDUCED, STAND_IN
 from ll_pretrain.reports.markdown import escape, markdown_table
 from ll_pretrain.results.overview import mean_and_deviation
 from ll_pretrain.results.spreadsheets import read_csv
 
-OUTPUTS = Path(__file__).resolve().parent.parent / "outputs"
+OUTPUTS = evidence.PUBLISHED
+published = cache(evidence.published)
 
-# Our own tests that a reader of the papers would not expect: a topic, the report, and the words that end one claim.
-BEYOND = [
-    ("The checkpoint", "pretraining-vision", "timm's checkpoint forgets less than the paper's"),
-    ("Shuffled weights", "pretraining-text", "open, a pre-trained start forgets less than a shuffled one (knowledge)"),
-    ("Flat minima as a remedy", "remedies", "On 5-dataset-open, SAM forgets less than fine-tuning"),
-    ("Pooling in an LSTM", "pooling", "In an LSTM, max-pooling forgets less than average, by F_Seq"),
-    ("Dropout", "regularisation", "The CNN forgets less with dropout of 0.5, by raw forgetting"),
-    ("Arora et al.'s CoLA score", "cola", "reports a higher score than ours"),
-]
-
-BENCHMARKS = {
-    "On split-cifar50": "On photographs",
-    "On split-dbpedia": "On similar texts",
-    "On 5-dataset-open": "On diverse texts",
+NOT_TESTED = "Not tested"
+RUNS = {FULL: "the paper's own setting", REDUCED: "less data or training", STAND_IN: "another model or corpus"}
+COUNTED = {
+    "Yes": "held",
+    "In some cases": "held in some cases",
+    "Mixed": "held in some cases and failed in others",
+    "No": "did not hold",
+    CANNOT_TELL: "could not be decided",
+    NOT_TESTED: "had no test",
 }
 
 OPENING = "# Scorecard\n\nWe reran two studies of how a model forgets old tasks as it learns new ones.\n"
-KEY = """## How to read it
+NOTES = f"""## Notes
 
-A verdict comes from the 95% interval over seeds, in brackets. *Unclear* means that it allows either answer. A row
-counts all its *tests* (benchmarks, models or settings) and mostly shows the first clear one, so it can differ from its
-report's opening. Points are percentage points.
+Each claim is judged by the runs that are nearest to the paper's, among those with at least {FEWEST_SEEDS} seeds
+(repeats). Runs with less data or training, or with another model or corpus, do not settle it at the paper's own
+setting. A range in brackets is a 95% interval over seeds, and points are percentage points.
+[Methods](../docs/methods.md#verdicts) has the rules.
 
-Evidence *at reduced size* has the paper's model and corpus, with less data or training; *on a stand-in*, it has another
-model or corpus. Neither settles a claim at the paper's own setting. *Shuffled* weights are pre-trained ones in a random
-order. *Statistics* are those of a ResNet's BatchNorm layers, which move with the weights or, as in the paper, are held.
-Arora et al.'s claims are judged by their measure of forgetting,
-[*F_Seq*](../docs/word-models.md#arora-et-als-metrics). EWC and SAM are [remedies](remedies/README.md).
+*Statistics* are those of a ResNet's BatchNorm layers, which move with the weights or, as in the paper, are held. ε is
+how far the weights may change when sharpness is measured. [*F_Seq*](../docs/word-models.md#arora-et-als-metrics) is
+Arora et al.'s measure of forgetting, in which 1 is as much as one whole task; a run is *unstable* if it barely learned
+a task, which makes F_Seq erratic. EWC, replay and SAM are [remedies](remedies/README.md).
 `make scorecard` computes this page.
 """
 
 
-def plainly(text: str) -> str:
-    for name, words in BENCHMARKS.items():
-        text = text.replace(name, words)
-    return escape(text)
+def shown(tests: list[Evidence], topic: str) -> list[Evidence]:
+    """The topic's best evidence or, where no test counts, those that were measured."""
+    return best_evidence(tests, topic) or [test for test in tests if test.claim.topic == topic and test.claim.finding]
 
 
-class Test(NamedTuple):
-    report: str
-    claim: Claim
-
-    def link(self, words: str) -> str:
-        return f"[{words}]({self.report}/README.md)"
-
-    @property
-    def effect(self) -> str:
-        """The finding, after the words of its claim that say where it was found."""
-        where = re.match(r"(On|In|Under) [^,]+|The (CNN|LSTM)|BERT-tiny", self.claim.claim)
-        found = self.claim.finding.replace("95% interval ", "")
-        detail = re.search(r"(?<=, )task \d|(?<= at )ε = [\d.]+|statistics \w+$", self.claim.claim)  # which test
-        place = where and re.sub("^The ", "In the ", where[0]).replace("BERT", "In BERT") + (
-            f" ({detail[0]})" if detail else ""
-        )
-        return plainly(f"{place}, {found}" if place else found[0].upper() + found[1:])
+def verdict(tests: list[Evidence], topic: str) -> str:
+    return overall(best_evidence(tests, topic)) if shown(tests, topic) else NOT_TESTED
 
 
-@cache
-def published() -> list[Test]:
-    texts = [field.name for field in fields(Claim) if field.type is str]
-    tables = {path.parent.name: read_csv(path, texts) for path in sorted(OUTPUTS.glob("*/claims.csv"))}
-    return [Test(name, Claim(**row)) for name, table in tables.items() for row in table.to_dict("records")]
+def seeds(count: int) -> str:
+    return "1 seed" if count == 1 else f"{count} seeds"
 
 
-def best_evidence(tests: list[Test], topic: str) -> list[Test]:
-    """The tests of a topic at the best level that has a verdict."""
-    found = [test for test in tests if test.claim.topic == topic and test.claim.verdict != "untested"]
-    best = min((LEVELS.index(test.claim.level) for test in found), default=0)
-    return [test for test in found if test.claim.level == LEVELS[best]]
+def trust(tests: list[Evidence], topic: str) -> str:
+    """Where the evidence is from and what to beware of, with any other clear verdict from the next best level."""
+    report, claim = leading(shown(tests, topic))
+    sentences = [f"[{RUNS[claim.level].capitalize()}]({report}/README.md), {seeds(claim.n)}"]
+    if claim.reason:
+        sentences.append(escape(claim.reason[0].upper() + claim.reason[1:]))
+    if claim.verdict != "untested" and claim.n < FEWEST_SEEDS:
+        sentences.append("That is too few seeds")
+    lesser = best_evidence([test for test in tests if test.claim.level != claim.level], topic)
+    if overall(lesser) not in (CANNOT_TELL, verdict(tests, topic)):
+        report, claim = leading(lesser)
+        sentences.append(f"With [{RUNS[claim.level]}]({report}/README.md), it {COUNTED[overall(lesser)]}")
+    return ". ".join(sentences) + "."
 
 
-def overall(tests: list[Test]) -> str:
-    answers = Counter(test.claim.answer for test in tests)
-    if len(answers) <= 1:
-        return next(iter(answers), "Untested")
-    counts = [f"{answer.lower()} in {answers[answer]}" for answer in ("Yes", "No", "Unclear") if answers[answer]]
-    return ", ".join([f"{counts[0].capitalize()} of {len(tests)} tests", *counts[1:]])
+def row(tests: list[Evidence], topic: str, claim: str) -> str:
+    if not (found := shown(tests, topic)):
+        return f"| {claim} | {NOT_TESTED} | | |"
+    finding = what_was_found(found).replace("95% interval ", "")
+    return f"| {claim} | **{verdict(tests, topic)}** | {finding} | {trust(tests, topic)} |"
 
 
-def leading(tests: list[Test]) -> Test:
-    return next((test for test in tests if test.claim.answer != "Unclear"), tests[0])
-
-
-def outranked(tests: list[Test], topic: str) -> list[Test]:
-    """The topic's tests at reduced size, if there is a verdict at full size too."""
-    if not any(test.claim.level == FULL for test in best_evidence(tests, topic)):
-        return []
-    return best_evidence([test for test in tests if test.claim.level == REDUCED], topic)
-
-
-def evidence(tests: list[Test], topic: str) -> str:
-    best, reduced = leading(best_evidence(tests, topic)), outranked(tests, topic)
-    also = f"; {leading(reduced).link(REDUCED)}: {overall(reduced).lower()}" if reduced else ""
-    return best.link(best.claim.level) + also
-
-
-def row(topic: str, claim: str, section: str) -> str:
-    section = "§" * section[0].isdigit() + section
-    if not (tests := best_evidence(published(), topic)):
-        return f"| {claim} ({section}) | Untested | | |"
-    shown = [test for test in tests if "statistics" in test.claim.claim] or [leading(tests)]  # both ways, if it has two
-    effects = ". ".join(
-        ("" if overall(tests).startswith(test.claim.answer) else f"*{test.claim.answer}:* ") + test.effect
-        for test in shown
-    )
-    return f"| {claim} ({section}) | **{overall(tests)}** | {effects} | {evidence(published(), topic)} |"
+def table(claims: dict[str, str]) -> str:
+    header = ["| Claim | Did it hold? | What we found | How far to trust it |", "|---|---|---|---|"]
+    return "\n".join([*header, *(row(published(), topic, claim) for topic, claim in claims.items()), ""])
 
 
 def full_size() -> pd.DataFrame:
@@ -153,75 +109,66 @@ def comparison() -> str:
 
 
 def paper(citation: str, *opening: str) -> str:
-    rows = [row(topic, *claim) for topic, claim in TOPICS[citation].items()]
-    header = ["| Claim | Verdict | Effect | Evidence |", "|---|---|---|---|"]
-    return "\n".join([f"## {citation}\n", *opening, *header, *rows, ""])
+    claims = {
+        topic: f"{claim} (§{place})" if place[0].isdigit() else f"{claim} ({place})"
+        for topic, (claim, place) in TOPICS[citation].items()
+    }
+    counts = Counter(verdict(published(), topic) for topic in claims)
+    *others, last = (f"{counts[answer]} {words}" for answer, words in COUNTED.items() if counts[answer])
+    fared = f"{', '.join(others)} and {last}" if others else last
+    full = sum(any(test.claim.level == FULL for test in best_evidence(published(), topic)) for topic in claims)
+    summary = f"Of {len(claims)} claims, {fared}. We judge {full or 'none'} of them at {RUNS[FULL]}.\n"
+    return "\n".join([f"## {citation}\n", summary, *opening, table(claims)])
 
 
-def one(report: str, words: str) -> Test:
-    (test,) = (test for test in published() if test.report == report and test.claim.claim.endswith(words))
-    return test
+def six_orders() -> list[str]:
+    """The paragraphs that set our F_Seq beside that of Arora et al.'s slides, if that report is published."""
+    if not (path := OUTPUTS / "arora-reproduction/comparison.csv").exists():
+        return []
+    numbers = read_csv(path, [])
+    ours = numbers.pivot(index="order", columns="arm", values="mean")[numbers["arm"].unique()]
+    slides = numbers.groupby("order", sort=False)["slides"].first().rename("Their slides")
+    both = slides.to_frame().join(ours).map("{:.2f}".format).rename_axis("F_Seq in the order").reset_index()
+    count = numbers["n"].min()
+    too_few = " That is too few to decide a claim." if count < FEWEST_SEEDS else ""
+    reran = (
+        f"We [reran](arora-reproduction/README.md) the six orders of their slides at full length, with {seeds(count)}."
+    )
+    return [f"{reran}{too_few} The slides do not name their net.\n", markdown_table(both) + "\n"]
 
 
 def in_short() -> str:
     def said(topic: str) -> str:
-        tests, reduced = best_evidence(published(), topic), outranked(published(), topic)
-        also = f"; {REDUCED}, {overall(reduced).lower()}" if reduced else ""
-        return f"**{overall(tests).lower()}**" + "".join(f" ({test.claim.level}{also})" for test in tests[:1])
+        runs = "".join(f" (with {RUNS[test.claim.level]})" for test in shown(published(), topic)[:1])
+        return f"**{verdict(published(), topic).lower()}**{runs}"
 
-    def gain(benchmark: str) -> str:
-        test = one("pretraining-text", f"On {benchmark}, a pre-trained start ends more accurate than a random one")
-        return f"{100 * test.claim.effect:+.0f} points"
-
-    def best_remedy(benchmark: str) -> str:
-        remedies = [
-            test.claim
-            for test in published()
-            if test.report == "remedies"
-            and re.fullmatch(f"On {benchmark}, (?!joint).* ends more accurate than fine-tuning", test.claim.claim)
-        ]
-        best = max(remedies, key=lambda claim: claim.effect)
-        name = re.match(r"On \S+, (.*) ends", best.claim)[1]
-        words = next((words for remedy, words in IN_WORDS.items() if method_name(remedy) == name), name)
-        return f"{words} ({100 * best.effect:+.1f} points)"
+    def best_remedy(kind: str) -> str:
+        claims = [test.claim for test in best_evidence(published(), f"remedy on {kind}")]
+        best = max(claims, key=lambda claim: claim.effect)
+        return f"{best.case} ({100 * best.effect:+.1f} points) on {kind}"
 
     final = full_size().query("metric == 'accuracy'").set_index("init")["ours"]
+    texts = [test.claim for test in best_evidence(published(), "texts end higher")]
+    gains = " and ".join(f"{100 * claim.effect:+.0f} points {claim.case}" for claim in texts)
     sentences = [
         "Against training from scratch, pre-training changes final accuracy by "
-        f"{final['pretrained'] - final['random']:+.0f} points on photographs ({FULL}), and on texts by "
-        f"{gain('split-dbpedia')} for similar tasks and {gain('5-dataset-open')} for diverse ones ({STAND_IN}).",
+        f"{final['pretrained'] - final['random']:+.0f} points on photographs (with {RUNS[FULL]}), and by {gains} "
+        f"(with {RUNS[texts[0].level]}).",
         f"Does it also lessen forgetting? For images, {said('images forget less')}; for texts, "
-        f"{said('texts forget less')}. A start that learns less has less to lose.",
+        f"{said('texts forget less')}.",
         f"Does it find flatter minima, which is how Mehta et al. explain it? For images, {said('flatter images')}; "
         f"for texts, {said('flatter texts')}.",
         f"Does a CNN forget less than an LSTM? We find {said('cnn')}; for max-pooling as the cause, {said('pooling')}.",
         "Short of retraining on all old data, the [remedy](remedies/README.md) that added most to final accuracy was "
-        f"{best_remedy('split-cifar50')} on photographs, and {best_remedy('5-dataset-open')} on texts.",
+        f"{best_remedy('images')}, and {best_remedy('texts')}.",
     ]
     return "## What we found\n\n" + "".join(f"{k}. {sentence}\n" for k, sentence in enumerate(sentences, start=1))
 
 
-def beyond() -> str:
-    lines = []
-    for title, report, words in BEYOND:
-        claim = (test := one(report, words)).claim
-        text, found = claim.claim.removesuffix(", by raw forgetting"), claim.in_words.replace("95% interval ", "")
-        asked = plainly(text)
-        lines.append(
-            f"- {test.link(title)}. Tested: {asked[0].lower()}{asked[1:]}. **{claim.answer}:** {escape(found)}.\n"
-        )
-    return "## What the papers did not ask\n\n" + "".join(lines)
-
-
 def scorecard() -> str:
-    rows = read_csv(OUTPUTS / "reproduction/rows.csv", [])["rows"].min()
-    falls = any("not reached a minimum" in test.claim.reason for test in published())
-    caution = " The random start has not reached a minimum of that task, whose loss goes on falling." * falls
-    reran = (
-        f"We [reran](reproduction/README.md) one row of their Table 1 at full size. Evidence *{FULL}* is from these "
-        f"runs; for §5 it is of the first task, on {rows} of its test rows.{caution}\n"
-    )
-    return "\n".join([OPENING, in_short(), paper(MEHTA, reran, comparison()), paper(ARORA), beyond(), KEY])
+    reran = "We [reran](reproduction/README.md) one row of their Table 1 at full size.\n"
+    papers = [paper(MEHTA, reran, comparison()), paper(ARORA, *six_orders())]
+    return "\n".join([OPENING, in_short(), *papers, f"## What the papers did not ask\n\n{table(OURS)}", NOTES])
 
 
 if __name__ == "__main__":

@@ -107,7 +107,7 @@ class Arora:
         entered, rows = {}, []
         for name, (theirs, raw) in pairs.items():
             about = {"topic": topic, "level": self.level} if topic and not theirs.source.startswith("our ") else {}
-            theirs = theirs.in_case(f"for the {name}")
+            theirs = theirs.in_case(f"for the {name.replace(', ', ' with ')}")
             theirs, raw = entered[name] = (*self.report.judge(theirs, **about), *self.report.judge(raw))
             rows.append(
                 [theirs.claim.removesuffix(", by F_Seq"), *(f"{c.answer}: {c.in_words}" for c in (raw, theirs))]

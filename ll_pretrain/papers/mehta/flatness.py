@@ -22,9 +22,10 @@ def sharpness_claims(results: Results, table: pd.DataFrame) -> Iterator[Claim]:
     for (dimensions, epsilon), rows in table.groupby(["dimensions", "epsilon"], sort=False):
         space, section = ("the full space", "A.1") if dimensions == "full" else (f"{dimensions} dimensions", "5.2")
         claim = f"pre-trained minima are flatter than {{}} ones in {space} at ε = {epsilon:g}"
-        yield from lower_when_pretrained(
+        claims = lower_when_pretrained(
             results, by_seed(rows, "sharpness"), claim, section, "log10 of the ratio", ratio=True
         )
+        yield from (judged.in_case(f"at ε = {epsilon:g}") for judged in claims)
 
 
 def sharpness_table(table: pd.DataFrame, published: Mapping[float, Mapping[str, float]]) -> pd.DataFrame:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from ...reports.claims import Claim, forgets_less
+from ...reports.claims import CANNOT_TELL, Claim, forgets_less
 from ...reports.summaries import summary_table
 from ...results.results import Results
 
@@ -115,6 +115,8 @@ def plain_answer(findings: Mapping[str, tuple[Claim, Claim]]) -> str:
     sentences, subject, than = [], "learning them in turn, a pre-trained model", " than one trained from scratch"
     for tasks, (less, higher) in findings.items():
         found = less.reason
+        if less.answer == CANNOT_TELL and higher.verdict != "untested":
+            found += f". The pre-trained model ends {by_how_much(higher, 'more', 'less')} accurate"
         if less.verdict != "untested":
             learns = {"supported": " (but also learns less)", "contradicted": " (but also learns more)"}
             found = f"{subject} forgets {by_how_much(less, 'less', 'more')}{than}"

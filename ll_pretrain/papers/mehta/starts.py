@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from ...metrics.intervals import Interval, mean_interval, mean_of_all
+from .setting import case_of
 from ...reports.claims import Claim, judge
 from ...reports.summaries import benchmark_of
 from ...results.overview import mean_and_deviation
@@ -35,13 +36,16 @@ def judge_against(
     source = "our control" if other == "shuffled" else f"after Mehta et al. {section}"
     arms = [results.select(init=init) for init in ("pretrained", other)]
     claim = f"On {benchmark_of(results)}, {claim}"
-    return judge(claim, source, measure, mean_interval(effects), *arms, unit="", of_forgetting=of_forgetting)
+    return judge(claim, source, measure, mean_interval(effects), *arms, unit="", of_forgetting=of_forgetting).in_case(
+        case_of(results)
+    )
 
 
 def judge_overall(results: Results, claim: str, section: str, measure: str, interval: Interval) -> Claim:
     """A claim about all the starts at once."""
     claim = f"On {benchmark_of(results)}, {claim}"
-    return judge(claim, f"after Mehta et al. {section}", measure, interval, results, unit="", counted=False)
+    judged = judge(claim, f"after Mehta et al. {section}", measure, interval, results, unit="", counted=False)
+    return judged.in_case(case_of(results))
 
 
 def lower_when_pretrained(

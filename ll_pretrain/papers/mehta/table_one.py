@@ -22,7 +22,7 @@ from ...metrics.intervals import mean_of_all
 from .pretraining import PretrainingClaims, movement_table, pretraining_claims
 from .published import METRICS, THEIRS, as_printed, table_1
 from .scales import IMAGES
-from .setting import Mehta, by_benchmark, method_name, paper_name
+from .setting import Mehta, by_benchmark, case_of, method_name, paper_name
 from ...reports.claims import Claim, ends_higher, forgets_less, forgets_more, judge
 from ...reports.markdown import escape
 from ...reports.summaries import CURVES_CAPTION, benchmark_of, summary_table
@@ -152,16 +152,15 @@ def method_claims(results: Results, title: str = "") -> list[Claim]:
     best = random.summary(split=split).sort_values("forgetting")["method"].iloc[0]
     rival = f"the best method from a random start ({method_name(best)})"
     claim = f"{setting}, pre-trained fine-tuning forgets less than {rival}"
-    return [
-        *claims,
-        forgets_less(claim, source, results.select(init="pretrained", method="finetune"), random.select(method=best)),
-    ]
+    alone = results.select(init="pretrained", method="finetune")
+    return [*claims, forgets_less(claim, source, alone, random.select(method=best)).in_case(case_of(results))]
 
 
 def accuracy_claim(finetuned: Results, other: str = "random", title: str = "") -> Claim:
     claim = f"On {title or benchmark_of(finetuned)}, a pre-trained start ends more accurate than a {other} one"
     source = "after Mehta et al., Table 1" if other == "random" else "our control"
-    return ends_higher(claim, source, finetuned.select(init="pretrained"), finetuned.select(init=other))
+    judged = ends_higher(claim, source, finetuned.select(init="pretrained"), finetuned.select(init=other))
+    return judged.in_case(case_of(finetuned))
 
 
 def head_start(finetuned: Results, name: str, epochs: int) -> str:
@@ -188,7 +187,7 @@ def replay_claim(alike: Results, title: str = "") -> Claim:
     judged = judge(
         claim, source, "less forgetting", tuned.difference(replay), tuned, replay, margin=LITTLE, of_forgetting=True
     )
-    return judged.worded("with replay it forgets {} less", "with replay it forgets {} more")
+    return judged.worded("with replay it forgets {} less", "with replay it forgets {} more").in_case(case_of(alike))
 
 
 def diversity_claims(alike: Results, diverse: Results) -> tuple[Claim, Claim]:

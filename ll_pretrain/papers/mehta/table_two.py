@@ -17,7 +17,7 @@ import pandas as pd
 from ...metrics.intervals import paired_interval
 from .published import TABLE_2, THEIRS, as_printed
 from .scales import BERT_TINY
-from .setting import Mehta
+from .setting import Mehta, case_of
 from ...reports.claims import Claim, ends_higher, forgets_less, forgets_more, judge
 from ...reports.summaries import benchmark_of, summary_table
 from ...reports.tuning import chosen_rates, rate_trials
@@ -89,6 +89,7 @@ SOURCE = "after Mehta et al. 4.3"
 def _against(results: Results, less: str, more: str, why: str) -> Claim:
     claim = f"On {benchmark_of(results)}, {model_name(less)} forgets less than {model_name(more)}, {why}"
     judged = forgets_less(claim, SOURCE, results.select(model=less), results.select(model=more))
+    judged = judged.in_case(f"for {model_name(less)} against {model_name(more)} {case_of(results)}")
     epochs = results.runs.loc[results.runs["model"].isin([less, more]), "epochs"]
     return judged.cautioned("they train for different numbers of epochs") if epochs.nunique() > 1 else judged
 
@@ -108,8 +109,12 @@ def harder_claims(short: Results, long: Results) -> Iterator[Claim]:
     a, b = benchmark_of(short), benchmark_of(long)
     for model in short.runs["model"].unique():
         few, many = short.select(model=model), long.select(model=model)
-        yield forgets_more(f"{model_name(model)} forgets more on {b} than on {a}", SOURCE, many, few)
-        yield ends_higher(f"{model_name(model)} ends more accurate on {a} than on {b}", SOURCE, few, many)
+        name = model_name(model)
+        yield forgets_more(f"{name} forgets more on {b} than on {a}", SOURCE, many, few).in_case(f"for {name}")
+        higher = ends_higher(f"{name} ends more accurate on {a} than on {b}", SOURCE, few, many)
+        yield higher.worded("the short sequence ends {} higher", "the short sequence ends {} lower").in_case(
+            f"for {name}"
+        )
 
 
 def length_claims(long: Results, few: int) -> Iterator[Claim]:

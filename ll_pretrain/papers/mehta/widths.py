@@ -59,7 +59,7 @@ def _where(words: str, claims: list[Claim]) -> list[Claim]:
 def width_claims(results: Results, measures: pd.DataFrame, how: str = "") -> list[Claim]:
     wider, rise = f"a pre-trained minimum is wider than a {{}} one{how}", by_seed(measures, "equal_rise")
     claims = lower_when_pretrained(results, rise, wider, "5.1", "smaller rise at equal distance")
-    return _where("at an equal distance", claims)
+    return _where("at an equal distance", [claim.in_case(how.removeprefix(", ")) for claim in claims])
 
 
 def gradual_claims(results: Results, measures: pd.DataFrame, stage: int) -> list[Claim]:
@@ -67,4 +67,4 @@ def gradual_claims(results: Results, measures: pd.DataFrame, stage: int) -> list
     claim = f"task {stage}'s loss rises more gradually from a pre-trained start than from a {{}} one"
     section = "5.3" if stage == 1 else "C.1"
     claims = lower_when_pretrained(results, by_seed(measures, "mean_rise"), claim, section, "smaller mean rise")
-    return _where("on average along the way", claims)
+    return _where("on average along the way", [judged.in_case(f"for task {stage}") for judged in claims])
