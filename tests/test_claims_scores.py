@@ -218,7 +218,7 @@ def test_an_arm_that_learned_too_little_is_no_evidence_about_forgetting(weak, st
         assert claim.answer == {1: "Yes", -1: "No"}[sign]
     else:
         assert (claim.answer, claim.verdict) == ("Cannot tell", "untested")
-        assert claim.reason.endswith("(64% against 85%)")
+        assert claim.reason.endswith("(learning accuracy 64% against 85%)")
         assert ends_higher("A", "", *arms).answer == "Yes"
 
 

@@ -64,5 +64,5 @@ def learned_too_little(*arms: Results) -> str:
     shares = (means["lead"] / (1 - means["majority"])).to_numpy()
     if shares.min() < min(SHARE_OF_THE_OTHER * shares.max(), SHARE_OF_PERFECT):
         worst, best = means["score"].iloc[[shares.argmin(), shares.argmax()]]
-        return f"{UNLEARNED} learn enough to have much to forget ({worst:.0%} against {best:.0%})"
+        return f"{UNLEARNED} learn enough to have much to forget (learning accuracy {worst:.0%} against {best:.0%})"
     return ""
