@@ -173,7 +173,7 @@ def test_the_reproduction_s_findings(claims_of, answers):
     assert (ours.answer, lstm.answer, ours.effect) == ("No", "No", pytest.approx(-0.7 * MEAN))
     assert "agrees in 6, differs in 0" in theirs.reason and "agrees in 0, differs in 6" in ours.reason
     assert answers[0].startswith("**Under their code's protocol, our numbers agree with theirs.**")
-    assert "the gap of 0.74 that our protocol leaves is **colliding ids** (+0.58)." in answers[0]
+    assert "0.74 that our protocol leaves is **letting word ids collide across tasks** (+0.58)." in answers[0]
 
 
 @pytest.mark.parametrize(
@@ -181,7 +181,7 @@ def test_the_reproduction_s_findings(claims_of, answers):
     [
         ((0.3, 0.02, 0.03, 0.04), [1, 2, 3], "Even under", "None of the three differences accounts"),
         ((0.3, 0.22, 0.23, 0.25), [1, 2, 3], "Under their", "together, but none does alone"),
-        ((1.8, -0.7, -0.06, -0.04), [1, 2, 3], "Under their", "is **last weights** (-0.74)"),
+        ((1.8, -0.7, -0.06, -0.04), [1, 2, 3], "Under their", "is **scoring the last epoch's weights** (-0.74)"),
         ((1, 0.6, 0.1, 0.2), [1, 2, 3], "Even under", "leaves no gap"),
         ((0.3, 0.1, 0.55, 0.05), [1, 3], "These seeds cannot tell", "cannot tell which difference"),
         ((0.3, 0.1, 0.55, 0.05), [2], "No verdict: one seed", "1.05 under their protocol, and 0.32 under ours."),
