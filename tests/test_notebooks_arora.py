@@ -31,11 +31,11 @@ def answers(monkeypatch):
 
 
 def topics(claims):
-    """How many rows each topic has. All are by the authors' measure, and none is a control of ours."""
+    """How many rows each topic has. All are by the authors' measure, and none of the paper's has a control of ours."""
     evidence = [claim for claim in claims if claim.topic]
     for claim in evidence:
         assert (claim.topic in [*TOPICS[ARORA], *OURS], claim.level, claim.claim[-8:]) == (True, STAND_IN, "by F_Seq")
-        assert "Arora" in claim.source
+        assert "Arora" in claim.source or claim.topic in OURS
     assert all(claim.finding for claim in claims)
     return dict(Counter(claim.topic for claim in evidence))
 
@@ -94,7 +94,7 @@ def test_pooling(claims_of):
     costs |= {"a CNN with both faults": 7, "an LSTM with both faults": 8}
     effects = {f"In {words}, max-pooling forgets less than average": points / 100 for words, points in costs.items()}
     assert_claims(claims := claims_of("pooling", world), by_both(effects))
-    assert topics(claims) == {"pooling": 1}
+    assert topics(claims) == {"pooling": 1, "lstm pooling": 1}
 
 
 @pytest.mark.parametrize(("sign", "opening"), [(1, "**Yes."), (-1, "**Not here, and they can do harm.")])
