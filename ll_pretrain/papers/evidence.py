@@ -74,9 +74,12 @@ def what_was_found(tests: Sequence[Evidence]) -> str:
     """Markdown for the `leading` test's finding, and for the cases in which the others have each verdict."""
     first = leading(tests).claim
     finding = ", ".join(filter(None, [first.case, first.finding]))
-    chance = ", which could be chance" if first.verdict == "inconclusive" else ""
-    sentences = [f"{finding[0].upper()}{finding[1:]}{chance}."]
+    finding = finding[0].upper() + finding[1:]
     others = [test.claim for test in tests if test.claim is not first]
+    if first.verdict == "inconclusive":
+        rest = " No other test is clear." if others else ""
+        return escape(f"{finding}, a range that allows either answer.{rest}")
+    sentences = [f"{finding}."]
     for verdict, words in _OTHERS.items():
         if cases := [claim.case for claim in others if claim.verdict == verdict]:
             too = " too" if verdict == first.verdict else ""
