@@ -54,11 +54,11 @@ IN_WORDS = {
 
 def by_remedy(results: Results) -> dict[str, Results]:
     """The runs of each remedy that these results have."""
-    arms, off = {}, {"method": "finetune", "sam": None, "lora": None, "freeze": False}
+    arms, off = {}, {"sam": None, "lora": None, "freeze": False}
     for name, remedy in REMEDIES.items():
-        where = off | remedy
+        method = remedy.get("method", "finetune").partition("(")[0]  # at whatever strength it was run
         with suppress(UserError):  # it was not run
-            arms[name] = results.select(**where | {"method": where["method"].partition("(")[0]})
+            arms[name] = results.select(**off | remedy | {"method": method})
     return arms
 
 
