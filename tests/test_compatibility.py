@@ -98,7 +98,7 @@ def test_a_saved_model_of_format_1_predicts_as_it_did():
 def test_a_saved_model_of_format_2_predicts_and_learns_as_it_did(tmp_path):
     """It has a growing head, a prefix, RanPAC's sums and some rows."""
     model = FIXTURES / "format-2/model"
-    changes = llp.learn(model, own_labels(toy_texts(2)), tmp_path / "next")
+    changes = llp.learn(model, own_labels(toy_texts(2)), tmp_path / "next", limits={"new": 0})
     assert list(changes.tasks["name"]) == ["keywords 0 (old)", "keywords 1 (old)", "keywords 2 (new)"]
     for folder, name in [(model, "predictions.csv"), (tmp_path / "next", "predictions-after.csv")]:
         expected = pd.read_csv(FIXTURES / "format-2" / name)

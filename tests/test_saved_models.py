@@ -283,3 +283,10 @@ def test_a_saved_model_is_suggested_its_own_rate_or_that_of_the_net_that_it_came
         suggest_settings(IMAGES, torch.device("cpu"), {"model": name})["lr"] for name in (model, tmp_path / "saved")
     )
     assert later == first
+
+
+@pytest.mark.parametrize(("settings", "warns"), [({}, True), ({"freeze": True}, False), ({"watch": TEXTS[:1]}, False)])
+def test_old_heads_are_said_to_be_unchecked_only_if_they_are(settings, warns, bert, tmp_path, caplog):
+    text_study(bert, TEXTS[:1]).save_model(tmp_path / "first")
+    text_study(tmp_path / "first", TEXTS[1:2], **settings).save_model(tmp_path / "second")
+    assert ("were not scored" in caplog.text) is warns
