@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from helpers import IMAGES, TEXTS, image_study, text_study
 from PIL import ExifTags, Image
+from shared_kernel import command_here
 from test_no_leak import leaks
 from transformers import ResNetConfig, ResNetModel, pipeline
 
@@ -55,12 +56,13 @@ def test_the_stock_pipeline_gives_our_answers_at_our_length(family, tmp_path):
     same(pipeline("text-classification", str(tmp_path / "out"))(TEXT, truncation=True), ours)
 
 
-def test_the_command_prints_the_call_and_predict_counts_the_texts_that_are_cut(bert, tmp_path, monkeypatch, caplog):
+def test_the_call_takes_long_texts_and_predict_counts_the_texts_that_are_cut(bert, tmp_path, monkeypatch, caplog):
     config = json.loads((start := shutil.copytree(bert, tmp_path / "start")).joinpath("config.json").read_text())
     (start / "config.json").write_text(json.dumps(config | {"problem_type": "multi_label_classification"}))
     text_study(start, TASKS[:1]).save_model(tmp_path / "saved")
     monkeypatch.chdir(tmp_path)
-    call = llp.export("saved", "out")
+    printed = command_here("export", "saved", "--to", "transformers", "--out", "out").stdout
+    call = printed[printed.index("from transformers") :].strip()
     assert call.replace("'out'", "'FOLDER'") in (tmp_path / "out/README.md").read_text()
     texts = ["w1", "w1 " * 200 + "w2 " * 200, "w1 " * 400 + "w2 " * 400]
     same(called(call, texts=texts), llp.load_model("saved").predict(texts))

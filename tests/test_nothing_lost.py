@@ -118,6 +118,13 @@ def test_notes_added_to_a_report_s_readme_are_not_lost(tmp_path):
         Report("quickstart", "smoke", str(folder), overwrite=True)
 
 
+def test_an_edited_figure_is_found_before_the_work(tmp_path):
+    out = shutil.copytree(ROOT / "outputs/quickstart", tmp_path / "out")
+    (out / "figure-1.png").write_text("with my arrows")
+    with pytest.raises(llp.UserError, match=r"holds 'figure-1\.png'"):
+        Report("quickstart", "smoke", str(out))
+
+
 def test_a_model_is_replaced_only_by_itself_or_with_overwrite(bert, llama, tmp_path):
     first, second = text_study(bert, TEXTS[:1]), text_study(bert, TEXTS[1:2])
     first.save_model(tmp_path / "model")

@@ -27,7 +27,7 @@ from .catalogue import Experiment, default_folder
 from .places import remembered_paths, values_of, without_folders
 from ..results.damage import check_digests
 from ..store.folders import Destination
-from ..store.listing import our_files
+from ..store.listing import our_files, read_listing
 
 # %% ../../nbs/reports/guards.ipynb #709354a8
 # Parameters that do not change the findings, and may name a machine.
@@ -85,6 +85,9 @@ class ReportFolder:
         same = _holds_the_same(out, experiment, parameters)
         in_the_way = (out / "provenance.json").exists() and not (same or overwrite)
         self._moves_aside = in_the_way and out == default_folder(experiment)
+        if same:  # it will need the same names, so an edited file is in its way
+            listed = read_listing(out).files
+            also += tuple(file.name for file in listed if file.kind in REPORT and file.name != "report.ipynb")
         inputs = [value for name in parameters if name not in WHERE for value in values_of(parameters[name])]
         self._destination = check_folder(out, *also, overwrite=overwrite or same or self._moves_aside, inputs=inputs)
 

@@ -7,6 +7,7 @@ __all__ = ['BLOCK', 'MOST_CLIPPED', 'SavedModel', 'load_model']
 
 # %% ../../nbs/saved/predicting.ipynb #5466e0b7
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -59,7 +60,7 @@ def _as_in_training(read: ImageReader, count: int, head: Head, task: str | None)
             raise UserError(f"The images of {some(head.levels)} had different ranges. Choose one with --task.")
         if not levels and usual_range(*found) != (0, 65535):
             notify("The model records no range for images of over 8 bits, so white is 65,535, or 1 or 255 for floats.")
-    return _WithinRange(**vars(read) | {"levels": levels})
+    return _WithinRange(**vars(replace(read, levels=levels)))
 
 
 class SavedModel:

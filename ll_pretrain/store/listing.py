@@ -62,7 +62,7 @@ def content_digest(source: str | os.PathLike[str]) -> str:
         return file_digest(path)
     if not path.is_dir():  # a pipe can be read only once, so it is like no other
         return uuid.uuid4().hex
-    found, seen = {}, set()
+    found, seen = dict[str, str](), set[str]()
     for root, folders, names in os.walk(path, followlinks=True):
         looped = (real := os.path.realpath(root)) in seen
         seen.add(real)
