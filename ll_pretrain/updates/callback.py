@@ -119,7 +119,7 @@ class WatchCallback(TrainerCallback):
 
     def _entry(self, step: int) -> dict[str, float]:
         """What is logged of the sets that were scored at this step."""
-        entry = {}
+        entry = dict[str, float]()
         for name in (name for name, losses in self._losses.items() if step in losses):
             entry |= {f"watch/{name}/loss": self._losses[name][step], f"watch/{name}/rise": self._rise(name, step)}
         return entry

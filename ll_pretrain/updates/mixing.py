@@ -61,8 +61,9 @@ def _earlier_head(before: Scorer, old: int | None, after: Scorer, new: int) -> t
     if old is not None:
         places = places_among(head.labels, spelled_as(before.heads[old].labels, head.labels))
         shared = places >= 0
+        here, there = np.flatnonzero(shared).tolist(), places[shared].tolist()
         for mixed, w in zip(start, before.heads[old].layer.parameters(), strict=True):
-            mixed[shared] = w.detach()[places[shared]]
+            mixed[here] = w.detach()[there]
     return start, shared
 
 
