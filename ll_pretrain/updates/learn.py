@@ -162,7 +162,7 @@ def learn(
 
     Example:
         >>> llp.run_study(tasks[:2], model, seeds=1).save_model("model")
-        >>> llp.learn("model", tasks[2], "updated", keep=tasks[:2], limits={"new": 0, "class": 100})  # a toy
+        >>> llp.learn("model", tasks[2], "updated", keep=tasks[:2], limits={"new": 0})  # however little it learns
     """
     _check_place(model, out)
     allowed = read_limits(limits, max_drop, "classifiers")

@@ -107,8 +107,8 @@ def write_page(changes: Changes, before: str, after: str, place: Destination) ->
             f"**How far to trust it:** the smallest task has {tasks['rows'].min():,} rows. A change is *clear* "
             "if its 95% interval over those rows leaves out zero. Rows that a model was trained on flatter it."
         )
-    show_limits(page, changes.limits)
     page.bullets("Notes", changes.notes)
+    show_limits(page, changes.limits)
     page.say("## Tasks and classes")
     page.table(in_percent(tasks), "Accuracy in percent, and its change in points.")
     page.table(

@@ -34,8 +34,8 @@ def write_text_page(changes: TextChanges, before: str, after: str, place: Destin
             f"**How far to trust it:** the smallest set has {tasks['rows'].min():,} texts. Texts that a model was "
             "trained on flatter it. A loss also rises when only the model's style has changed, so read what it writes."
         )
-    show_limits(page, changes.limits)
     page.bullets("Notes", changes.notes)
+    show_limits(page, changes.limits)
     page.say("## Each set of texts")
     caption = f"Loss in {unit}. A change is clear if its interval leaves out zero."
     if changes.metric == "loss":
