@@ -101,14 +101,14 @@ def _clouds(rows, seed):
 def _label_many(folder, work):
     rows, labels = _clouds(50_000, 1)
     if work == "diff":
-        str(llp.diff(folder, folder, (rows, labels), max_drop=1))
+        str(llp.diff(folder, folder, (rows, labels), label="label", max_drop=1))
     else:
         llp.load_model(folder).predict(rows)
 
 
 def _many_classes():
     with tempfile.TemporaryDirectory() as name:
-        task = llp.load_tasks(_clouds(30_000, 2), test_share=0.02, validation_share=0)
+        task = llp.load_tasks(_clouds(30_000, 2), label="label", test_share=0.02, validation_share=0)
         llp.run_study(task, "mlp", method="ncm", seeds=1, store=f"{name}/store").save_model(model := f"{name}/model")
         rows = [{"what": work} | in_fresh_process(_label_many, model, work) for work in ("predict", "diff")]
     show("50,000 vectors of 5,000 classes", rows)
