@@ -65,7 +65,7 @@ class _OwnKernel(AsyncKernelManager):
 
 
 # A kernel reports only the name of the class.
-USER_ERRORS = {"UserError", "MissingCorpus", "DownloadFailed", "Collinear", "Unfinished"}
+USER_ERRORS = {"UserError", "MissingCorpus", "DownloadFailed", "Collinear", "Unfinished", "_Malformed"}
 KERNEL_DIED = (
     "The Python process that ran the experiment died, most often because the machine ran out of memory. Run it again "
     "with a smaller batch_size or model, or fewer rows. Finished stages are kept, and so is an earlier report."
