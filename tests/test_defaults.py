@@ -52,7 +52,6 @@ def test_ewc_keeps_the_keys_and_run_ids_that_it_was_released_with(method, settin
         ({"epochs": 10**12}, "100,000"),
         ({"tasks": IMAGES[0], "model": tiny_cnn, "image_size": 10**6}, "2,048"),
     ],
-    ids=str,
 )
 def test_a_size_past_its_limit_is_refused_before_any_work(given, most):
     with pytest.raises(llp.UserError, match=f"at most {most}, not"):
