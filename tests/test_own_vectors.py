@@ -209,3 +209,9 @@ def test_numbers_survive_any_country_s_marks(quarters, marks):
     values = [0.25, *(count / 4 for count in quarters)]
     cells = [f"{value:,}".removesuffix(".0").translate(str.maketrans(",.", marks)) for value in values]
     assert numbers_of(a=cells) == values
+
+
+def test_labels_that_count_up_are_no_row_numbers():
+    y = np.arange(15_000) % 5000
+    (task,) = llp.load_tasks((np.random.default_rng(0).normal(size=(len(y), 2)), y))
+    assert len(task.labels) == 5000

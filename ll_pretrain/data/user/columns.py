@@ -298,7 +298,7 @@ def _vector_columns(
     """Those of a table whose inputs are numbers: named so, or with no column that could be a text."""
     named = [name for wanted in options.feature_columns for name in named_columns(table, wanted)]
     free = [name for name in free if name not in named and not names_a_row(name)]
-    free = [name for name in free if not counts_rows(table, name)]
+    free = [name for name in free if _named([name], LABEL_NAMES[:1]) or not counts_rows(table, name)]
     lists = [name for name in free if holds_vectors(table, name) and not _named([name], LABEL_NAMES)]
     numbers = [name for name in free if name in samples and mostly_numbers(samples[name])]
     words = [
