@@ -115,9 +115,10 @@ def test_a_report_is_redrawn_without_the_user_s_files_or_the_store(tmp_path):
     notes = pd.read_csv(out / "data-notes.csv")["note"]
     for name in ("chosen-settings", "data-notes"):  # version 0.1.0 wrote neither
         (out / f"{name}.csv").unlink()
-    done = command_here("render", out)
+    (out / ".ll_pretrain-files.json").unlink()
+    done = command_here("render", out, "--out", tmp_path / "again")
     assert done.returncode == 0, done.stderr
-    page = (out / "README.md").read_text(encoding="utf-8")
+    page = (tmp_path / "again/README.md").read_text(encoding="utf-8")
     assert "no table of the settings that were chosen" in page
     assert page.partition("**Notes**")[2].count("\n- ") >= len(notes) > 0
     assert not (tmp_path / "store").exists()

@@ -78,7 +78,7 @@ def test_a_folder_that_is_no_report_gets_a_clear_error(tmp_path):
 def test_forgotten_examples_are_those_that_saved_models_disagree_on(bert, tmp_path):
     answers, task = [], TEXTS[0]
     for length in (1, 3):
-        (results := text_study(bert, TEXTS[:length], epochs=6, lr=0.01)).save_model(tmp_path / "model")
+        (results := text_study(bert, TEXTS[:length], epochs=6, lr=0.01)).save_model(tmp_path / "model", overwrite=True)
         answers.append(llp.load_model(tmp_path / "model").predict(task.test, task.name)["prediction"])
     right = np.array(task.labels)[task.test.targets]
     lost = np.flatnonzero((answers[0] == right) & (answers[1] != right))

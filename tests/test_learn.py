@@ -143,7 +143,7 @@ def test_a_gate_writes_nothing_and_replay_passes_it(tmp_path):
     )
     before = contents(old)
     with pytest.raises(
-        llp.UserError, match=r"'clouds 0 \(old\)' fell by more than 25 points. Nothing was written"
+        llp.UserError, match=r"'clouds 0 \(old\)' fell by more than 25 points.* Nothing was written"
     ) as error:
         llp.learn(old, CLOUDS[1], tmp_path / "new", keep=CLOUDS[0], method="finetune", max_drop=25)
     assert not (tmp_path / "new").exists() and error.value.changes.tasks["change"][0] < -0.1
@@ -461,7 +461,7 @@ def test_export_prints_its_call_and_replaces_a_model_only_on_request(saved, tmp_
 
 def test_a_token_few_rows_of_the_old_labels_do_not_count_as_protection(desk):
     rows = pd.concat([clouds(0, TICKETS, rows=3), clouds(0, ["fraud"], rows=300)])
-    with pytest.raises(llp.UserError, match=r"too few rows of those.*--keep"):
+    with pytest.raises(llp.UserError, match=r"too few rows of .* to see.*--keep"):
         llp.learn(desk / "model", rows, desk / "next")
 
 

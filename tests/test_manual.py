@@ -63,7 +63,7 @@ def test_the_how_to_runs():
         assert done.returncode == 0, done.stderr
     assert llp.load_model("april").tasks == {
         "tickets": ("account", "billing", "delivery", "faults", "returns"),
-        "reviews": ("negative", "positive"),
+        "headlines": ("business", "science", "sport"),
     }
 
 

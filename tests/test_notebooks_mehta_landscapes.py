@@ -181,7 +181,8 @@ def test_an_extended_report_keeps_the_rows_of_its_earlier_runs(tmp_path, monkeyp
     assert "at most 4 or 5 test rows" in write([1, 2], 5)
 
     (out / "rows.csv").unlink()
-    assert "does not record" in write([1, 2], 6)
+    (out / ".ll_pretrain-files.json").unlink()
+    assert "does not record" in write([1, 2], 6, tmp_path / "unrecorded")
     paths = out / "landscape-interpolation.csv"  # as version 0.1.0 wrote it, whose smoke scale had 16 rows
     pd.read_csv(paths).drop(columns=["split", "statistics"]).to_csv(paths, index=False)
     assert "at most 6 or 16 test rows" in write([1, 2, 3], 6, tmp_path / "other")

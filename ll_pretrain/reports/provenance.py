@@ -17,7 +17,7 @@ from typing import Any
 import pandas as pd
 
 from .earlier import Earlier
-from .guards import WHERE
+from .guards import WHERE, data_digest
 from .places import private_folders, remember_paths, scrubbed, without_folders
 from ..results.loading import REPORT_FORMAT
 from ..results.results import Results
@@ -53,6 +53,8 @@ def write_provenance(
         "versions": {"python": platform.python_version()} | {name: version(name) for name in PACKAGES},
         "notes": results.notes,
     }
+    if data := data_digest(parameters):
+        provenance["data"] = data
     if by_hand := {name: value for name, value in (changed or {}).items() if name not in parameters}:
         provenance["changed"] = by_hand
     if earlier:

@@ -131,7 +131,10 @@ def _tidy(notebook: NotebookNode, parameters: dict[str, Any]) -> None:
 def _publish(experiment: Experiment, parameters: dict[str, Any], out: Path, overwrite: bool, **mode: str) -> Path:
     experiment.check(parameters)
     out = out.expanduser()
-    folder = ReportFolder(out, experiment.name, parameters, overwrite, "report.ipynb")
+    source = mode.get(REDRAW) or mode.get(EXTEND)
+    folder = ReportFolder(
+        out, experiment.name, parameters, overwrite, "report.ipynb", source=Path(source) if source else None
+    )
     mode |= {RENDERING: "1", OVERWRITE: "1" if overwrite else ""}
     notebook = nbformat.read(experiment.path, as_version=4)
     measuring = [

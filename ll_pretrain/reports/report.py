@@ -62,7 +62,8 @@ class Report(Measurer):
         if self.injected and experiment in experiments():
             experiments()[experiment].check(self.injected)
         self.overwrite = flag("overwrite", overwrite) or bool(os.environ.get(OVERWRITE))
-        self._folder = ReportFolder(self.out, experiment, self.injected, self.overwrite)
+        source = self.earlier.folder if self.earlier else None
+        self._folder = ReportFolder(self.out, experiment, self.injected, self.overwrite, source=source)
         self.changed: dict[str, Any] = dict(self.earlier.about.get("changed", {})) if self.earlier else {}
         self._private |= private_folders(self.injected | self.changed | self._earlier_parameters)
         self.claims: list[Claim] = []

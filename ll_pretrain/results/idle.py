@@ -18,6 +18,8 @@ def idle_methods(results: Results) -> list[str]:
     plain = scores.query("method == 'finetune'")
     both = scores.query("method != 'finetune'").merge(plain, on=[*cell, "seed", "order", "stage", "eval_position"])
     both = both.assign(gap=(both["score_x"] - both["score_y"]).abs())
+    if "loss_x" in both:  # on few rows, two scores can tie by luck
+        both["gap"] = both["gap"].where((both["loss_x"] - both["loss_y"]).abs() < 0.01, 1)
     found = []
     for method, rows in both.groupby("method_x", sort=False):
         gaps = rows.groupby(cell, dropna=False)["gap"].mean()

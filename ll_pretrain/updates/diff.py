@@ -64,7 +64,7 @@ def score(source: Model, sets: Sequence[Labelled], task: str | None, device: str
     return Scored(answers, labels, [name for head in model.heads for name in head.tasks if model.ours], notes)
 
 
-def _check_comparable(sets: Sequence[Labelled], old: Scored, new: Scored, task: str | None) -> None:
+def _check_comparable(sets: Sequence[Labelled], old: Scored, new: Scored, task: str | None, gated: bool) -> None:
     if task is not None and (names := old.tasks + new.tasks):
         choose("task", task, dict.fromkeys(names))
     if not set(old.labels) & set(spelled_as(new.labels, old.labels)):
@@ -74,10 +74,11 @@ def _check_comparable(sets: Sequence[Labelled], old: Scored, new: Scored, task: 
             "A Hugging Face model has its names in id2label of config.json."
         )
     for data in sets:
-        if not set(data.labels) & set(spelled_as(old.labels + new.labels, data.labels)):
+        unknown = sorted(set(data.labels) - set(spelled_as(old.labels + new.labels, data.labels)))
+        if len(unknown) == len(set(data.labels)) or (unknown and gated):
             raise UserError(
-                f"Neither model has a label of {data.name!r} ({some(sorted(set(data.labels)), 5)}). "
-                f"They have {some(dict.fromkeys(new.labels), 8)}."
+                f"Neither model has a label of {data.name!r} ({some(unknown, 5)}), so those rows check nothing. "
+                f"They have {some(dict.fromkeys(new.labels), 8)}. Spell the labels alike, or leave those rows out."
             )
 
 
@@ -101,11 +102,16 @@ def _stands_in(answers: Answers, model: Scored, others: Answers, other_model: Sc
 
 
 def compare_models(
-    before: Model, after: Model, sets: Sequence[Labelled], task: str | None, device: str | torch.device
+    before: Model,
+    after: Model,
+    sets: Sequence[Labelled],
+    task: str | None,
+    device: str | torch.device,
+    gated: bool = False,
 ) -> tuple[Changes, list[Labelled]]:
     """The changes, and the sets, which now name their head wherever only one of the models has it."""
     old, new = (score(model, sets, task, device) for model in (before, after))
-    _check_comparable(sets, old, new, task)
+    _check_comparable(sets, old, new, task, gated)
     sets = list(sets)
     for (model, other), k in itertools.product([(old, new), (new, old)], range(len(sets))):
         answers, others = model.answers[k], other.answers[k]
@@ -181,7 +187,9 @@ def _diff_classifiers(request: Request, given: dict[str, Any]) -> Changes:
     with request.page(
         [task, [(data.name, array_digest(data.inputs), array_digest(data.labels)) for data in sets]]
     ) as page:
-        changes, sets = compare_models(request.before, request.after, sets, task, request.device)
+        changes, sets = compare_models(
+            request.before, request.after, sets, task, request.device, gated=bool(request.limits)
+        )
         if request.limits:
             changes.limits = judge(changes.answers, request.limits)
         if page:

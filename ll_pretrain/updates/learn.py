@@ -8,12 +8,13 @@ __all__ = ['MODEL_FILES', 'choose_protection', 'learn']
 # %% ../../nbs/updates/learn.ipynb #3ad0fedb
 import os
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 import torch
 
 from ..core.errors import UserError, notify, repeated, whole_number
@@ -30,11 +31,12 @@ from ..studies.place import Place
 from ..studies.suggestions import Suggestion, suggest_settings
 from .changes import Changes, changes_of
 from .diff import READING, Model, as_list, holds_language_model, score
-from .gate import judge
-from .lessons import ReplayAndLwF, Teacher, manifest_of
-from .limits import CLASSIFIER_LIMITS, enforce, read_limits
+from .gate import beats_guessing, check_takeover, judge
+from .lessons import LwFAmongOwnLabels, ReplayAndLwF, Teacher, manifest_of
+from .limits import CLASSIFIER_LIMITS, Check, enforce, limits_table, read_limits
 from .material import Material, read_material
 from .routes import check_measurable, check_protected, labels_without_rows, unchecked
+from .scoring import Answers
 
 # %% ../../nbs/updates/learn.ipynb #9a6c2723
 def choose_protection(history: History, has_rows: bool, new_labels: bool) -> Suggestion:
@@ -58,8 +60,9 @@ def _method(method: str | Method | None, material: Material) -> tuple[Method, st
         return found, f"Method: {found.label}, as you asked."
     old_heads = [route.head.tasks for route in material.new if route.head]
     has_rows = bool(material.old or repeated(old_heads))  # a head's first file is old by the time of its second
-    name, why = choose_protection(material.history, has_rows, any(route.labels for route in material.new))
-    found = find_method(name)
+    absent = any(r.head and labels_without_rows(r.head, [*material.old, r], "train") for r in material.new)
+    name, why = choose_protection(material.history, has_rows, absent or any(route.labels for route in material.new))
+    found = LwFAmongOwnLabels() if absent and name == "lwf" else find_method(name)
     if isinstance(found, ER) and any(labels_without_rows(h, material.old, "train") for h in material.manifest.heads):
         found, why = ReplayAndLwF(found), f"{why}, and distillation for what they do not cover"
     return found, f"Method: {found.label}, {why}."
@@ -80,9 +83,31 @@ def _check_limits(allowed: Mapping[str, float], material: Material) -> None:
     """Those on what is lost need old rows. No class can fall by over 100 points, so that only lifts the usual check."""
     on_old = [name for name in allowed if not CLASSIFIER_LIMITS[name].of_new_rows]
     if any(name != "class" or allowed[name] < 100 for name in on_old):
-        check_measurable(material.manifest, material.old)
+        check_measurable(material.manifest, material.old, by_class=allowed.get("class", 100) < 100)
 
 # %% ../../nbs/updates/learn.ipynb #6f708de8
+def _check_guesses(material: Material, answers: Sequence[Answers | None]) -> None:
+    """A file whose labels say nothing of its task goes to an old head only if that head does better than guessing."""
+    for number, route in enumerate(material.new, start=len(material.old)):
+        if route.is_a_guess and (found := answers[number]):
+            labels = material.held_out[number].labels
+            if not beats_guessing(pd.Series(found.given == labels).groupby(labels).agg(["mean", "size"])):
+                raise UserError(
+                    f"{route.task.name!r} has the labels of {route.names[0]!r}, which only guesses on its rows. "
+                    f"Give --task a new name for a new task, or --task {route.names[0]!r} to add to that one."
+                )
+
+
+def _takeovers(material: Material, answers: pd.DataFrame) -> list[Check]:
+    """A check of each head that gained labels, on all the held-out rows that it answers."""
+    routes, checks = [*material.old, *material.new], []
+    for head in dict.fromkeys(route.names[0] for route in material.new if route.labels):
+        sets = [data.name for data, route in zip(material.held_out, routes, strict=True) if route.names[0] == head]
+        labels = [label for route in material.new if route.names[0] == head for label in route.labels]
+        checks.append(check_takeover(head, answers[answers["task"].isin(sets)], labels))
+    return checks
+
+
 def _rows_note(material: Material, keep_rows: int | None) -> list[str]:
     if keep_rows:
         return [
@@ -184,10 +209,12 @@ def learn(
         teacher = Teacher(material.folder, [old.named for old in material.old], chosen, settings, Store(store), place)
         first = teacher.plan(material.new[0])
         if chosen.takes_steps:
-            check_protected(material.old, material.new)
+            check_protected(material.old, material.new, checked=allowed.get("class", 0) < 100)
         identity = [first.runs[0].last.key, material.identity, keep_rows]
         with place_for(overwrite=overwrite, identity=identity) as destination:
             before = score(model, material.held_out, None, device)
+            if task is None:
+                _check_guesses(material, before.answers)
             for number, route in enumerate(material.new):
                 notify(route.in_words())
                 teacher.teach(teacher.plan(route) if number else first, Path(scratch, f"step {number + 1}"))
@@ -195,6 +222,8 @@ def learn(
             changes = changes_of(material.held_out, before.answers, after.answers)
             changes.notes = [which, *unchecked(material.manifest, [*material.old, *material.new])]
             changes.limits = judge(changes.answers, allowed)
+            if chosen.takes_steps and "class" not in allowed and (checks := _takeovers(material, changes.answers)):
+                changes.limits = pd.concat([changes.limits, limits_table(checks)], ignore_index=True)
             enforce(changes, "Nothing was written.")
             _publish(teacher, material, keep_rows, destination)
     changes.notes += _rows_note(material, keep_rows)

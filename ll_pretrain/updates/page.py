@@ -87,7 +87,10 @@ def mix_in_words(line: pd.DataFrame) -> str:
 
 def gate_in_words(limits: pd.DataFrame) -> str:
     """Markdown to open a page with, if there were limits."""
-    return f"**{limits_in_words(limits)}** " if len(limits) else ""
+    if limits.empty:
+        return ""
+    first_failure = escape(" ".join(limits["failure"][~limits["held"]][:1]))
+    return f"**{limits_in_words(limits)}** {first_failure} ".replace("  ", " ")
 
 
 def show_limits(page: Writer, limits: pd.DataFrame) -> None:
@@ -101,7 +104,8 @@ def write_page(changes: Changes, before: str, after: str, place: Destination) ->
     page.say("# What did the update change?")
     with page.at_the_top():
         models = f"The model before is {escape(before)}, and after it {escape(after)}."
-        page.say(f"{gate_in_words(changes.limits)}{verdict(tasks)} {models}")
+        over_all = "" if changes.answers["known"].all() else "Over all rows, with those of new labels: "
+        page.say(f"{gate_in_words(changes.limits)}{over_all}{verdict(tasks)} {models}")
         page.figure(plot_changes(tasks), "A blue bar that is shorter than its grey one is a task that got worse.")
         page.say(
             f"**How far to trust it:** the smallest task has {tasks['rows'].min():,} rows. A change is *clear* "

@@ -8,11 +8,10 @@ __all__ = ['FEWEST_CHECKED', 'Route', 'routed', 'old_rows', 'with_saved_rows', '
 
 # %% ../../nbs/updates/routes.ipynb #5c7f7de3
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
-
-import numpy as np
 
 from ..core.errors import UserError, some
 from ..data.task import Task
@@ -39,6 +38,13 @@ class Route(NamedTuple):
         """The task under a name of its head, by which it is still found once another head has the same labels."""
         return self.task if self.task.name in self.names else replace(self.task, name=self.names[0])
 
+    @property
+    def is_a_guess(self) -> bool:
+        """Whether nothing but labels that any task may have, such as 0 and 1, points to its head."""
+        if not self.head or self.head.shared or self.task.name in self.head.tasks:
+            return False
+        return not any(map(_is_word, self.task.labels))
+
     def in_words(self) -> str:
         if not self.head:
             return f"Learning {self.task.name!r} as a new task. To add to an old one, name it with --task."
@@ -50,8 +56,12 @@ def _title(head: Head) -> str:
     return "the model's head for all tasks" if head.shared else repr(head.tasks[0])
 
 # %% ../../nbs/updates/routes.ipynb #3fa51a74
+_ANY_TASKS = ("other", "yes", "no", "true", "false")
+
+
 def _is_word(label: str) -> bool:
-    return bool(re.search(r"[^\W\d_]{2}", label)) and label.lower() != "other"
+    """Whether the label says something of its task, as "1" and "yes" do not."""
+    return bool(re.search(r"[^\W\d_]{2}", label)) and label.lower() not in _ANY_TASKS
 
 
 def _head_by_labels(heads: Sequence[Head], task: Task, alone: bool) -> Head | None:
@@ -129,34 +139,41 @@ def labels_without_rows(head: Head, routes: Sequence[Route], split: str) -> list
     return [label for label in head.labels if label not in present]
 
 
-FEWEST_CHECKED = 6  # held-out rows, on which the loss of over half can be clear
+FEWEST_CHECKED = 3  # held-out rows of each old label, for the gate to see whether a new one took it over
 
 
-def _shortage(head: Head, old: Sequence[Route], new: Sequence[Route]) -> str:
-    """What the rows lack to protect the head's labels, or nothing. A few in a new file are not enough."""
-    if bare := labels_without_rows(head, [*old, *new], "train"):
-        return f"there are no rows of {some(bare, 5)}"
-    checked = sum(np.isin(task.labels, head.labels)[task.test.targets].sum() for task in _tasks_of(head, new))
-    return "" if _tasks_of(head, old) or checked >= FEWEST_CHECKED else "it has too few rows of those"
-
-
-def check_protected(old: Sequence[Route], new: Sequence[Route]) -> None:
-    """Refuse new labels that would be trained, by gradients, beside old ones of which there are no rows."""
+def check_protected(old: Sequence[Route], new: Sequence[Route], checked: bool = True) -> None:
+    """Refuse new labels, trained by gradients, beside old ones with too few rows to rehearse or be `checked`."""
     for number, route in enumerate(new, start=1):
-        if route.head and route.labels and (shortage := _shortage(route.head, old, new[:number])):
+        if not (route.head and route.labels):
+            continue
+        brings = f"{route.task.name!r} brings new labels ({some(route.labels, 5)}) to {_title(route.head)}"
+        if bare := labels_without_rows(route.head, [*old, *new[:number]], "train"):
+            later = " Files are learned in turn, so put any that has those first." if new[number:] else ""
             raise UserError(
-                f"{route.task.name!r} brings new labels ({some(route.labels, 5)}) to {_title(route.head)}, and they "
-                f"would take over its old ones, since {shortage}. Give some with --keep. "
-                "If the file is a task of its own, give --task a new name."
+                f"{brings}, and they would take over its old ones, since there are no rows of {some(bare, 5)}. "
+                f"Give some with --keep.{later} If the file is a task of its own, give --task a new name."
+            )
+        held_out = Counter(t.labels[k] for t in _tasks_of(route.head, [*old, *new]) for k in t.test.targets)
+        if checked and (few := [label for label in route.head.labels if held_out[label] < FEWEST_CHECKED]):
+            raise UserError(
+                f"{brings}, and there are too few rows of {some(few, 5)} to see whether those are taken over. "
+                f"Give at least {5 * FEWEST_CHECKED} of each with --keep, or go unchecked with --limit class=100."
             )
 
 
-def check_measurable(manifest: Manifest, old: Sequence[Route]) -> None:
-    """Refuse limits that would pass a task without having scored it."""
+def check_measurable(manifest: Manifest, old: Sequence[Route], by_class: bool) -> None:
+    """Refuse limits that would pass a task or a label without having scored it."""
     if bare := [head.tasks[0] for head in manifest.heads if not any(route.head is head for route in old)]:
         raise UserError(
             f"The limits have nothing to check for {some(bare)}, since there are no old rows. Give some with --keep."
         )
+    for head in manifest.heads:
+        if bare := labels_without_rows(head, old, "test" if by_class else "train"):
+            raise UserError(
+                f"The limits have nothing to check for the labels {some(bare, 5)} of {_title(head)}, since there are "
+                "too few old rows of those. Give some with --keep."
+            )
 
 
 def unchecked(manifest: Manifest, routes: Sequence[Route]) -> list[str]:

@@ -26,7 +26,7 @@ from .exports import ANNOTATION, LAST_ANSWER
 from .formats import cell_text, unnested
 from .grids import Table, distinct_names
 from .images import IMAGE_SUFFIXES, ImageReader
-from .labels import no_label_marks, one_hot_positions, refuse_lists
+from .labels import no_label_marks, one_hot_positions, refuse_lists, stray_texts
 from ll_pretrain.data.user.options import (
     LABEL_NAMES,
     MOST_CHARACTERS,
@@ -128,11 +128,10 @@ def _named(columns: Sequence[str], ranks: Sequence[frozenset[str]]) -> list[str]
     return next((names for names in found if names), [])
 
 
-def _the_one(table: Table, what: str, candidates: Sequence[str]) -> str:
+def _the_one(table: Table, what: str, candidates: Sequence[str], more: str = "") -> str:
     if len(candidates) == 1:
         return candidates[0]
     offer = f"It could be {some(candidates)}" if candidates else f"The columns are {some(table.names)}"
-    more = " (twice for a pair; 'a+b' joins two), or numbers with --features" if what == "text" and candidates else ""
     raise UserError(f"{table.where}: cannot tell which column holds the {what}. {offer}. Name it with --{what}{more}.")
 
 
@@ -165,12 +164,16 @@ def _usual_inputs(table: Table, columns: Sequence[str]) -> list[list[str]]:
     return pairs[0] if pairs and not images else [texts] if len(texts) == 1 else []
 
 
-def _likely_text(table: Table, free: Sequence[str], samples: dict[str, list[str]]) -> list[list[str]]:
+def _likely_text(
+    table: Table, free: Sequence[str], samples: dict[str, list[str]], other_ways: str = ""
+) -> list[list[str]]:
     filled = [name for name in free if name in samples]
     wordy = [name for name in filled if _like_texts(samples[name])]
     named = _named(wordy or free, TEXT_NAMES)
     longest = max(wordy, key=lambda name: sum(map(len, samples[name])), default=None)
-    return [[_the_one(table, "text", named if named == [longest] else wordy or named or filled)]]
+    candidates = named if named == [longest] else wordy or named or filled
+    more = f" (twice for a pair; 'a+b' joins two){other_ways}" if candidates else ""
+    return [[_the_one(table, "text", candidates, more)]]
 
 
 def _like_paths(cells: list[str]) -> bool:
@@ -338,7 +341,9 @@ def find_columns(table: Table, options: Options) -> Columns:
         return vectors
     free = [name for name in free if not any(name in parts for parts in inputs)]
     labels = labels or named_columns(table, _likely_label(table, free, samples, bool(inputs)))
-    inputs = inputs or _likely_text(table, [name for name in free if name not in labels], samples)
+    inputs = inputs or _likely_text(
+        table, [name for name in free if name not in labels], samples, ", or numbers with --features"
+    )
     if both := [name for parts in inputs for name in parts if name in labels]:
         raise UserError(f"{table.where}: the column {both[0]!r} cannot be both the text and the label.")
     cells = samples.get(inputs[0][0], [])
@@ -502,13 +507,15 @@ def _labels(parts: Parts, name: str, usable: np.ndarray, options: Options) -> tu
     first, cells = parts[0][1], _joined(parts, name, label_text)
     _refuse_empty(first, name, pc.not_equal(cells, "").to_numpy())
     where, cells, marks = f"{first.where}: the column {name!r}", pc.if_else(usable, cells, ""), []
+    texts = []
     if not options.exact_labels:
         cells = one_hot_positions(cells, first.where)
-        marks = no_label_marks(cells.unique().to_pylist(), where)
-    marked = pc.is_in(cells, pa.array(marks, pa.large_string())).to_numpy()
+        marks, texts = no_label_marks(cells.unique().to_pylist(), where), stray_texts(cells)
+    marked, stray = (pc.is_in(cells, pa.array(found, pa.large_string())).to_numpy() for found in (marks, texts))
     notes = _left_out(marked, f"label but {some(marks)} (--exact-labels makes it a class)")
+    notes += _left_out(stray, "label but a sentence that no other row has (--exact-labels makes it a class)")
     notes += _left_out(usable & pc.equal(cells, "").to_numpy(), repr(name))
-    classes = find_classes(pc.if_else(marked, "", cells), where, MOST_CLASSES, options.exact_labels)
+    classes = find_classes(pc.if_else(marked | stray, "", cells), where, MOST_CLASSES, options.exact_labels)
     if not options.exact_labels:
         refuse_lists(classes.names, where)
     return classes, [*notes, *classes.notes]

@@ -49,7 +49,8 @@ class Sign(Enum):
     UNLIKE = auto()  # one word over sentences, or "Mood" over labels in lower case
     NONE = auto()  # such as a label that no other row has
     PHRASE = auto()  # a few words over texts
-    VALUE = auto()  # a number over numbers, or a whole sentence over texts
+    SENTENCE = auto()  # over texts. It may be a survey's question
+    VALUE = auto()  # a number over numbers
     RECURS = auto()
 
 
@@ -90,7 +91,7 @@ def _over_texts(cell: str, column: Sequence[str]) -> Sign:
         return Sign.UNLIKE  # as a survey's question is
     if word_count(cell) == 1:
         return Sign.UNLIKE if sentences and cell.isalnum() else Sign.NONE
-    return Sign.VALUE if word_count(cell) > 5 else Sign.PHRASE
+    return Sign.SENTENCE if word_count(cell) > 5 else Sign.PHRASE
 
 
 def _sign(cell: str, whole: pa.ChunkedArray, expected: frozenset[str]) -> Sign:
@@ -124,7 +125,9 @@ def is_header(row: Sequence[str], below: pa.Table, expected: frozenset[str], lab
         return None if names or odd > 1 else False
     if len(cells) > 1 and len(stems) == 1 and stems.pop().endswith("#"):  # as in v1, v2
         return True
-    if signs[Sign.VALUE]:
+    if signs[Sign.SENTENCE] and not signs[Sign.VALUE] and labelled:  # and its label is in no other row
+        return None
+    if signs[Sign.VALUE] or signs[Sign.SENTENCE]:
         return None if names or odd else False
     if signs[Sign.PHRASE]:
         if names + odd > 2:

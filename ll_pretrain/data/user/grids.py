@@ -43,9 +43,14 @@ def _open_bytes(path: Path) -> IO[bytes]:
     return cast(IO[bytes], gzip.open(path)) if is_gzip(path) else path.open("rb")
 
 
-def encoding_of(data: bytes, most: int = sys.maxsize) -> str:
-    """The encoding of `data`, to judge by at `most` so many of its bytes."""
-    return chardet.detect(data, encoding_era=_ERAS, max_bytes=most, exclude_encodings=_NEVER)["encoding"] or "utf-8"
+def encoding_of(data: bytes) -> str:
+    """The encoding of `data`, which must end with a whole line."""
+    # chardet judges by the start, so lines of plain ASCII go last. Every line of UTF-16 has a zero byte, and stays.
+    sample = b"".join(sorted(io.BytesIO(data), key=lambda line: line.isascii() and b"\0" not in line))
+    return (
+        chardet.detect(sample, encoding_era=_ERAS, max_bytes=sys.maxsize, exclude_encodings=_NEVER)["encoding"]
+        or "utf-8"
+    )
 
 
 def find_encoding(path: Path, named: str | None = None) -> str:
@@ -68,12 +73,12 @@ def encoding_notes(name: str, encoding: str, lines: Iterable[str]) -> tuple[str,
     """A note on the encoding of `lines`, unless UTF-8 reads them too. A few letters show whether it is right."""
     if codecs.lookup(encoding).name in ("ascii", "utf-8", "utf-8-sig"):
         return ()
-    accented = islice((line for line in lines if not line.isascii()), 100)
+    accented = list(islice((line for line in lines if not line.isascii()), 100))
     letters = Counter(
         letter for line in accented for letter in line[:10_000] if not letter.isascii() and letter.isprintable()
     )
     shown = " ".join(sorted(letter for letter, _ in letters.most_common(6)))
-    if not letters and not encoding.lower().startswith("utf"):  # ASCII with control characters
+    if not accented and not encoding.lower().startswith("utf"):  # ASCII with control characters
         return ()
     example = f", with letters such as {shown}" if shown else ""
     return (f"The encoding of {readable(name)} is taken to be {encoding}{example}. --encoding names another.",)

@@ -28,13 +28,14 @@ from ll_pretrain.data.user.columns import (
     find_inputs,
     holds_images,
     image_column_reader,
+    named_columns,
     table_examples,
     text_reader,
     vector_reader,
 )
 from .exports import is_argilla, plain_rows
 from .formats import TABLE_SUFFIXES, frame_table, reading, records_table, table_suffix, unnested
-from .grids import Table, readable
+from .grids import Table, distinct_names, readable
 from .images import IMAGE_SUFFIXES, ImageReader, classed_images, folder_examples, visible_files
 from .layouts import LISTED_IMAGE, by_split, read_source
 from .options import PAIR_NAMES, SPLIT_NAMES, TEXT_NAMES, Options, simplified, split_in
@@ -359,7 +360,9 @@ def _inputs(table: Table, options: Options, trained_on: Sequence[str]) -> list[l
 def _new_vectors(source: Any, options: Options, trained_on: Sequence[str]) -> NewRows:
     if isinstance(source, str | os.PathLike | pd.DataFrame) or hasattr(source, "with_format"):
         table = _table(source, options)
-        columns = options.text_columns or trained_on or table.names
+        columns = [name for given in options.text_columns for name in named_columns(table, given)] or trained_on
+        if not columns or table.names == distinct_names([""] * len(columns)):  # without a header, by their order
+            columns = table.names
         if len(lists := [name for name in table.names if holds_vectors(table, name)]) == 1 == len(columns):
             columns = lists
         shown = source if isinstance(source, pd.DataFrame) else _shown(table)

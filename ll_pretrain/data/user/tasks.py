@@ -22,7 +22,7 @@ import pyarrow as pa
 
 from ...core.errors import UserError, choose, some, whole_number
 from ..pools import name_of_classes
-from ..sampling import hold_out, input_ids, reorder, stratified_sample
+from ..sampling import hold_out, input_ids, loose_inputs, reorder, stratified_sample
 from ..task import NO_TEST_ROWS, SPLITS, Split, Task
 from .options import MOST_TASKS, Options
 
@@ -272,7 +272,8 @@ def make_task(examples: Examples, cut: Cut, read: Split, options: Options, in_pl
             f"{cut.name}: a task needs two classes, but every row is {examples.classes.names[read.targets[0]]!r}. "
             "To add one new label, put some rows of an old one beside it."
         )
-    whole = Split(input_ids(read.inputs), np.searchsorted(cut.classes, read.targets), np.arange(len(read)))
+    ids = input_ids(loose_inputs(read.inputs))
+    whole = Split(ids, np.searchsorted(cut.classes, read.targets), np.arange(len(read)))
     positions = examples.splits[read.rows]
     train, validation, test = (whole[positions == k] for k in range(len(SPLITS)))
     kept, validation, notes = _apart(train, validation, test)

@@ -14,7 +14,7 @@ from typing import TypeVar
 import numpy as np
 
 from ...core.errors import some
-from ..sampling import input_keys
+from ..sampling import input_keys, loose_inputs
 from ..task import Split, Task
 from ..texts import Texts, joined
 from .tasks import loose_label, refuse_lost_classes
@@ -42,7 +42,7 @@ def spelled_alike(tasks: Sequence[Task]) -> list[Task]:
 
 # %% ../../../nbs/data/user/together.ipynb #9b502d73
 def _rows(task: Task, split: Split) -> Iterator[tuple[object, str]]:
-    return zip(input_keys(split.inputs), np.array(task.labels, object)[split.targets], strict=True)
+    return zip(input_keys(loose_inputs(split.inputs)), np.array(task.labels, object)[split.targets], strict=True)
 
 
 def without_others_tests(tasks: Sequence[Task]) -> list[Task]:

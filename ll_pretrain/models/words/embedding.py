@@ -94,7 +94,7 @@ def read_vectors(path: Path, _content: str, vocabulary: Vocabulary) -> dict[int,
     """The file's vector for each row of the vocabulary that it has one for."""
     wanted, found, width = {*vocabulary.words, *map(str.lower, vocabulary.words)}, {}, 0
     with path.open("rb") as start:  # only its start, since such a file has gigabytes
-        encoding = encoding_of(start.read(2**21), 2**20).replace("ascii", "utf-8")
+        encoding = encoding_of(start.read(2**20) + start.readline()).replace("ascii", "utf-8")
     if not encoding.lower().startswith("utf-8"):
         notify(f"The encoding of {path.name} is taken to be {encoding}.")
     with path.open(encoding=encoding, errors="replace", newline="\n") as file:  # word2vec cuts words within a letter
