@@ -11,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import product
 
+import numpy as np
 import pandas as pd
 
 from ..core.digests import digest
@@ -49,7 +50,7 @@ def row_intervals(cells: Sequence[Results], rivals: Sequence[Results] = ()) -> p
             continue
         for metric, own in parts[cell].items():
             other = parts[against][metric] if against in parts else {}
-            interval = interval_over_rows(own.get(task, 0) - other.get(task, 0) for task in own | other)
+            interval = interval_over_rows(np.subtract(own.get(task, 0), other.get(task, 0)) for task in own | other)
             rows.append([cell, against, metric, *interval])
     return pd.DataFrame(rows, columns=[*NAMES, *Interval._fields])
 
