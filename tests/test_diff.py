@@ -215,7 +215,9 @@ def test_a_stock_classifier_reads_texts_up_to_its_own_limit_and_the_cut_ones_are
     changes = llp.diff(model, model, frame := FRAME.assign(text=texts))
     assert list(changes.answers["after"]) == [row["label"] for row in expected]
     assert changes.notes == ["3 of the 32 texts of 'task 1' are cut: only their first 512 tokens are read."]
-    llp.learn(model, frame, tmp_path / "adopted", lr=1e-12, epochs=1, precision="fp32", limits={"new": 0})
+    llp.learn(
+        model, frame, tmp_path / "adopted", task=model.name, lr=1e-12, epochs=1, precision="fp32", limits={"new": 0}
+    )
     confidence = llp.load_model(tmp_path / "adopted").predict(texts)["confidence"]
     assert list(confidence) == pytest.approx([row["score"] for row in expected], abs=1e-4)
     assert llp.diff(model, tmp_path / "adopted", frame).notes == changes.notes
@@ -244,7 +246,7 @@ def test_a_stock_image_classifier_gives_its_pipelines_answers_on_wide_images(pho
 
 def test_an_adopted_image_classifier_is_judged_against_itself_as_it_was_used(photographs, tmp_path):
     model, photos = photographs
-    changes = llp.learn(model, photos, tmp_path / "next", lr=1e-12, epochs=1, limits={"new": 0})
+    changes = llp.learn(model, photos, tmp_path / "next", task=model.name, lr=1e-12, epochs=1, limits={"new": 0})
     assert changes.tasks["before"].item() == 1 > changes.tasks["after"].item()
     said = llp.load_model(tmp_path / "next").predict(photos)["prediction"]
     assert list(llp.diff(model, tmp_path / "next", photos).answers["after"]) == list(said)

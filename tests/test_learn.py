@@ -239,7 +239,7 @@ def test_format_1_can_learn(tmp_path):
 def test_a_hugging_face_classifier_goes_on_from_its_own_answers(family, tmp_path):
     folder, task = tiny_classifier(tmp_path, family), (IMAGES if family == "vit" else TEXTS)[0]
     expected = StockClassifier(folder, torch.device("cpu")).logits(task.test.inputs).softmax(1).max(1).values
-    llp.learn(folder, task, tmp_path / "next", lr=1e-12, precision="fp32", limits=ANY)
+    llp.learn(folder, task, tmp_path / "next", task=folder.name, lr=1e-12, precision="fp32", limits=ANY)
     assert list(llp.load_model(tmp_path / "next").predict(task.test)["confidence"]) == pytest.approx(expected, abs=1e-4)
     llp.export(tmp_path / "next", tmp_path / "back")
     back = StockClassifier(tmp_path / "back", torch.device("cpu")).logits(task.test.inputs).softmax(1).max(1).values
@@ -468,5 +468,5 @@ def test_a_token_few_rows_of_the_old_labels_do_not_count_as_protection(desk):
 def test_an_adopted_model_can_be_made_twice_and_holds_no_path(tmp_path):
     model = tiny_classifier(tmp_path)
     for _ in range(2):
-        llp.learn(model, TEXTS[0], tmp_path / "next", epochs=1, limits=ANY)
+        llp.learn(model, TEXTS[0], tmp_path / "next", task=model.name, epochs=1, limits=ANY)
     assert not any(tempfile.gettempdir().encode() in data for data in contents(tmp_path / "next").values())

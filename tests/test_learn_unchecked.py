@@ -59,13 +59,21 @@ def test_a_limit_does_not_pass_a_label_that_it_never_scored(limit, model, tmp_pa
         llp.learn(model, new, tmp_path / "next", keep=old, **limit)
 
 
-@pytest.mark.parametrize("with_old_rows", [False, True])
-def test_a_label_without_rows_is_not_pushed_down(with_old_rows, model, tmp_path):
+@pytest.mark.parametrize(("with_old_rows", "strays"), [(False, 0), (True, 0), (False, 1)])
+def test_a_label_without_rows_is_not_pushed_down(with_old_rows, strays, model, tmp_path):
     near_loan = clouds(0, ["loan"], seed=1).assign(label="bill")  # so that only the loss can keep them apart
-    new = pd.concat([near_loan, clouds(0, ["card"], seed=1)])
+    new = pd.concat([near_loan, clouds(0, ["card"], seed=1), clouds(0, ["loan"], seed=4)[:strays]])
     keep, unseen = clouds(0, TICKETS[:2], seed=3) if with_old_rows else (), clouds(0, ["loan"], seed=2)
     for method in (None, "finetune"):
-        llp.learn(model, new, tmp_path / str(method), keep=keep, method=method, limits={"new": 0, "class": 100})
+        llp.learn(
+            model,
+            new,
+            tmp_path / str(method),
+            keep=keep,
+            method=method,
+            task="tickets",
+            limits={"new": 0, "class": 100},
+        )
     default, plain = (accuracy(tmp_path / name, "tickets", unseen) for name in ("None", "finetune"))
     assert default > 0.8 and plain < 0.2
 
@@ -96,3 +104,14 @@ def test_a_test_row_in_another_case_or_spacing_is_not_trained_on():
     copies = rows[:10].assign(text=lambda table: table["text"].str.upper().str.replace(" ", "  "))
     (task,) = llp.load_tasks({"train": rows, "test": copies})
     assert set(task.train.inputs) | set(task.validation.inputs) == set(rows["text"][10:])
+
+
+def test_another_task_with_the_same_words_for_labels_goes_to_no_old_head(model, tmp_path):
+    other = clouds(0, TICKETS, seed=1).replace({"bill": "card", "card": "loan", "loan": "bill"})
+    with pytest.raises(llp.UserError, match=r"only guesses on its rows.*--task"):
+        llp.learn(model, other, tmp_path / "next")
+
+
+def test_two_files_for_one_head_need_no_old_rows(model, tmp_path):
+    llp.learn(model, [clouds(0, TICKETS, seed=seed) for seed in (1, 2)], tmp_path / "next")
+    assert accuracy(tmp_path / "next", "tickets", clouds(0, TICKETS, seed=3)) > 0.9

@@ -49,8 +49,9 @@ def test_a_list_of_labels_needs_no_part_to_recur(label, tmp_path):
         load(tmp_path, ["text,label", *ROWS, *(f'the box {k} was open,"{label}"' for k in range(9))])
 
 
-def test_lines_that_end_with_an_amount_stay_whole(tmp_path):
-    lines = [f"Invoice total is {k},250" for k in range(1, 7)]
+@pytest.mark.parametrize("amount", ["{},250", "${},250.00", "1{},50"])
+def test_lines_that_end_with_an_amount_stay_whole(amount, tmp_path):
+    lines = [f"Invoice total is {amount.format(k)}" for k in range(1, 7)]
     (tmp_path / "new.txt").write_text("\n".join(lines))
     assert list(new_rows(tmp_path / "new.txt", "text", Options())[0].iloc[:, 0]) == lines
 

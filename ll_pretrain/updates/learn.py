@@ -32,10 +32,17 @@ from ..studies.suggestions import Suggestion, suggest_settings
 from .changes import Changes, changes_of
 from .diff import READING, Model, as_list, holds_language_model, score
 from .gate import beats_guessing, check_takeover, judge
-from .lessons import LwFAmongOwnLabels, ReplayAndLwF, Teacher, manifest_of
+from .lessons import LwFAmongOwnLabels, ReplayAndLwF, Teacher, manifest_of, presence
 from .limits import CLASSIFIER_LIMITS, Check, enforce, limits_table, read_limits
 from .material import Material, read_material
-from .routes import check_measurable, check_protected, labels_without_rows, unchecked
+from ll_pretrain.updates.routes import (
+    Route,
+    check_measurable,
+    check_protected,
+    label_counts,
+    labels_without_rows,
+    unchecked,
+)
 from .scoring import Answers
 
 # %% ../../nbs/updates/learn.ipynb #9a6c2723
@@ -51,6 +58,14 @@ def choose_protection(history: History, has_rows: bool, new_labels: bool) -> Sug
     return Suggestion("lwf", "distillation from the model itself, since no old rows are at hand")
 
 # %% ../../nbs/updates/learn.ipynb #ae036dcd
+def _lacks_rows(route: Route, old: Sequence[Route]) -> bool:
+    """Whether a label of the route's head has few or no training rows, old or new."""
+    if not route.head:
+        return False
+    counts = label_counts(route.head, [*old, route], "train")
+    return not counts.any() or presence(counts).min() < 1
+
+
 def _method(method: str | Method | None, material: Material) -> tuple[Method, str]:
     """The method, and a note that says which it is."""
     if method is not None:
@@ -60,7 +75,7 @@ def _method(method: str | Method | None, material: Material) -> tuple[Method, st
         return found, f"Method: {found.label}, as you asked."
     old_heads = [route.head.tasks for route in material.new if route.head]
     has_rows = bool(material.old or repeated(old_heads))  # a head's first file is old by the time of its second
-    absent = any(r.head and labels_without_rows(r.head, [*material.old, r], "train") for r in material.new)
+    absent = any(_lacks_rows(route, material.old) for route in material.new)
     name, why = choose_protection(material.history, has_rows, absent or any(route.labels for route in material.new))
     found = LwFAmongOwnLabels() if absent and name == "lwf" else find_method(name)
     if isinstance(found, ER) and any(labels_without_rows(h, material.old, "train") for h in material.manifest.heads):
@@ -87,7 +102,7 @@ def _check_limits(allowed: Mapping[str, float], material: Material) -> None:
 
 # %% ../../nbs/updates/learn.ipynb #6f708de8
 def _check_guesses(material: Material, answers: Sequence[Answers | None]) -> None:
-    """A file whose labels say nothing of its task goes to an old head only if that head does better than guessing."""
+    """A file that is routed by its labels alone goes to an old head only if that head does better than guessing."""
     for number, route in enumerate(material.new, start=len(material.old)):
         if route.is_a_guess and (found := answers[number]):
             labels = material.held_out[number].labels

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['FEWEST_CHECKED', 'Route', 'routed', 'old_rows', 'with_saved_rows', 'old_routes', 'labels_without_rows',
-           'check_protected', 'check_measurable', 'unchecked']
+           'label_counts', 'check_protected', 'check_measurable', 'unchecked']
 
 # %% ../../nbs/updates/routes.ipynb #5c7f7de3
 import re
@@ -12,6 +12,8 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
+
+import numpy as np
 
 from ..core.errors import UserError, some
 from ..data.task import Task
@@ -40,10 +42,8 @@ class Route(NamedTuple):
 
     @property
     def is_a_guess(self) -> bool:
-        """Whether nothing but labels that any task may have, such as 0 and 1, points to its head."""
-        if not self.head or self.head.shared or self.task.name in self.head.tasks:
-            return False
-        return not any(map(_is_word, self.task.labels))
+        """Whether nothing but its labels points to its head. Another task may have the same, such as 0 and 1."""
+        return bool(self.head and not self.head.shared and self.task.name not in self.head.tasks and not self.labels)
 
     def in_words(self) -> str:
         if not self.head:
@@ -139,7 +139,18 @@ def labels_without_rows(head: Head, routes: Sequence[Route], split: str) -> list
     return [label for label in head.labels if label not in present]
 
 
+def label_counts(head: Head, routes: Sequence[Route], split: str) -> np.ndarray:
+    """For each of the head's labels, its rows in this split of the tasks that go to the head."""
+    found = Counter(task.labels[k] for task in _tasks_of(head, routes) for k in task.splits[split].targets)
+    return np.array([found[label] for label in head.labels])
+
+
 FEWEST_CHECKED = 3  # held-out rows of each old label, for the gate to see whether a new one took it over
+
+
+def _hardly_checked(head: Head, routes: Sequence[Route]) -> list[str]:
+    counts = label_counts(head, routes, "test")
+    return [label for label, count in zip(head.labels, counts, strict=True) if count < FEWEST_CHECKED]
 
 
 def check_protected(old: Sequence[Route], new: Sequence[Route], checked: bool = True) -> None:
@@ -154,11 +165,11 @@ def check_protected(old: Sequence[Route], new: Sequence[Route], checked: bool = 
                 f"{brings}, and they would take over its old ones, since there are no rows of {some(bare, 5)}. "
                 f"Give some with --keep.{later} If the file is a task of its own, give --task a new name."
             )
-        held_out = Counter(t.labels[k] for t in _tasks_of(route.head, [*old, *new]) for k in t.test.targets)
-        if checked and (few := [label for label in route.head.labels if held_out[label] < FEWEST_CHECKED]):
+        if checked and (few := _hardly_checked(route.head, [*old, *new])):
             raise UserError(
                 f"{brings}, and there are too few rows of {some(few, 5)} to see whether those are taken over. "
-                f"Give at least {5 * FEWEST_CHECKED} of each with --keep, or go unchecked with --limit class=100."
+                f"Give more with --keep: {5 * FEWEST_CHECKED} of each to check, and as many as you can to rehearse. "
+                "--limit class=100 goes on unchecked."
             )
 
 
@@ -177,11 +188,11 @@ def check_measurable(manifest: Manifest, old: Sequence[Route], by_class: bool) -
 
 
 def unchecked(manifest: Manifest, routes: Sequence[Route]) -> list[str]:
-    """A note on the old tasks and labels of which no row is scored."""
+    """A note on the old tasks and labels of which too few rows are scored."""
     scores, names = (manifest.history or History()).scores, []
     for head in manifest.heads:
-        missed = labels_without_rows(head, routes, "test")
-        if len(missed) == len(head.labels):
+        missed = _hardly_checked(head, routes)
+        if not label_counts(head, routes, "test").any():
             for name in head.tasks:
                 last = f" ({100 * scores[name]['score']:.1f} when last scored)" if name in scores else ""
                 names.append(f"{name!r}{last}")

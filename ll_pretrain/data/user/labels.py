@@ -74,7 +74,9 @@ def _with_commas(labels: Sequence[str]) -> list[str]:
         shared = [uses[part] > 1 for part in parts[label]]
         if re.search(r"[^\W\d][,;][^\W\d]", label):  # no name is written without the space
             return True
-        as_in_a_name = (", " in label and not label.islower()) or is_number(label)
+        if label.islower() and len(shared) > 1 and any(part in labels for part in parts[label]):
+            return True
+        as_in_a_name = ", " in label or is_number(label)
         return len(shared) > 1 and (all(shared) if as_in_a_name else any(shared))
 
     return list(filter(is_list, labels))

@@ -186,7 +186,7 @@ def _has_end_column(lines: list[str], spaced: bool) -> bool:
             continue
         if all(is_number(cell.strip()) for cell in rows[-1]):
             return True
-        if separator == "," and not spaced and all(re.search(r"\s\S?\d{1,3}(,\d{3})+\s*$", line) for line in lines):
+        if separator == "," and not spaced and all(re.search(r"\s\S?\d+(,\d+)+(\.\d+)?\W*$", line) for line in lines):
             continue  # each line ends with an amount, such as 1,250
         ends = [[row[-1] for row in rows]]
         if any(row[1].startswith(" ") and not row[0].endswith(" ") for row in rows) and separator != "\t":
