@@ -17,6 +17,7 @@ README = (ROOT / "README.md").read_text(encoding="utf-8")
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", ROOT / "outputs/README.md", *sorted(ROOT.glob("docs/*.md"))]
 BERT_TINY = "google/bert_uncased_L-2_H-128_A-2"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+LIFTED = " --max-drop 100 --limit class=100 --limit new=0"
 
 
 def blocks(language):
@@ -55,7 +56,8 @@ def test_the_commands_run():
 @pytest.mark.usefixtures("in_a_copy")
 def test_the_how_to_runs():
     """With a smaller model, for time, which is too weak for its gates."""
-    page = (ROOT / "docs/updating.md").read_text(encoding="utf-8").replace(" --max-drop 25", " --max-drop 100")
+    page = (ROOT / "docs/updating.md").read_text(encoding="utf-8").replace(" --max-drop 25", LIFTED)
+    page = page.replace(" --max-drop 10 --limit flips=10", " --limit class=100")
     first, *others = re.findall(r"```bash\n(.*?)```", page, re.DOTALL)
     exec(shlex.split(first)[2].replace("sentence-transformers/all-MiniLM-L6-v2", BERT_TINY), {})
     for line in "".join(others).splitlines():
