@@ -267,12 +267,17 @@ def test_a_minus_beside_a_plus_is_a_class():
     assert read(pd.DataFrame(rows, columns=["text", "label"]))[0] == rows
 
 
-@pytest.mark.parametrize(
-    "rows",
-    [[("The very first one of them all", "odd"), *ROWS], [(x, str(k % 14 or 99)) for k, (x, _) in enumerate(ROWS)]],
-)
-def test_a_first_row_with_a_rare_label_is_no_header(tmp_path, rows):
+def test_a_first_row_with_a_rare_number_for_its_label_is_no_header(tmp_path):
+    rows = [(text, str(k % 14 or 99)) for k, (text, _) in enumerate(ROWS)]
     assert read(write(tmp_path, {"a.csv": lines('"{}",{}', rows)}))[0] == rows
+
+
+def test_a_first_row_with_a_rare_word_for_its_label_is_asked_about(tmp_path):
+    rows = [("The very first one of them all", "odd"), *ROWS]
+    source = write(tmp_path, {"a.csv": lines('"{}",{}', rows)})
+    with pytest.raises(llp.UserError, match="--header or --no-header"):
+        read(source)
+    assert read(source, header=False)[0] == rows
 
 
 @pytest.mark.parametrize(

@@ -71,7 +71,7 @@ def check_takeover(task: str, rows: pd.DataFrame, new_labels: Sequence[str]) -> 
     finding = f"In {task!r}, the new labels took {share:.0%} of an old class's right answers, on average."
     if len(taken):
         finding += f" They took most of {some(taken.index, 3)}."
-    failure = f"{finding} Give more old rows with --keep." if len(taken) or share > 1 / 4 else ""
+    failure = f"{finding} Give it more old rows to rehearse." if len(taken) or share > 1 / 4 else ""
     return Check("class", math.nan, task, 100 * share, finding, failure)
 
 
