@@ -135,6 +135,7 @@ def test_no_command_passes_on_an_escape(tmp_path):
     rows.to_csv(path := tmp_path / f"a{HOSTILE}.csv", index=False)
     for words in (
         ["inspect", path],
+        ["inspect", path, "--exact-labels"],
         ["inspect", path, "--label", HOSTILE],
         ["inspect", path, f"--{HOSTILE}"],
         ["render", tmp_path / HOSTILE],
@@ -144,7 +145,8 @@ def test_no_command_passes_on_an_escape(tmp_path):
         done = command_here(*words)
         assert done.stdout + done.stderr
         assert not COMMANDS.search(done.stdout + done.stderr), words
-    assert json.dumps(f"text{HOSTILE}") in json.dumps(json.loads(command_here("inspect", path, "--json").stdout))
+    found = json.loads(command_here("inspect", path, "--json", "--exact-labels").stdout)
+    assert json.dumps(f"text{HOSTILE}") in json.dumps(found)
 
 
 def test_nor_does_python(caplog, capsys, monkeypatch):
