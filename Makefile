@@ -22,7 +22,7 @@ test-suite: $(INSTALLED)  ## pytest
 
 test-notebooks: $(INSTALLED)  ## The notebooks' own assertions, the chapters' too, in one process
 	store=$$(mktemp -d); trap 'rm -r $$store' EXIT; \
-	LL_PRETRAIN_STORE=$$store OMP_NUM_THREADS=1 MPLBACKEND=agg $(BIN)/nbdev-test --n-workers 0
+	LL_PRETRAIN_STORE=$$store OMP_NUM_THREADS=1 MPLBACKEND=agg $(BIN)/python tools/run_notebooks.py --n-workers 0
 
 test-lowest:  ## pytest at the lowest version of every library that settings.ini allows
 	$(PYTHON) tools/lowest.py .venv-lowest
