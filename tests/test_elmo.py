@@ -17,7 +17,8 @@ from helpers import TEXTS, stored, text_study
 import ll_pretrain as llp
 from ll_pretrain.models.seeding import CPU
 from ll_pretrain.models.words import elmo_files
-from ll_pretrain.models.words.elmo_files import OFFICIAL, character_ids, find_elmo, tiny_elmo
+from ll_pretrain.models.words.elmo import character_ids
+from ll_pretrain.models.words.elmo_files import OFFICIAL, find_elmo, tiny_elmo
 from ll_pretrain.papers.arora import setting as arora
 from ll_pretrain.reports.catalogue import experiments
 from ll_pretrain.store.stages import Store

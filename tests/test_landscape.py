@@ -19,7 +19,8 @@ from torch.nn.utils import parameters_to_vector
 
 import ll_pretrain as llp
 from ll_pretrain.landscape.curvature import top_eigenvalue
-from ll_pretrain.landscape.sharpness import Box, Subspace, sharpness
+from ll_pretrain.landscape.sharpness import Box, sharpness
+from ll_pretrain.landscape.subspace import Subspace
 from ll_pretrain.landscape.surface import Space, at, quadratic
 from ll_pretrain.models.seeding import seeded
 

@@ -24,8 +24,8 @@ import pyarrow.compute as pc
 from ...core.errors import UserError, some
 from . import formats, grids
 from .columns import Parts, column_text, path_column
-from .exports import as_label
-from .formats import TABLE_SUFFIXES, Record, records_table, table_suffix
+from .exports import Record, as_label
+from .formats import TABLE_SUFFIXES, records_table, table_suffix
 from .grids import SEPARATORS, Table, readable
 from .images import IMAGE_SUFFIXES, classed_images, stray_notes, visible_files
 from .options import Options, expected_names, is_number, simplified, split_in
