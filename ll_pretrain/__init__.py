@@ -17,6 +17,11 @@ if TYPE_CHECKING:
     from ll_pretrain.data.task import Task
     from ll_pretrain.data.user.loading import load_tasks
     from ll_pretrain.data.user.text_files import load_texts
+    from ll_pretrain.deployed.callback import WatchCallback
+    from ll_pretrain.deployed.diff import diff
+    from ll_pretrain.deployed.exporting import export
+    from ll_pretrain.deployed.learn import learn
+    from ll_pretrain.deployed.predicting import load_model
     from ll_pretrain.landscape.own import Landscape
     from ll_pretrain.methods.agem import AGEM
     from ll_pretrain.methods.average import Average
@@ -38,11 +43,6 @@ if TYPE_CHECKING:
     from ll_pretrain.results.plots.landscapes import plot_landscape
     from ll_pretrain.results.results import Results
     from ll_pretrain.results.run_study import run_study
-    from ll_pretrain.saved.exporting import export
-    from ll_pretrain.saved.predicting import load_model
-    from ll_pretrain.updates.callback import WatchCallback
-    from ll_pretrain.updates.diff import diff
-    from ll_pretrain.updates.learn import learn
 
 # %% ../nbs/api.ipynb #b6813f3d
 _HOMES = {
@@ -69,11 +69,11 @@ _HOMES = {
     "KL": "methods.kl",
     "SelfReplay": "methods.self_replay",
     "load_texts": "data.user.text_files",
-    "WatchCallback": "updates.callback",
-    "diff": "updates.diff",
-    "learn": "updates.learn",
-    "export": "saved.exporting",
-    "load_model": "saved.predicting",
+    "WatchCallback": "deployed.callback",
+    "diff": "deployed.diff",
+    "learn": "deployed.learn",
+    "export": "deployed.exporting",
+    "load_model": "deployed.predicting",
     "lifelong_metrics": "metrics.lifelong",
     "WordCNN": "models.words.nets",
     "WordLSTM": "models.words.nets",

@@ -15,9 +15,9 @@ import typer
 
 import ll_pretrain as llp
 from ll_pretrain.cli.main import app
+from ll_pretrain.deployed.predicting import SavedModel
 from ll_pretrain.reports.catalogue import experiments
 from ll_pretrain.results.landscapes import Landscapes
-from ll_pretrain.saved.predicting import SavedModel
 from ll_pretrain.store.stages import Store
 from ll_pretrain.testing.tasks import own_labels, toy_texts
 from ll_pretrain.training.recipe import Recipe

@@ -11,8 +11,8 @@ import torch
 from helpers import DIALECTS, ROOT
 
 import ll_pretrain as llp
+from ll_pretrain.deployed.predicting import SavedModel
 from ll_pretrain.results.landscapes import Landscapes
-from ll_pretrain.saved.predicting import SavedModel
 from ll_pretrain.testing.models import tiny_transformer
 
 PUBLIC = {name: getattr(llp, name) for name in llp.__all__} | {

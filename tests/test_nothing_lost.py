@@ -211,7 +211,7 @@ def test_other_predictions_need_overwrite_and_are_refused_before_the_work(tmp_pa
         return status("predict", FORMAT_1 / "model", FORMAT_1 / name, "--task", "a", "--out", tmp_path / "p.csv", *more)
 
     assert [predict("a.csv"), predict("a.csv"), predict("b.csv", "--overwrite"), predict("b.csv")] == [0] * 4
-    monkeypatch.setattr("ll_pretrain.saved.predicting.load_model", None)
+    monkeypatch.setattr("ll_pretrain.deployed.predicting.load_model", None)
     assert predict("a.csv") == 2
 
 

@@ -67,7 +67,7 @@ def write_reference() -> Path:
     import ll_pretrain as llp
 
     sections = [f"ll_pretrain.{name}" for name in sorted(llp.__all__, key=str.lower)]
-    sections += ["ll_pretrain.results.landscapes.Landscapes", "ll_pretrain.saved.predicting.SavedModel"]
+    sections += ["ll_pretrain.results.landscapes.Landscapes", "ll_pretrain.deployed.predicting.SavedModel"]
     text = (ROOT / "tools/book/reference.md").read_text(encoding="utf-8")
     for path in sections:
         name = path.rpartition(".")[2]

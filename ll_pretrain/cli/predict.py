@@ -39,7 +39,7 @@ def predict(
     reading: dict[str, Any] = {"task": task, "text": text, "sheet": sheet, "encoding": encoding, "header": header}
 
     def answers() -> str:
-        from ll_pretrain.saved.predicting import load_model
+        from ll_pretrain.deployed.predicting import load_model
 
         return csv_text(load_model(model, device).predict(path, **reading).round({"confidence": 4}))
 

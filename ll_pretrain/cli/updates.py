@@ -110,8 +110,8 @@ def learn(
     It trains with the model's own settings. Change one with -p NAME VALUE: -p epochs 5.
     It writes nothing, and exits 1, if the new data is not learned or an old class is ruined.
     """
+    from ll_pretrain.deployed.learn import learn
     from ll_pretrain.training.recipe import SETTINGS
-    from ll_pretrain.updates.learn import learn
 
     parameters, paths = read_parameters(data)
     given: dict[str, Any] = {"image_size": image_size}
@@ -158,7 +158,7 @@ def diff(
     ] = None,
 ) -> None:
     """Show what one model has lost against another: a classifier's rows, or a language model's texts."""
-    from ll_pretrain.updates.diff import diff
+    from ll_pretrain.deployed.diff import diff
 
     given: dict[str, Any] = {"text": text[0] if text and len(text) == 1 else text, "label": label, "features": features}
     given |= {"sheet": sheet, "encoding": encoding, "header": header, "exact_labels": exact_labels or None}
@@ -176,7 +176,7 @@ def export(
     overwrite: Overwrite = False,
 ) -> None:
     """Write a saved model for Transformers or onnxruntime."""
-    from ll_pretrain.saved.exporting import export
+    from ll_pretrain.deployed.exporting import export
 
     call = export(model, out, to=to, task=task, overwrite=overwrite)
     print(f"Exported to {out}, and checked against the model's own answers. Call it like this:\n\n{call}")

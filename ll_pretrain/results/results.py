@@ -38,9 +38,9 @@ from .plots.scores import plot_curves, plot_matrices, plot_metrics, shown_metric
 from .plots.trade_off import plot_trade_off
 from .scenario import scenario
 from .spreadsheets import write_csv
-from ..saved.saving import save_model
 from ..store.folders import Destination
 from ..studies.arguments import RENAME
+from ..studies.saving import save_model
 from ..training.recipe import SETTINGS
 
 if TYPE_CHECKING:
