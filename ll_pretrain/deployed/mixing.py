@@ -14,7 +14,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from ..core.progress import progress_bar
+from ..core.environment import progress_bar
 from ..data.sampling import stratified_sample
 from .scoring import Labelled, Scorer, spelled_as
 

@@ -16,8 +16,8 @@ import pandas as pd
 import torch
 from PIL import Image
 
+from ..core.environment import progress_bar
 from ..core.errors import UserError, choose, existing_path, notify, some
-from ..core.progress import progress_bar
 from ..data.pixels import is_deep, strips, usual_range
 from ..data.user.images import ImageReader
 from ..data.user.loading import new_rows

@@ -16,8 +16,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ..core.environment import progress_bar
 from ..core.errors import UserError, choose, notify, some
-from ..core.progress import progress_bar
 from ..data.task import Task, kind_of
 from ..data.user.images import ImageReader
 from ..data.user.loading import open_examples, source_names

@@ -15,8 +15,8 @@ import numpy as np
 import pandas as pd
 import torch
 
+from ..core.environment import progress_bar
 from ..core.errors import UserError, some
-from ..core.progress import progress_bar
 from ..data.benchmarks.prose import general_text
 from ..data.texts import Texts, in_words
 from ..data.user.text_files import as_texts

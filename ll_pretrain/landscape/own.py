@@ -15,8 +15,8 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
+from ..core.environment import progress_bar
 from ..core.errors import UserError, first_line
-from ..core.progress import progress_bar
 from .curvature import check_search, expansion, top_eigenvalue
 from .sharpness import boxes, sharpness
 from .slices import check_slice, line, plane

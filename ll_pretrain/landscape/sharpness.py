@@ -17,7 +17,8 @@ import torch
 from scipy.optimize import Bounds, minimize
 from torch import Tensor
 
-from ..core.errors import UserError, axis, choose, real_number, whole_number
+from ..core.errors import UserError, choose, real_number, whole_number
+from ..core.settings import axis
 from .subspace import MATRICES, Subspace
 from .surface import Point, Surface
 

@@ -19,8 +19,9 @@ import torch
 from torch import nn
 
 from ..core.digests import digest
-from ..core.errors import UserError, axis, choose, notify, some, whole_number
-from ..core.progress import progress_bar
+from ..core.environment import progress_bar
+from ..core.errors import UserError, choose, notify, some, whole_number
+from ..core.settings import axis
 from ..data.sampling import stratified_sample
 from ..data.task import Task
 from ..landscape.curvature import check_search, expansion, top_eigenvalue

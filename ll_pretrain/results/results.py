@@ -18,7 +18,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from ..core.errors import Unfinished, UserError, axis, choose, notify, some, whole_number
+from ..core.errors import Unfinished, UserError, choose, notify, some, whole_number
+from ..core.settings import axis
 from ..core.terminal import printable
 from ..data.task import NO_TEST_ROWS
 from ..methods.base import Method

@@ -19,7 +19,7 @@ import torch
 from filelock import FileLock
 from xxhash import xxh3_128_digest
 
-from ..core.progress import progress_bar
+from ..core.environment import progress_bar
 from ..models.classifier import Classifier
 from ..models.modes import evaluating
 from .files import read_tensors, write_tensors, writing

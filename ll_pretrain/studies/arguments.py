@@ -18,7 +18,8 @@ import numpy as np
 import torch
 
 from ..core.digests import digest
-from ..core.errors import MOST_VALUES, UserError, axis, choose, notify, repeated, some, whole_number
+from ..core.errors import UserError, choose, notify, repeated, some, whole_number
+from ..core.settings import MOST_VALUES, axis
 from ..data.benchmarks.sequences import Benchmark, benchmark
 from ..data.task import Task
 from ..data.user.tasks import loose_label

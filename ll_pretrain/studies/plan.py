@@ -14,7 +14,8 @@ from itertools import product
 from typing import Any
 
 from ..core.digests import digest, fingerprint
-from ..core.errors import axis, choose, notify
+from ..core.errors import choose, notify
+from ..core.settings import axis
 from ..data.benchmarks.sequences import Benchmark
 from ..data.task import Task
 from ..methods.base import Method, stored_label, stored_settings

@@ -17,8 +17,8 @@ from dataclasses import dataclass, field
 import numpy as np
 import torch
 
+from ..core.environment import progress_bar
 from ..core.errors import UserError, notify
-from ..core.progress import progress_bar
 from ..models.classifier import Classifier
 from ..store.eviction import disk_budget, evict, lease
 from ..store.features import features_in

@@ -18,7 +18,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from ..core.errors import axis, notify, some, whole_number
+from ..core.errors import notify, some, whole_number
+from ..core.settings import axis
 from ..data.task import Task, common_labels, with_labels
 from ..models.blueprint import Blueprint
 from ..models.choosing import Model, find_blueprint

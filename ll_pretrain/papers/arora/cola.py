@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from ...core.progress import progress_bar
+from ...core.environment import progress_bar
 from ...data.benchmarks.sequences import benchmark
 from ...data.task import Split, Task
 from ...metrics.intervals import mean_interval

@@ -12,7 +12,8 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
-from ...core.errors import axis, choose
+from ...core.errors import choose
+from ...core.settings import axis
 from ...data.benchmarks.sequences import Benchmark, benchmark
 from ...models.blueprint import INITS
 from .published import TABLE_2
