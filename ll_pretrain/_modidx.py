@@ -394,6 +394,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                        'll_pretrain/data/sampling.py'),
                                            'll_pretrain.data.sampling.reorder': ( 'data/sampling.html#reorder',
                                                                                   'll_pretrain/data/sampling.py'),
+                                           'll_pretrain.data.sampling.row_keys': ( 'data/sampling.html#row_keys',
+                                                                                   'll_pretrain/data/sampling.py'),
                                            'll_pretrain.data.sampling.stratified_order': ( 'data/sampling.html#stratified_order',
                                                                                            'll_pretrain/data/sampling.py'),
                                            'll_pretrain.data.sampling.stratified_sample': ( 'data/sampling.html#stratified_sample',

@@ -1,7 +1,6 @@
 """Data sets as labelling tools and public releases lay them out."""
 
 import gzip
-import json
 import os
 import tracemalloc
 
@@ -12,109 +11,16 @@ from helpers import text_study
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
+from user_files import LABELS, LAYOUTS, ONE_HOT, PRODIGY, ROWS, chat, jsonl, lines, picture, read, studio, write
 
 import ll_pretrain as llp
 from ll_pretrain.cli.options import read_parameters
 from ll_pretrain.data.pixels import rgb_pixels
 from ll_pretrain.data.sampling import reorder
 from ll_pretrain.data.task import with_labels
-from ll_pretrain.data.user.loading import inspect_source, new_rows, open_examples
+from ll_pretrain.data.user.loading import inspect_source, new_rows
 from ll_pretrain.data.user.options import Options
 from ll_pretrain.studies.suggestions import suggest_heads
-
-LABELS = ["bad", "good", "plain"]
-ROWS = [(f"The item {k} arrived{', they say' * (k % 2)}", LABELS[k % 3]) for k in range(30)]
-
-
-def lines(form, rows=ROWS):
-    return "".join(form.format(*row) + "\n" for row in rows)
-
-
-def jsonl(records):
-    return "\n".join(map(json.dumps, records))
-
-
-def write(root, files):
-    for name, content in files.items():
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).write_text(content, encoding="utf-8")
-    return root / next(iter(files)) if len(files) == 1 else root
-
-
-def read(source, **options):
-    """The (input, label) rows, and the notes."""
-    found = open_examples("data", source, Options(**options))
-    inputs, classes = found.read(found.rows)[0].tolist(), found.classes
-    rows = [(x, classes.names[k]) for x, k in zip(inputs, classes.numbers[found.rows], strict=True)]
-    return rows, " ".join(found.notes)
-
-
-def studio(text, *labels, cancelled=()):
-    made = [
-        {"completed_by": k, "was_cancelled": y in cancelled, "result": [{"from_name": "q", "value": {"choices": [y]}}]}
-        for k, y in enumerate(labels)
-    ]
-    return {"annotations": made, "data": {"text": text}, "updated_by": len(text) % 2}
-
-
-def chat(text, label, role="role", content="content", user="user", assistant="assistant"):
-    return [{role: who, content: said} for who, said in [("System", "Sort it."), (user, text), (assistant, label)]]
-
-
-ONE_HOT = [(f'"{text}"', *(int(label == name) for name in LABELS)) for text, label in ROWS]
-PRODIGY = [{"text": text, "label": label, "answer": "accept", "_task_hash": 7} for text, label in ROWS]
-LAYOUTS = {
-    "label studio": {"a.json": json.dumps([studio(*row) for row in ROWS])},
-    "label studio with disagreement": {
-        "a.json": json.dumps(
-            [studio("not done"), studio("a tie", "bad", "good"), studio("skipped", "bad", cancelled=["bad"])]
-            + [studio(text, "other", label, label) for text, label in ROWS]
-        )
-    },
-    "annotations": {"a.jsonl": jsonl({"text": x, "annotations": [{"label": y, "user": 1}]} for x, y in ROWS)},
-    "prodigy": {"a.jsonl": jsonl([*PRODIGY, *(PRODIGY[0] | {"answer": no} for no in ("Reject.", "ignore"))])},
-    "prodigy's choices": {"a.jsonl": jsonl({"text": x, "accept": [y], "answer": "accept"} for x, y in ROWS)},
-    "no agreed label": {"a.tsv": lines("{}\t{}", [("text", "label"), ("unsure", "-"), *ROWS])},
-    "chat": {"a.jsonl": jsonl({"messages": chat(*row)} for row in ROWS)},
-    "sharegpt": {"a.json": json.dumps([{"conversations": chat(*r, "from", "value", "human", "gpt")} for r in ROWS])},
-    "gemini": {
-        "a.jsonl": jsonl(
-            {"contents": chat([{"text": x}], [{"text": y}], "role", "parts", "user", "model")} for x, y in ROWS
-        )
-    },
-    "columns by split": {
-        "a.json": json.dumps(
-            {
-                k: pd.DataFrame(v, columns=["text", "label"]).to_dict("list")
-                for k, v in [("train", ROWS[:20]), ("test", ROWS[20:])]
-            }
-        )
-    },
-    "fasttext": {"a.train": lines("__label__{1} {0}")},
-    "fasttext, label last": {"a.txt": lines("{0} __label__{1}")},
-    "at": {"a.txt": lines("{}@{}")},
-    "colons under a header": {"a.txt": "label::text\n" + lines("{1}::{0}")},
-    "three bars": {"a.txt": lines("{} ||| {}")},
-    "no suffix": {"collection": lines("{1}\t{0}")},
-    "json without a suffix": {"rows": jsonl(PRODIGY)},
-    "json lines of lists": {"a.jsonl": jsonl(ROWS)},
-    "pandas' split json": {"a.json": pd.DataFrame(ROWS, columns=["text", "label"]).to_json(orient="split")},
-    "pairs by split": {"a.json": json.dumps({"test": ROWS[20:], "oos_test": [["x y", "oos"]], "train": ROWS[:20]})},
-    "one-hot": {"a.csv": "text,is_bad,is_good,is_plain\n" + lines("{},{},{},{}", ONE_HOT)},
-    "one-hot as NumPy saves it": {"a.csv": "text,bad,good,plain\n" + lines("{},{:e},{:e},{:e}", ONE_HOT)},
-    "stray columns": {"a.csv": "v1,v2,,\n" + "bad,It came, but late,\n" * 2 + lines('{1},"{0}",,')},
-    "remarks beside the labels": {"a.csv": "text,label,\n" + lines('"{}",{},').replace(",\n", ",unsure\n", 2)},
-    "text folders": {"README": "about"} | {f"{y}/{k}.txt": x for k, (x, y) in enumerate(ROWS)},
-    "text folders by split": {"train/unsup/0.txt": "a b"}
-    | {f"{'train' if k < 21 else 'test'}/{y}/{k}": x for k, (x, y) in enumerate(ROWS)},
-    "parallel files": {"texts.txt": lines("{0}"), "labels.txt": lines("{1}")},
-    "parallel files by split": {"train/seq.in": lines("{0}", ROWS[:20]), "train/label": lines("{1}", ROWS[:20])}
-    | {"test/seq.in": lines("{0}", ROWS[20:]), "test/label": lines("{1}", ROWS[20:])},
-    "fasttext by split": {
-        "a.train": lines("__label__{1} {0}", ROWS[:20]),
-        "a.valid": lines("__label__{1} {0}", ROWS[20:]),
-    },
-}
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -310,11 +216,6 @@ def test_what_cannot_be_learned_from_is_refused_with_its_cause(tmp_path, files, 
 @pytest.mark.parametrize("text", ["x€x", "x─★ ab░ x", "<meta charset=windows-1252> café"])
 def test_utf8_is_never_taken_for_another_encoding(tmp_path, text):
     assert read(write(tmp_path, {"a.csv": f"text,label\n{text},0\nb,1\n"}))[0][0] == (text, "0")
-
-
-def picture(path, values):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    Image.fromarray(values).save(path)
 
 
 @pytest.mark.parametrize("cell", ["images/{}.png", "images\\{}.png", "{}.png", "{}", "images/{}"])

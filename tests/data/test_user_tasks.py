@@ -14,21 +14,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 from shared_kernel import command_here
+from user_files import frame, image_folder, sizes
 
 import ll_pretrain as llp
 from ll_pretrain.data.arrow import take_rows
 from ll_pretrain.data.user import images, loading
 from ll_pretrain.studies.suggestions import MINILM, suggest_settings
 from ll_pretrain.testing.tasks import toy_texts
-
-
-def frame(rows=100, labels="ab", start=0, **more):
-    texts = [f"row {k}" for k in range(start, start + rows)]
-    return pd.DataFrame({"text": texts, "label": [labels[k % len(labels)] for k in range(rows)], **more})
-
-
-def sizes(task):
-    return [len(split) for split in task.splits.values()]
 
 
 def test_missing_splits_are_stratified_seeded_and_keep_identical_texts_together():
@@ -172,15 +164,6 @@ def test_taking_rows_by_chunk_equals_arrow_s_take(lengths, picks):
     column = pa.chunked_array([list(range(10 * k, 10 * k + n)) for k, n in enumerate([*lengths, 1])], pa.int64())
     rows = np.array(picks, dtype=int) % len(column)
     assert take_rows(column, rows).equals(column.take(rows))
-
-
-def image_folder(root, classes=("cat", "dog"), count=10, seed=0):
-    rng = np.random.default_rng(seed)
-    for k, name in enumerate(classes):
-        (root / name).mkdir(parents=True)
-        for n in range(count):
-            Image.fromarray(rng.integers(120 * k, 120 * k + 130, (16, 16, 3), np.uint8)).save(root / name / f"{n}.png")
-    return root
 
 
 def test_images_of_every_kind_are_read_as_a_viewer_shows_them(tmp_path):

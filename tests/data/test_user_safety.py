@@ -15,8 +15,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from openpyxl.xml.constants import SHARED_STRINGS, SHEET_MAIN_NS
-from test_own_layouts import ROWS, jsonl, lines, picture, write
-from test_own_tasks import frame, sizes
+from user_files import (
+    ROWS,
+    frame,
+    jsonl,
+    lines,
+    picture,
+    sizes,
+    write,
+)
 
 import ll_pretrain as llp
 from ll_pretrain.data.user import limits

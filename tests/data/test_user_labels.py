@@ -7,7 +7,21 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from test_own_layouts import LABELS, ROWS, jsonl, lines, read, write
+from user_files import (
+    LABELS,
+    RASA,
+    ROWS,
+    argilla,
+    first_flat,
+    first_nested,
+    flat,
+    jsonl,
+    lines,
+    nested,
+    oldest,
+    read,
+    write,
+)
 
 import ll_pretrain as llp
 from ll_pretrain.data.user.loading import inspect_source, new_rows
@@ -125,52 +139,6 @@ def test_a_model_s_answers_are_not_taken_for_the_label():
         read(with_labels("a", "b").rename(columns={"label": "prediction"}))
 
 
-def nested(text, *given):
-    responses = {"mood": [{"value": value, "user_id": "u"} for value, status in given if status == "submitted"]}
-    return {"id": text, "fields": {"text": text}, "metadata": {}, "suggestions": {"mood": {"value": "odd"}}} | {
-        "responses": responses if given else {},
-        "status": "completed" if given else "pending",
-    }
-
-
-def flat(text, *given):
-    values, states = ([one[k] for one in given] or None for k in (0, 1))
-    return {"id": text[-9:], "status": "completed" if given else "pending", "text": text} | {
-        "mood.responses": values,
-        "mood.responses.status": states,
-        "mood.suggestion": "odd",
-    }
-
-
-def first_nested(text, *given):
-    responses = [{"values": {"mood": {"value": value}}, "status": status} for value, status in given]
-    return {
-        "fields": {"text": text},
-        "responses": responses,
-        "suggestions": [{"question_name": "mood", "value": "odd"}],
-    }
-
-
-def first_flat(text, *given):
-    responses = [{"user_id": "u", "value": value, "status": status} for value, status in given]
-    return {"text": text, "mood": responses, "mood-suggestion": "odd", "external_id": None}
-
-
-def oldest(text, *given):
-    label = given[0][0] if len(given) > 2 else None
-    return {"text": text, "inputs": {"text": text}, "prediction": [{"label": "odd", "score": 1.0}]} | {
-        "annotation": label,
-        "annotation_agent": "u",
-        "status": "Validated" if label else "Default",
-    }
-
-
-def argilla(shape):
-    noise = [("odd", "submitted"), ("odd", "discarded"), ("odd", "draft")]
-    tie = [("bad", "submitted"), ("good", "submitted")]
-    return [shape("not done"), shape("a tie", *tie), *(shape(x, *[(y, "submitted")] * 2, *noise) for x, y in ROWS)]
-
-
 @pytest.mark.parametrize("shape", [nested, flat, first_nested, first_flat, oldest])
 def test_argilla_s_label_is_what_people_answered(tmp_path, shape):
     records = argilla(shape)
@@ -199,26 +167,6 @@ def test_one_of_argilla_s_questions_is_chosen(tmp_path):
     with pytest.raises(llp.UserError, match="It could be 'label: mood', 'label: stars'"):
         read(source)
     assert read(source, label="mood")[0] == ROWS
-
-
-RASA = """version: "3.1"
-nlu:
-- intent: no
-  examples: |
-    - not to [Oslo](city)
-    - not [two]{"entity": "count", "value": "2"} (or three)
-- synonym: Oslo
-  examples: |
-    - Christiania
-- regex: zip
-  examples: |
-    - \\d{5}
-- intent: faq/hours
-  examples:
-  - text: |
-      open on [Sunday][{"entity": "day"}, {"entity": "date"}]?
-    metadata: {mood: calm}
-"""
 
 
 def test_rasa_s_yaml_and_json_give_the_same_rows(tmp_path):

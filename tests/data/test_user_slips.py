@@ -1,15 +1,23 @@
 """Files with a slip in them, or with an unusual first row."""
 
+import numpy as np
 import pandas as pd
 import pytest
 from shared_kernel import command_here
-from test_compare_options import QUICK, clouds
 
 import ll_pretrain as llp
 from ll_pretrain.data.user.loading import new_rows
 from ll_pretrain.data.user.options import Options
 
 ROWS = [f"the parcel number {k} has not come yet,{('late', 'lost')[k % 2]}" for k in range(60)]
+QUICK = ["--method", "finetune", "--seeds", 1]
+
+
+def clouds(seed):
+    """Two classes of 100 points each."""
+    targets = np.arange(200) % 2
+    points = np.random.default_rng(seed).normal(4.0 * targets[:, None], size=(200, 3))
+    return pd.DataFrame(points, columns=["a", "b", "c"]).assign(label=np.array(["cat", "dog"])[targets])
 
 
 def load(tmp_path, lines, encoding="utf-8"):

@@ -1,6 +1,5 @@
 """`load_texts`, on the files that people fine-tune language models with."""
 
-import gzip
 import json
 
 import datasets
@@ -9,42 +8,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from shared_kernel import command_here
+from user_files import CHATS, PAIRS, WRITERS, json_lines
 
 import ll_pretrain as llp
 from ll_pretrain.data.benchmarks.prose import PROSE, prose
 from ll_pretrain.data.texts import joined, make_texts, passages, text_split
 
-PAIRS = [{"prompt": f'Où est le café "{k}",\nici?', "completion": f" Très près, à côté {k}."} for k in range(12)]
-CHATS = [
-    {"messages": [{"role": "user", "content": f"q{k}"}, {"role": "assistant", "content": f"a{k}"}]} for k in range(12)
-]
-
 
 def rows_of(*sources, **options):
     (task,) = llp.load_texts(*sources, **options)
     return [json.loads(line) for line in joined(*task.splits.values()).inputs]
-
-
-def lines(rows):
-    return "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
-
-
-WRITERS = {
-    "a.jsonl": lambda rows, path: path.write_text(lines(rows), encoding="utf-8"),
-    "bom.jsonl": lambda rows, path: path.write_text(lines(rows) + "\n", encoding="utf-8-sig", newline="\r\n"),
-    "a.jsonl.gz": lambda rows, path: path.write_bytes(gzip.compress(lines(rows).encode())),
-    "a.json": lambda rows, path: path.write_text(json.dumps({"data": rows}, indent=1)),
-    "a.parquet": lambda rows, path: pd.DataFrame(rows).to_parquet(path),
-    "a.csv": lambda rows, path: as_cells(rows).to_csv(path),
-    "bare.csv": lambda rows, path: as_cells(rows).to_csv(path, index=False),
-    "excel.csv": lambda rows, path: as_cells(rows).to_csv(path, sep=";", index=False, encoding="cp1252"),
-    "a.xlsx": lambda rows, path: as_cells(rows).to_excel(path, index=False),
-    "saved": lambda rows, path: datasets.Dataset.from_list(rows).save_to_disk(path),
-}
-
-
-def as_cells(rows):
-    return pd.DataFrame(rows).map(lambda cell: cell if isinstance(cell, str) else json.dumps(cell))
 
 
 @pytest.mark.parametrize(
@@ -126,7 +99,7 @@ def test_plain_files_and_folders_lose_nothing(tmp_path, caplog):
 
 def test_a_folders_own_splits_are_kept(tmp_path):
     for name, rows in {"train": PAIRS[:8], "valid": PAIRS[8:9], "test": PAIRS[9:]}.items():
-        (tmp_path / f"{name}.jsonl").write_text(lines(rows), encoding="utf-8")
+        (tmp_path / f"{name}.jsonl").write_text(json_lines(rows), encoding="utf-8")
     (task,) = llp.load_texts(tmp_path)
     assert [len(split) for split in task.watched.splits.values()] == [8, 1, 3]
 
