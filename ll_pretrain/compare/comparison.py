@@ -15,8 +15,8 @@ from .evidence import SEEDS_ONLY, Evidence, with_their_basis
 from ..reports.claims import Claim, forgets_less, helps, judge
 from ..reports.learning import at_the_end, when_learned
 from ..reports.summaries import differing_axes
+from ..results.names import as_typed
 from ..results.plots.names import readable_names
-from ..results.plots.style import cell_name
 from ..results.results import Results
 
 # %% ../../nbs/compare/comparison.ipynb #e69a5e65
@@ -63,7 +63,7 @@ def cells_of(results: Results, but: Sequence[str] = ()) -> Iterator[tuple[str, R
         yield "", results
         return
     for cell in results.runs[axes].drop_duplicates().to_dict("records"):
-        yield f" ({cell_name(cell)})", results.select(**{axis: None if pd.isna(v) else v for axis, v in cell.items()})
+        yield f" ({as_typed(cell)})", results.select(**{axis: None if pd.isna(v) else v for axis, v in cell.items()})
 
 
 def forgets(claim: str, source: str, arm: Results, evidence: Evidence = SEEDS_ONLY) -> Claim:

@@ -15,8 +15,8 @@ from ..papers.mehta.second_order import equation_table, residual_note
 from ..reports.markdown import escape
 from ..reports.report import Report
 from ..reports.summaries import differing_axes
+from ..results.names import as_typed
 from ..results.plots.landscapes import plot_landscape
-from ..results.plots.style import cell_name
 from ..results.results import Results
 
 # %% ../../nbs/compare/explanation.ipynb #e85d785b
@@ -78,7 +78,7 @@ def explain_landscape(report: Report, results: Results) -> None:
     elif results.runs["length"].min() >= 3:
         report.say(f"There are no contours. {Collinear()}")
 
-    names = [cell_name(cell) for cell in curvature[axes].to_dict("records")]
+    names = [as_typed(cell) for cell in curvature[axes].to_dict("records")]
     report.bullets("In words", (f"With {names[row]}, {step_in_words(step)}" for row, step in curvature.iterrows()))
     report.table(
         equation_table(curvature, axes).assign(sharpness=tables["sharpness"]["sharpness"].map("{:.3g}".format)),

@@ -22,8 +22,8 @@ from ..reports.claims import verdict
 from ..reports.learning import obstacle, unlearned_tasks
 from ..reports.markdown import escape
 from ..reports.summaries import differing_axes
+from ..results.names import as_typed
 from ..results.overview import mean_and_deviation, size_in_words
-from ..results.plots.style import cell_name
 from ..results.results import Results
 
 # %% ../../nbs/compare/recommendation.ipynb #7cfff0e3
@@ -58,7 +58,7 @@ def candidates(results: Results, by_order: bool = False) -> list[Candidate]:
     """The cells of the grid, the best on validation rows first."""
     axes = differing_axes(results) + (["order"] if by_order else [])
     found = [
-        Candidate(cell_name(runs.iloc[0][axes].to_dict()), results.select(run=list(runs["run"])))
+        Candidate(as_typed(runs.iloc[0][axes].to_dict()), results.select(run=list(runs["run"])))
         for _, runs in results.runs.groupby(axes, sort=False, dropna=False)
     ]
     return sorted(found, key=lambda candidate: -np.nan_to_num(candidate.accuracies("validation").mean(), nan=-2))

@@ -17,9 +17,9 @@ from ..core.errors import Unfinished
 from ..metrics.units import WATCHED, units_of
 from ..reports.claims import Claim, ends_higher, forgets_less, judge
 from ..reports.learning import at_the_end
+from ..results.names import as_typed
 from ..results.overview import in_figures, mean_and_deviation
 from ..results.plots.names import readable_names
-from ..results.plots.style import cell_name
 from ..results.results import Results
 
 # %% ../../nbs/compare/trade.ipynb #73d3dbad
@@ -32,7 +32,7 @@ def arms_of(results: Results) -> dict[str, Results]:
     words, arms = {axis: readable_names(axis, results.runs[axis]) for axis in axes}, {}
     for values, runs in results.runs.groupby(axes, sort=False, dropna=False):
         if (runs["failure"] == "").all():
-            name = cell_name({axis: words[axis].get(v, v) for axis, v in zip(axes, values, strict=True)})
+            name = as_typed({axis: words[axis].get(v, v) for axis, v in zip(axes, values, strict=True)})
             arms[name] = results.select(run=list(runs["run"]))
     if not arms:
         raise Unfinished("Every setting had a run that failed, so no report is written. A lower lr usually helps.")

@@ -20,7 +20,8 @@ from .mixing import best_mix
 from ..reports.markdown import escape
 from ..reports.pages import write_pages
 from ..reports.writer import Writer
-from ..results.plots.style import PALETTE, add_legend, named, page_panels, panels, plain
+from ..results.plots.figures import add_legend, named, page_panels, panels, plain
+from ..results.plots.style import PALETTE
 from ..results.spreadsheets import write_csv
 from ..store.folders import Destination
 

@@ -16,8 +16,8 @@ from ..core.errors import some
 from ..metrics.units import LOSS, units_of
 from .claims import Claim
 from .learning import unlearned_tasks
+from ..results.names import as_typed
 from ..results.overview import overview
-from ..results.plots.style import cell_name
 from ..results.results import NAMES, Results
 from ..training.recipe import SETTINGS, Recipe
 
@@ -58,7 +58,7 @@ def unlearned_in_words(results: Results) -> list[str]:
     """A sentence for each benchmark on which some task was not learned."""
     axes, lines = [axis for axis in differing_axes(results) if axis != "benchmark"], []
     for name, rows in unlearned_tasks(results).groupby("benchmark", sort=False):
-        cells = list(dict.fromkeys(cell_name(cell) for cell in rows[axes].to_dict("records")))
+        cells = list(dict.fromkeys(as_typed(cell) for cell in rows[axes].to_dict("records")))
         others = results.tasks.query("benchmark == @name and metric != 'accuracy'")
         metrics = [
             f"{row.task} is scored by {str(row.metric).upper()}"

@@ -10,7 +10,7 @@ import html
 import re
 from itertools import cycle
 
-from ..results.plots.wrapping import inches
+from ..results.plots.figures import inches
 
 # %% ../../nbs/reports/template.ipynb #dac0c879
 _CARDS = """

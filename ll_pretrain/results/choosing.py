@@ -13,7 +13,7 @@ import pandas as pd
 from ..core.calls import called_with
 from ..core.errors import UserError, choose, notify
 from ..metrics.units import units_of
-from .plots.style import cell_name
+from .names import as_typed
 
 # %% ../../nbs/results/choosing.ipynb #c05c2846
 def _without(label: str, names: Sequence[str]) -> str:
@@ -37,7 +37,7 @@ def best_cells(summary: pd.DataFrame, axes: Sequence[str], over: Sequence[str], 
         winners.append(rivals.idxmax() if len(rivals) > 1 else rivals.index[0])
         if len(rivals) > 1:
             row, ties = summary.loc[winners[-1]], (rivals == rivals.max()).sum()
-            name = cell_name(row[["benchmark"] * (summary["benchmark"].nunique() > 1) + varying].to_dict())
+            name = as_typed(row[["benchmark"] * (summary["benchmark"].nunique() > 1) + varying].to_dict())
             tie = f" It is the first of {ties} that tie." * bool(ties > 1)
             unfair = " Not all have as many seeds." * (summary["n"][rivals.index].nunique() > 1)
             score = f"{metric.replace('_', ' ')} {units.factor * row[metric]:.{units.digits}f}"

@@ -21,10 +21,11 @@ from PIL import Image
 
 from ..core.errors import UserError
 from ..metrics.units import units_of
-from .overview import at_a_glance, setting_text
+from .names import as_typed, setting_text
+from .overview import at_a_glance
 from .plots.landscapes import plot_landscape
 from .plots.paths import plot_connection
-from .plots.style import cell_name, styled_among
+from .plots.style import styled_among
 
 # %% ../../nbs/results/explorer.ipynb #39d7c659
 ALL, MOST_PANELS, MOST_EXAMPLES, MOST_TRIES = "(all)", 9, 30, 10
@@ -80,7 +81,7 @@ def _in_words(table: pd.DataFrame, among: Runs) -> str:
     cells = []
     for values, seeds in table.groupby(axes, sort=False, dropna=False)["seed"]:
         numbers = f"seed{'s' * (seeds.nunique() > 1)} {', '.join(map(str, seeds.unique()))}"
-        cells.append(f"{cell_name(dict(zip(axes, values, strict=True)))} ({numbers})")
+        cells.append(f"{as_typed(dict(zip(axes, values, strict=True)))} ({numbers})")
     return "; ".join(cells)
 
 

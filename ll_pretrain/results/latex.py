@@ -12,7 +12,8 @@ import pandas as pd
 
 from ..core.terminal import printable
 from ..metrics.units import units_of
-from .overview import mean_and_deviation, setting_text
+from .names import setting_text
+from .overview import mean_and_deviation
 from .plots.names import readable_names
 
 # %% ../../nbs/results/latex.ipynb #62bedac5

@@ -28,13 +28,15 @@ from ..metrics.intervals import Difference, Interval, mean_of_all, paired_interv
 from ..metrics.lifelong import LifelongMetrics
 from ..metrics.scores import TEXT_METRICS
 from ..metrics.units import LOSS, units_of
+from .cells import Cells
 from .choosing import best_cells
 from .landscapes import Landscapes
 from .latex import latex_table
 from .measures import MEASURES, measures
+from .names import independent_axes, named_groups, varying_axes
 from .origin import Origin, forgotten_rows
-from .overview import at_a_glance
-from .plots.placing import Where, drawn_in
+from .overview import at_a_glance, overview
+from .plots.figures import Where, drawn_in
 from .plots.scores import plot_curves, plot_matrices, plot_metrics, shown_metrics
 from .plots.trade_off import plot_trade_off
 from .scenario import scenario
@@ -94,6 +96,7 @@ class Results:
         runs, self._units = self._tables["runs"], units_of(self._tables["tasks"])
         if (self._tables["tasks"]["metric"] == "loss").nunique() > 1:
             raise UserError("A language model's losses and a classifier's scores cannot be in one table.")
+        self.units = self._units
         self.axes = NAMES + [name for name in ("heads", *SETTINGS) if runs[name].nunique(dropna=False) > 1]
         if (
             runs.groupby(self.axes, dropna=False)["identity"].nunique().max() > 1
@@ -273,6 +276,51 @@ class Results:
         tasks = self.tasks[self.tasks["benchmark"].isin(runs["benchmark"])]
         return Results(tables | {"tasks": tasks}, self.notes, origin=self._origin)
 
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The axes, settings, seed and order on which all the runs agree. A setting that is off is None."""
+        runs = self._tables["runs"][[*NAMES, "heads", *SETTINGS, "seed", "order"]]
+        shared = runs.drop(columns=varying_axes(runs, runs.columns)).head(1).to_dict("records")[0]
+        return {name: None if pd.isna(value) else value for name, value in shared.items()}
+
+    @property
+    def differing_axes(self) -> list[str]:
+        """The fewest axes that tell the cells apart: a learning rate that follows from the benchmark is left out."""
+        return independent_axes(self._tables["runs"], self.axes) or ["method"]
+
+    @property
+    def failed(self) -> bool:
+        """Whether any run failed. The column `failure` of `runs` says why."""
+        return bool(self._tables["runs"]["failure"].ne("").any())
+
+    def overview(self) -> pd.DataFrame:
+        """One row a cell, with its main metrics as text: "mean ± deviation", in percent or in the loss's units.
+
+        Example:
+            >>> results.overview()
+        """
+        return overview(self.summary(), self.differing_axes)
+
+    def cells(self, *by: str, but: str | Sequence[str] = ()) -> Cells["Results"]:
+        """Split the runs into groups, and return a dictionary from each group's name to its `Results`.
+
+        Args:
+            *by: columns of `runs` to split by. By default, every axis on which the cells differ.
+            but: axes to keep together instead. If that leaves none to split by, the one group is named "".
+
+        Example:
+            >>> arms = results.cells("method")
+            >>> arms["fine-tuning"].difference(arms["replay"])
+        """
+        runs = self._tables["runs"]
+        together = [choose("column", name, runs.columns) for name in ([but] if isinstance(but, str) else but)]
+        columns = [choose("column", name, runs.columns) for name in by] or varying_axes(runs, self.axes)
+        columns = [name for name in dict.fromkeys(columns) if name not in together]
+        if together and not columns:
+            return Cells({"": self})
+        groups = named_groups(runs, columns or ["method"])
+        return Cells({name: self.select(run=list(rows["run"])) for name, rows in groups})
+
     def best(self, *over: str | list[str], metric: str = "accuracy") -> "Results":
         """The runs of the settings that score best on validation rows, as `Results`. Test rows play no part.
 
@@ -346,12 +394,13 @@ class Results:
         table = latex_table(self.summary(split=split), names, whole_number("digits", digits, least=0, most=10), split)
         return f"{table}\n% {printable(self.scenario)}\n"
 
-    def plot(self, kind: str = "curves", *, ax: Where = None, split: str = "test") -> Figure:
+    def plot(self, kind: str = "curves", *, by: Sequence[str] = (), ax: Where = None, split: str = "test") -> Figure:
         """Draw the scores, and return the Matplotlib figure.
 
         Args:
             kind: "curves" over the sequence, each cell's mean score "matrices", or each seed's "metrics".
                 With watched tasks, also the "trade-off" between what is learned and what is kept.
+            by: name and colour the cells by only these axes, which must tell them apart.
             ax: your own Matplotlib axes to draw in, one for each panel. Curves have two panels and metrics three,
                 or one more with watched tasks; fewer axes get the first of them.
             split: "test" or "validation".
@@ -359,15 +408,15 @@ class Results:
         Example:
             >>> results.plot("metrics", split="validation").savefig("metrics.pdf")
         """
-        scores = self._scores_on(split)
+        scores, axes = self._scores_on(split), list(by) or self.axes
         if choose("kind of plot", kind, ["curves", "matrices", "metrics", "trade-off"]) == "trade-off":
             _ = self.watched
-            return drawn_in(ax, lambda: plot_trade_off(self.per_seed(split=split), self.axes))
+            return drawn_in(ax, lambda: plot_trade_off(self.per_seed(split=split), axes))
         if kind == "metrics":
             seeds = self.per_seed(split=split)
             titles = {name: self._units.title(name) for name in shown_metrics(seeds)}
             titles = {name: t if split == "test" else f"Validation {t.lower()}" for name, t in titles.items()}
-            return drawn_in(ax, lambda: plot_metrics(seeds, self.axes, titles), fewer=True)
+            return drawn_in(ax, lambda: plot_metrics(seeds, axes, titles), fewer=True)
         whole = self.runs[self.runs.groupby(self.axes, dropna=False)["failure"].transform("max") == ""]
         if self.runs["failure"].ne("").all():
             raise Unfinished("Every run failed, so there is nothing to plot. See results.runs['failure'].")
@@ -378,9 +427,9 @@ class Results:
             for rows in (scores, *(self._watched(split, learned) for learned in (True, False)))
         )
         if kind == "matrices":
-            return drawn_in(ax, lambda: plot_matrices(scores, self.axes))
+            return drawn_in(ax, lambda: plot_matrices(scores, axes))
         before, watched = (None if rows is None else self._described(rows) for rows in (before, watched))
-        return drawn_in(ax, lambda: plot_curves(scores, self.axes, before, watched), fewer=True)
+        return drawn_in(ax, lambda: plot_curves(scores, axes, before, watched), fewer=True)
 
     def landscapes(self, rows: int | None = 256, split: str = "test") -> Landscapes:
         """The tools of the loss landscape over these runs' weights: interpolation, contours, sharpness and others.

@@ -25,7 +25,8 @@ from ...models.words.embedding import words_of
 from ...models.words.nets import WordCNN, WordNet
 from .epochs import Predictions, epochs_run, predictions_by_epoch
 from .setting import COLA, Arora
-from ...results.plots.style import PALETTE, add_legend, named, panels
+from ...results.plots.figures import add_legend, named, panels
+from ...results.plots.style import PALETTE
 from ...testing.tasks import toy_texts
 from ...training.hardware import find_device
 

@@ -11,7 +11,8 @@ from collections.abc import Mapping
 from matplotlib.figure import Figure
 
 from ...reports.claims import Claim
-from ...results.plots.style import PALETTE, panels, plain
+from ...results.plots.figures import panels, plain
+from ...results.plots.style import PALETTE
 from ...results.results import Results
 
 # %% ../../../nbs/papers/arora/first_screen.ipynb #05fac20f

@@ -21,7 +21,8 @@ from .setting import Mehta, by_benchmark, paper_name
 from ...reports.claims import CANNOT_TELL, FULL, REDUCED, STAND_IN, Claim
 from ...reports.markdown import escape
 from ...reports.report import Report
-from ...results.plots.style import INIT_COLOURS, axis_scale, panels
+from ...results.plots.figures import panels
+from ...results.plots.style import INIT_COLOURS, axis_scale
 from ...results.results import Results
 
 # %% ../../../nbs/papers/mehta/landscapes.ipynb #6531fc59

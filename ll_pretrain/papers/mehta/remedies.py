@@ -22,7 +22,8 @@ from .setting import Mehta, method_name
 from ...reports.claims import Claim, helps, judge
 from ...reports.summaries import benchmark_of, summary_table
 from ...reports.tuning import chosen_rates, rate_trials
-from ...results.plots.style import PALETTE, panels, plain
+from ...results.plots.figures import panels, plain
+from ...results.plots.style import PALETTE
 from ...results.results import Results
 
 # %% ../../../nbs/papers/mehta/remedies.ipynb #3f058f33

@@ -13,7 +13,8 @@ from matplotlib.figure import Figure
 from scipy import stats
 
 from .published import METRICS, PUBLISHED_RUNS, split_cifar50
-from ...results.plots.style import INIT_COLOURS, add_legend, named, panels
+from ...results.plots.figures import add_legend, named, panels
+from ...results.plots.style import INIT_COLOURS
 from ...results.results import Results
 
 # %% ../../../nbs/papers/mehta/reproduction.ipynb #dc756782

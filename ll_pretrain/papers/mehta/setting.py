@@ -22,7 +22,7 @@ from ..topics import MEHTA
 from ...reports.claims import FULL, REDUCED, STAND_IN, Claim, weakest
 from ...reports.report import Report
 from ...reports.summaries import benchmark_of, summary_table
-from ...results.overview import setting_text
+from ...results.names import setting_text
 from ...results.results import Results
 from ...studies.plan import Study
 from ...testing.models import tiny_cnn, tiny_transformer

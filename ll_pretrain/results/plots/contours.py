@@ -17,8 +17,8 @@ from matplotlib.contour import QuadContourSet
 from matplotlib.figure import Figure
 
 from ...core.errors import UserError
-from .style import cells, page_panels, plain
-from .wrapping import fit_titles, wrapped
+from .figures import fit_titles, page_panels, plain, wrapped
+from .style import styled_cells
 
 # %% ../../../nbs/results/plots/contours.ipynb #1cccdb05
 def contour_levels(table: pd.DataFrame, count: int = 15) -> np.ndarray:
@@ -55,8 +55,8 @@ def _draw_plane(ax: Axes, rows: pd.DataFrame, levels: np.ndarray) -> QuadContour
 def plot_contours(table: pd.DataFrame, axes: Sequence[str]) -> Figure:
     """A panel a run and stage, with the cells of the grid side by side."""
     sequences = [rows for _, rows in table.groupby(["stage", "seed", "order", "eval_task"], sort=False)]
-    found = [cell for rows in sequences for cell in cells(rows, axes)]
-    across = len(list(cells(table, axes)))
+    found = [cell for rows in sequences for cell in styled_cells(rows, axes)]
+    across = len(list(styled_cells(table, axes)))
     figure, grid = page_panels(len(found), 2 if across in (2, 4) else 3, sharex="row", sharey="row")
     levels = contour_levels(table)
     for ax, cell in zip(grid, found, strict=True):

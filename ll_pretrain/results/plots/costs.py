@@ -12,8 +12,9 @@ from itertools import cycle, product
 import pandas as pd
 from matplotlib.figure import Figure
 
+from .figures import add_legend, named, page_panels, plain
 from .names import readable_names
-from .style import PALETTE, add_legend, named, page_panels, plain, set_scale
+from .style import PALETTE, set_scale
 
 # %% ../../../nbs/results/plots/costs.ipynb #4109c4f8
 _BENEFITS = {"accuracy": "Final accuracy (%)", "forgetting": "Forgetting (points)"}

@@ -14,11 +14,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ...metrics.intervals import mean_of_all
-from .style import Cell, add_legend, axis_scale, cells, named, page_panels, set_scale
-from .wrapping import fit_titles, wrapped
+from .figures import add_legend, fit_titles, named, page_panels, wrapped
+from .style import StyledCell, axis_scale, set_scale, styled_cells
 
 # %% ../../../nbs/results/plots/flatness.ipynb #ca78902f
-def _dots(ax: Axes, cell: Cell, places: np.ndarray, values: pd.DataFrame) -> None:
+def _dots(ax: Axes, cell: StyledCell, places: np.ndarray, values: pd.DataFrame) -> None:
     """A dot for each row of `values`, whose columns stand at `places`, and a bar at their median."""
     style = {"color": cell.style["color"], "linestyle": ""}
     x, y = np.tile(places, len(values)), values.to_numpy().ravel()
@@ -37,7 +37,7 @@ def plot_sharpness(table: pd.DataFrame, axes: Sequence[str]) -> Figure:
     figure, grid = page_panels(len(kinds), 2)
     random = table[table["dimensions"] != "full"]
     for ax, ((dimensions, matrix, optimiser), rows) in zip(grid, kinds, strict=True):
-        found, epsilons = list(cells(rows, axes)), sorted(rows["epsilon"].unique())
+        found, epsilons = list(styled_cells(rows, axes)), sorted(rows["epsilon"].unique())
         for cell, offset in zip(found, _offsets(len(found)), strict=True):
             seeds = cell.rows.groupby(["seed", "epsilon"])["sharpness"].agg(mean_of_all).unstack()
             _dots(ax, cell, np.arange(len(epsilons)) + offset, seeds)
@@ -67,7 +67,7 @@ TERMS = {
 
 def plot_curvature(table: pd.DataFrame, axes: Sequence[str]) -> Figure:
     """The top eigenvalue and, where there was a next step, the terms of Eq. 2. A dot is a checkpoint."""
-    found, steps = list(cells(table, axes)), "rise" in table
+    found, steps = list(styled_cells(table, axes)), "rise" in table
     figure, grid = page_panels(1 + steps, 2, width_ratios=[1, 5] if steps else None)
     for cell, offset in zip(found, _offsets(len(found)), strict=True):
         _dots(grid[0], cell, np.array([offset]), cell.rows[["eigenvalue"]])
@@ -89,7 +89,7 @@ def plot_curvature(table: pd.DataFrame, axes: Sequence[str]) -> Figure:
 def plot_tracking(table: pd.DataFrame, axes: Sequence[str]) -> Figure:
     """Sharpness against the top eigenvalue. A dot is a checkpoint."""
     figure, (ax,) = page_panels(1, 1)
-    for cell in cells(table, axes):
+    for cell in styled_cells(table, axes):
         x, y = cell.rows["eigenvalue"], cell.rows["sharpness"]
         ax.plot(x, y, "o", color=cell.style["color"], alpha=0.6, **named(cell.name))
     ax.set(xlabel=_CURVATURE, ylabel="Sharpness (lower is flatter)")

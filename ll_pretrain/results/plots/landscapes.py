@@ -11,9 +11,9 @@ from matplotlib.figure import Figure
 
 from ...core.errors import UserError, choose
 from .contours import plot_contours
+from .figures import Where, drawn_in
 from .flatness import plot_curvature, plot_sharpness, plot_tracking
 from .paths import plot_interpolation
-from .placing import Where, drawn_in
 from .style import ways_measured
 
 # %% ../../../nbs/results/plots/landscapes.ipynb #c068bbf9

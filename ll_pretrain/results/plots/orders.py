@@ -13,9 +13,19 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ...metrics.intervals import mean_of_all
+from ll_pretrain.results.plots.figures import (
+    LINE,
+    WIDTH,
+    add_legend,
+    fit_titles,
+    named,
+    page_panels,
+    panels,
+    plain,
+    wrapped,
+)
 from .scores import draw_curve
-from .style import PALETTE, WIDTH, add_legend, cells, named, page_panels, panels, plain
-from .wrapping import LINE, fit_titles, wrapped
+from .style import PALETTE, styled_cells
 
 # %% ../../../nbs/results/plots/orders.ipynb #808e7271
 def plot_task_curves(scores: pd.DataFrame, axes: Sequence[str]) -> Figure:
@@ -23,7 +33,7 @@ def plot_task_curves(scores: pd.DataFrame, axes: Sequence[str]) -> Figure:
     tasks = scores.drop_duplicates("eval_position").sort_values("eval_position")
     figure, grid = page_panels(len(tasks), 4, sharex=True)
     for ax, task in zip(grid, tasks.itertuples(), strict=True):
-        for cell in cells(scores, axes):
+        for cell in styled_cells(scores, axes):
             draw_curve(ax, cell, cell.rows[cell.rows["eval_position"] == task.eval_position])
         ax.axhline(100 * task.majority, color="grey", linestyle=":", linewidth=1)
         ax.set_title(f"{plain(task.eval_task, 32)} ({task.metric})", fontsize=10)

@@ -15,24 +15,15 @@ from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 
 from ...metrics.intervals import mean_of_all
-from ll_pretrain.results.plots.style import (
-    PALETTE,
-    add_legend,
-    axis_scale,
-    cells,
-    named,
-    page_panels,
-    set_scale,
-    ways_measured,
-)
-from .wrapping import fit_titles
+from .figures import add_legend, fit_titles, named, page_panels
+from .style import PALETTE, axis_scale, set_scale, styled_cells, ways_measured
 
 # %% ../../../nbs/results/plots/paths.ipynb #1375e21a
 def plot_interpolation(table: pd.DataFrame, axes: Sequence[str]) -> Figure:
     """A panel a stage. A line is the mean over seeds, and is the paler the later its end."""
     figure, grid = page_panels(table["stage"].nunique(), 3, sharey=True)
     for ax, (stage, rows) in zip(grid, table.groupby("stage"), strict=True):
-        for cell in cells(rows, axes):
+        for cell in styled_cells(rows, axes):
             paths = cell.rows.groupby(["alpha", "to"])["loss"].agg(mean_of_all).unstack()
             for pale, (_, loss) in zip(np.linspace(0, 0.65, paths.shape[1]), paths.items(), strict=True):
                 colour = (1 - pale) * np.array(to_rgb(cell.style["color"])) + pale

@@ -17,11 +17,22 @@ from matplotlib.image import AxesImage
 from matplotlib.ticker import MaxNLocator
 
 from ...metrics.units import LOSS, WATCHED, units_of
-from .style import WIDTH, Cell, add_legend, cells, named, page_panels, panels, plain
-from .wrapping import LINE, fit_titles, inches, wrapped
+from ll_pretrain.results.plots.figures import (
+    LINE,
+    WIDTH,
+    add_legend,
+    fit_titles,
+    inches,
+    named,
+    page_panels,
+    panels,
+    plain,
+    wrapped,
+)
+from .style import StyledCell, styled_cells
 
 # %% ../../../nbs/results/plots/scores.ipynb #b811fcec
-def draw_curve(ax: Axes, cell: Cell, rows: pd.DataFrame) -> None:
+def draw_curve(ax: Axes, cell: StyledCell, rows: pd.DataFrame) -> None:
     """The mean over seeds of the score in `rows`, by stage."""
     units = units_of(rows)
     seeds = units.factor * rows.pivot_table(index="stage", columns="seed", values="score")
@@ -58,7 +69,7 @@ def plot_curves(
         shown = shown if scores["stage"].max() > 1 else {"The task that is learned": first}
         shown["The mean of the watched tasks"] = watched
     figure, grid = page_panels(len(shown), 3, sharey=True)
-    for cell in cells(scores, axes):
+    for cell in styled_cells(scores, axes):
         for ax, rows in zip(grid, shown.values(), strict=True):
             draw_curve(ax, cell, rows[rows["run"].isin(cell.rows["run"])])
     for ax, title in zip(grid, shown, strict=True):
@@ -104,7 +115,7 @@ def _draw_matrix(ax: Axes, matrix: pd.DataFrame, names: list[str], darkest: floa
 
 def plot_matrices(scores: pd.DataFrame, axes: Sequence[str]) -> Figure:
     """Each cell's score matrix, averaged over seeds, with as many in a row as leave room for their numbers."""
-    found = list(cells(scores, axes))
+    found = list(styled_cells(scores, axes))
     units = units_of(scores)
     matrices = [
         units.factor * cell.rows.pivot_table(index="stage", columns="eval_position", values="score") for cell in found
@@ -148,7 +159,7 @@ def shown_metrics(per_seed: pd.DataFrame) -> list[str]:
 
 def plot_metrics(per_seed: pd.DataFrame, axes: Sequence[str], titles: dict[str, str] = TITLES) -> Figure:
     """A dot a seed and a bar at their mean, for each cell. A column whose title has a unit is shown in percent."""
-    found = list(cells(per_seed, axes))
+    found = list(styled_cells(per_seed, axes))
     names = [wrapped(f"{cell.name} (failed)" if cell.rows["failed"].any() else cell.name, 2.3) for cell in found]
     pitch = max(0.29, 0.08 + LINE * max(name.count("\n") + 1 for name in names))
     height = max(2.2, 0.7 + pitch * len(found))

@@ -13,7 +13,8 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from ...metrics.units import WATCHED, units_of
-from .style import PALETTE, add_legend, cells, named, panels
+from .figures import add_legend, named, panels
+from .style import PALETTE, styled_cells
 
 # %% ../../../nbs/results/plots/trade_off.ipynb #1a846ab9
 def plot_families(families: Mapping[str, Sequence[pd.DataFrame]]) -> Figure:
@@ -47,6 +48,6 @@ def plot_trade_off(per_seed: pd.DataFrame, axes: Sequence[str]) -> Figure:
     others = [axis for axis in axes if axis != "lr"]
     families = {
         cell.name: [rows for _, rows in cell.rows.groupby("lr")] if "lr" in axes else [cell.rows]
-        for cell in cells(per_seed, others)
+        for cell in styled_cells(per_seed, others)
     }
     return plot_families(families)

@@ -19,7 +19,7 @@ from helpers import IMAGES, ROOT, TEXTS, image_study, text_study
 from matplotlib.colors import to_hex
 
 import ll_pretrain as llp
-from ll_pretrain.results.plots.fonts import AnyScriptFigure
+from ll_pretrain.results.plots.figures import AnyScriptFigure
 from ll_pretrain.testing.digits import DIGITS
 
 AWKWARD = ["007", "=1+1", "NA", "'<script>"]

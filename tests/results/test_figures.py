@@ -8,13 +8,15 @@ import pytest
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.text import Text
 
+from ll_pretrain.results.names import as_typed
 from ll_pretrain.results.plots.contours import plot_contours
 from ll_pretrain.results.plots.costs import plot_costs
+from ll_pretrain.results.plots.figures import panels, plain
 from ll_pretrain.results.plots.flatness import TERMS, plot_curvature, plot_sharpness, plot_tracking
 from ll_pretrain.results.plots.orders import plot_orders, plot_task_curves
 from ll_pretrain.results.plots.paths import plot_connection, plot_interpolation
 from ll_pretrain.results.plots.scores import plot_curves, plot_matrices, plot_metrics
-from ll_pretrain.results.plots.style import cell_name, cells, panels, plain
+from ll_pretrain.results.plots.style import styled_cells
 
 PHONE = 390 - 2 * 16  # pixels, within the page's margins
 AXES = ["init", "method"]
@@ -145,11 +147,11 @@ def test_wrapped_titles_keep_every_letter():
     ],
 )
 def test_figures_spell_out_our_shorthand_and_leave_other_names(axis, values, names):
-    assert [cell.name for cell in cells(pd.DataFrame({axis: values}), [axis])] == names
+    assert [cell.name for cell in styled_cells(pd.DataFrame({axis: values}), [axis])] == names
 
 
 def test_a_cells_name_outside_figures_is_the_one_that_selects_it():
-    assert cell_name({"init": "pretrained", "method": "er"}) == "pretrained, er"
+    assert as_typed({"init": "pretrained", "method": "er"}) == "pretrained, er"
 
 
 def test_a_control_character_in_a_name_is_not_drawn():
