@@ -15,7 +15,7 @@ from ll_pretrain.training.learner import section
 
 ROOT = Path(__file__).parent.parent
 RELEASED_REPORT = ROOT / "tests/fixtures/0.1.0/report"  # its quickstart at smoke scale, with 2 seeds
-CLASSIFIER_METHODS = {name: kind for name, kind in METHODS.items() if "classifiers" in kind.suits}
+CLASSIFIER_METHODS = {name: kind for name, kind in METHODS.items() if "can_write" not in kind.needs}
 IMAGES = [toy_images(k) for k in range(4)]
 TEXTS = [toy_texts(k) for k in range(4)]
 DIALECTS = [toy_language(k) for k in range(4)]

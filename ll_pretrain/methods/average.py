@@ -6,12 +6,16 @@
 __all__ = ['Average']
 
 # %% ../../nbs/methods/average.ipynb #ae1fa88e
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
 
-from ..core.errors import real_number
-from .base import Context, Method
+from ..core.errors import UserError
+from ..core.settings import Share, check
+from ..data.task import Task
+from .about import About
+from .base import Context, Method, PlannedArm
 
 # %% ../../nbs/methods/average.ipynb #319bd100
 @dataclass
@@ -26,10 +30,19 @@ class Average(Method):
     """
 
     share: float = 0.5
+
+    about = About(
+        "average", "weight averaging", "trains as usual, and then goes part of the way back to the earlier weights"
+    )
     needs_old_rows = False
+    working_copies = 1
 
     def __post_init__(self) -> None:
-        self.share = real_number("Average's share", self.share, below=1)
+        self.share = check("Average's share", self.share, Share)
+
+    def check(self, arm: PlannedArm, tasks: Sequence[Task]) -> None:
+        if arm.recipe.lora:
+            raise UserError("average does not go with lora: the mean of two adapters' factors is not their mean.")
 
     def before_task(self, context: Context) -> None:
         encoder = context.model.encoder

@@ -12,13 +12,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..core.errors import real_number
+from ..core.settings import NonNegative, check
+from .about import About
 from .base import Context, from_second_task
 from .er import ER
-from ..models.classifier import Rows, to_device
+from ..models.classifier import Classifier, Rows, to_device
 from ..models.modes import evaluating
 
 # %% ../../nbs/methods/derpp.ipynb #1ad4c19f
+@torch.no_grad()
+def _logits_of(model: Classifier, rows: Rows) -> Tensor:
+    with evaluating(model):
+        return torch.cat([model([rows[start : start + 32]])[0] for start in range(0, len(rows), 32)])
+
+# %% ../../nbs/methods/derpp.ipynb #7e0443ed
 @dataclass
 class DERPP(ER):
     """DER++: replay a few old examples, with their labels and with the logits that they used to get.
@@ -34,35 +41,40 @@ class DERPP(ER):
 
     alpha: float = 0.1
     beta: float = 0.5
-    acts_on_first_task, suits = False, ("classifiers",)
+
+    about = About("derpp", "DER++", "rehearses a few old examples, with the answers once given to them")
+    acts_on_first_task = False
+    needs = ("has_classes",)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.alpha, self.beta = real_number("DERPP's alpha", self.alpha), real_number("DERPP's beta", self.beta)
+        self.alpha = check("DERPP's alpha", self.alpha, NonNegative)
+        self.beta = check("DERPP's beta", self.beta, NonNegative)
 
     @from_second_task
     def before_task(self, context: Context) -> None:
         super().before_task(context)
+        tasks, numbers = self._memory.T
         for task, rows in enumerate(context.previous):
             if f"logits/{task}" not in context.state:
-                kept = rows[self._memory[self._memory[:, 0] == task, 1]]
-                with torch.no_grad(), evaluating(context.model):
-                    logits = [context.model([kept[start : start + 32]])[0] for start in range(0, len(kept), 32)]
-                context.state[f"logits/{task}"] = torch.cat(logits)
+                context.state[f"logits/{task}"] = _logits_of(context.model, rows[numbers[tasks == task]])
 
-    def _stored(self, context: Context, places: np.ndarray) -> Tensor:
-        """The logits at these places of the memory, which are all of one task."""
+    def _drift(self, context: Context, logits: Tensor, places: np.ndarray) -> Tensor:
+        """Return each row's mean squared distance from its stored logits. The `places` are all of one task."""
         task = self._memory[places[0], 0]
         first = np.searchsorted(self._memory[:, 0], task)
-        return context.state[f"logits/{task}"][to_device(places - first, context.model.device)]
+        stored = context.state[f"logits/{task}"][to_device(places - first, context.model.device)]
+        return (logits[:, : stored.shape[1]] - stored).square().mean(1)  # a growing head has more logits by now
 
     @from_second_task
     def loss(self, context: Context, batch: Rows) -> Tensor:
-        model, dark, labelled = context.model, self.draw(context, len(batch)), self.replay(context, len(batch))
-        now, *logits = model([batch, *(rows for rows, _ in dark), *labelled])
-        stored = [self._stored(context, places) for _, places in dark]  # a growing head has more logits by now
-        drift = [(h[:, : old.shape[1]] - old).square().mean(1) for h, old in zip(logits, stored, strict=False)]
-        replayed = [model.cross_entropy(h, rows) for h, rows in zip(logits[len(dark) :], labelled, strict=True)]
+        model = context.model
+        matched = self.draw(context, len(batch))
+        labelled = self.replay(context, len(batch))
+        now, *old = model([batch, *(rows for rows, _ in matched), *labelled])
+        of_matched, of_labelled = old[: len(matched)], old[len(matched) :]
+        drift = [self._drift(context, h, places) for h, (_, places) in zip(of_matched, matched, strict=True)]
+        replayed = [model.cross_entropy(h, rows) for h, rows in zip(of_labelled, labelled, strict=True)]
         return (
             model.cross_entropy(now, batch).mean()
             + self.alpha * torch.cat(drift).mean()

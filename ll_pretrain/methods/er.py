@@ -13,8 +13,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..core.errors import whole_number
+from ..core.settings import Count, check
 from ..data.task import Task
+from .about import About
 from .base import Context, Method, from_second_task
 from ..models.classifier import Rows
 
@@ -31,25 +32,32 @@ class ER(Method):
     """
 
     per_class: int = 1
+
+    about = About("er", "replay", "rehearses a few examples of each old class")
     acts_on_first_task = False
+    keeps = "rows"
+    asymmetric = False  # if True, new rows compete only among their own task's labels
 
     def __post_init__(self) -> None:
-        self.per_class = whole_number(f"{type(self).__name__}'s per_class", self.per_class)
+        self.per_class = check(f"{type(self).__name__}'s per_class", self.per_class, Count)
 
     def examples_kept(self, tasks: Sequence[Task]) -> int:
         return sum(int(np.bincount(task.train.targets).clip(max=self.per_class).sum()) for task in tasks)
 
     def rehearsed(self, context: Context) -> Sequence[Rows]:
-        """The tasks that the memory has examples of."""
+        """Return the tasks that the memory has examples of."""
         return context.earlier
 
     @from_second_task
     def before_task(self, context: Context) -> None:
-        kept = [tuple(pair) for pair in context.state["memory"].tolist()] if "memory" in context.state else []
+        kept = context.state["memory"].tolist() if "memory" in context.state else []  # pairs of a task and a row
+        first_new = kept[-1][0] + 1 if kept else 0
         tasks = self.rehearsed(context)
-        for task in range(kept[-1][0] + 1 if kept else 0, len(tasks)):
-            for rows in (np.flatnonzero(tasks[task].targets == c) for c in np.unique(tasks[task].targets)):
-                kept += [(task, row) for row in context.rng.permutation(rows)[: self.per_class]]
+        for task in range(first_new, len(tasks)):
+            targets = tasks[task].targets
+            for label in np.unique(targets):
+                chosen = context.rng.permutation(np.flatnonzero(targets == label))[: self.per_class]
+                kept += [[task, row] for row in chosen]
         self._memory = np.array(kept)
         context.state["memory"] = torch.from_numpy(self._memory)
 
@@ -57,13 +65,14 @@ class ER(Method):
         return {}  # the memory is only the numbers of rows that the model does not hold
 
     def draw(self, context: Context, size: int) -> list[tuple[Rows, np.ndarray]]:
-        """Up to `size` different rows of the memory, grouped by task, each group with its places in the memory."""
+        """Draw up to `size` different rows. Return each task's, with their places in the memory."""
         places = context.rng.choice(len(self._memory), min(size, len(self._memory)), replace=False)
         tasks, rows = self._memory[places].T
         sources = self.rehearsed(context)
         return [(sources[task][rows[tasks == task]], places[tasks == task]) for task in np.unique(tasks)]
 
     def replay(self, context: Context, size: int) -> list[Rows]:
+        """Draw up to `size` different rows, and return each task's."""
         return [rows for rows, _ in self.draw(context, size)]
 
     @from_second_task

@@ -6,7 +6,6 @@
 __all__ = ['ERACE']
 
 # %% ../../nbs/methods/erace.ipynb #78a3849b
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -14,6 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .about import About
 from .base import Context, from_second_task
 from .er import ER
 from ..models.classifier import Rows, to_device
@@ -31,7 +31,11 @@ class ERACE(ER):
     """
 
     per_class: int = 5
-    acts_on_first_task, suits = False, ("classifiers",)
+
+    about = About("er-ace", "ER-ACE", "rehearses a few examples, and stops new rows from pushing the old labels down")
+    acts_on_first_task = False
+    needs = ("has_classes",)
+    asymmetric = True
 
     def rehearsed(self, context: Context) -> Sequence[Rows]:
         return [*context.earlier, context.current]
@@ -44,11 +48,8 @@ class ERACE(ER):
 
     @from_second_task
     def loss(self, context: Context, batch: Rows) -> Tensor:
-        model, memory = context.model, self.replay(context, len(batch))
+        model = context.model
+        memory = self.replay(context, len(batch))
         now, *logits = model([batch, *memory])
         replayed = torch.cat([model.cross_entropy(z, rows) for z, rows in zip(logits, memory, strict=True)])
         return model.cross_entropy(now.masked_fill(self._absent, -torch.inf), batch).mean() + replayed.mean()
-
-    @property
-    def label(self) -> str:
-        return re.sub(r"^erace\b", "er-ace", super().label)

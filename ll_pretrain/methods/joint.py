@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from ..data.task import Task
+from .about import About
 from .base import Context, Method
 from ..models.classifier import Rows
 
@@ -25,13 +26,16 @@ class Joint(Method):
         >>> llp.run_study(tasks, model, method=["finetune", llp.Joint()])
     """
 
+    about = About("joint", "joint training", "goes on training on all the old data")
     acts_on_first_task = False
+    keeps = "rows"
 
     def examples_kept(self, tasks: Sequence[Task]) -> int:
         return sum(len(task.train) for task in tasks)
 
     def loss(self, context: Context, batch: Rows) -> Tensor:
-        old = [
-            rows[context.rng.choice(len(rows), min(len(batch), len(rows)), replace=False)] for rows in context.earlier
-        ]
+        old = []
+        for rows in context.earlier:
+            size = min(len(batch), len(rows))
+            old.append(rows[context.rng.choice(len(rows), size, replace=False)])
         return torch.stack([losses.mean() for losses in context.model.losses([batch, *old])]).sum()

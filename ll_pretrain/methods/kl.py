@@ -12,6 +12,7 @@ from typing import cast
 
 from torch import Tensor
 
+from .about import About
 from .base import Context
 from .self_replay import SelfReplay
 from ..models.classifier import Rows
@@ -31,11 +32,17 @@ class KL(SelfReplay):
         >>> llp.run_study(texts, language_model, method=llp.KL(samples=8), watch=general, seeds=1)
     """
 
+    about = About(
+        "kl", "KL penalty", "keeps the model's predictions as they were, on texts that it wrote before the task"
+    )
+    working_copies = 1
+
     def before_task(self, context: Context) -> None:
         super().before_task(context)
         self._start = deepcopy(cast(LanguageModel, context.model)).eval().requires_grad_(False)
 
     def loss(self, context: Context, batch: Rows) -> Tensor:
-        model, written = cast(LanguageModel, context.model), self.draw(context, len(batch))
+        model = cast(LanguageModel, context.model)
+        written = self.draw(context, len(batch))
         own, drift = model.losses([batch, written], teachers=[None, self._start])
         return own.mean() + self.strength * drift.mean()

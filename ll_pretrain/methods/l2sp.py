@@ -10,7 +10,8 @@ from dataclasses import dataclass
 
 import torch
 
-from ..core.errors import real_number
+from ..core.settings import NonNegative, check
+from .about import About
 from .base import Context, Method
 
 # %% ../../nbs/methods/l2sp.ipynb #fbf2f8b8
@@ -26,10 +27,15 @@ class L2SP(Method):
     """
 
     strength: float = 0.001
-    copies, needs_old_rows, state_kind = 1, False, "l2sp"
+
+    about = About("l2sp", "L2-SP", "pulls the encoder towards the weights that it started from")
+    needs_old_rows = False
+    keeps = "weights"
+    copies = 1
+    state_kind = "l2sp"  # the starting weights serve any strength
 
     def __post_init__(self) -> None:
-        self.strength = real_number("L2SP's strength", self.strength)
+        self.strength = check("L2SP's strength", self.strength, NonNegative)
 
     def before_task(self, context: Context) -> None:
         self._anchored = []
@@ -41,7 +47,9 @@ class L2SP(Method):
 
     @torch.no_grad()
     def adjust_gradients(self, context: Context) -> None:
-        strength = min(self.strength, 1 / context.sgd_lr) if context.sgd_lr else self.strength  # as for EWC
+        strength = self.strength
+        if context.sgd_lr:
+            strength = min(strength, 1 / context.sgd_lr)  # as in EWC: a stronger pull would overshoot
         for w, start in self._anchored:
             if w.grad is not None:
                 w.grad.add_(w - start, alpha=strength)

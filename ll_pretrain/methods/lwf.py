@@ -6,13 +6,15 @@
 __all__ = ['LwF']
 
 # %% ../../nbs/methods/lwf.ipynb #5377d153
+from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
-from ..core.errors import real_number
+from ..core.settings import NonNegative, Positive, check
+from .about import About
 from .base import Context, Method, from_second_task
 from ..models.classifier import Classifier, Rows
 
@@ -31,12 +33,15 @@ class LwF(Method):
 
     strength: float = 1.0
     temperature: float = 2.0
-    acts_on_first_task = needs_old_rows = False
-    suits = ("classifiers",)
+
+    about = About("lwf", "LwF", "keeps the old heads' answers on the new task's inputs")
+    acts_on_first_task = False
+    needs = ("has_classes",)
+    needs_old_rows = False
 
     def __post_init__(self) -> None:
-        self.strength = real_number("LwF's strength", self.strength)
-        self.temperature = real_number("LwF's temperature", self.temperature, zero=False)
+        self.strength = check("LwF's strength", self.strength, NonNegative)
+        self.temperature = check("LwF's temperature", self.temperature, Positive)
 
     @from_second_task
     def before_task(self, context: Context) -> None:
@@ -47,20 +52,24 @@ class LwF(Method):
         self._heads = list(context.old_heads)
 
     def _softened(self, heads: Classifier, features: Tensor) -> Tensor:
-        """The log-probabilities of all the old heads, side by side."""
+        """Return the log-probabilities of all the old heads, side by side."""
         return torch.cat([(heads.logits(k, features) / self.temperature).log_softmax(1) for k in self._heads], 1)
 
-    def drift(self, context: Context, batch: Rows, features: Tensor) -> Tensor:
-        """The term that holds the old heads' answers on the batch, whose `features` the model has computed."""
+    def drift(self, context: Context, batch: Rows, features: Tensor, beside: Sequence[Rows] = ()) -> Tensor:
+        """Return the term that holds the old heads' answers on the batch, whose `features` the model has computed.
+
+        If other rows were encoded `beside` the batch, the teacher gets those too, for BatchNorm's statistics.
+        """
         model = context.model
-        log_p = self._softened(self._teacher, self._teacher.features([batch])[0])
-        trained = not set(self._heads).isdisjoint(model.blocks(batch.head))  # a shared or growing head
-        log_q = self._softened(model if trained else self._teacher, features)
+        log_p = self._softened(self._teacher, self._teacher.features([batch, *beside])[0])
+        trains_an_old_head = not set(self._heads).isdisjoint(model.blocks(batch.head))  # a shared or growing one
+        log_q = self._softened(model if trains_an_old_head else self._teacher, features)
         divergence = nn.functional.kl_div(log_q, log_p, reduction="batchmean", log_target=True)
         return self.strength * self.temperature**2 * divergence / len(self._heads)
 
     @from_second_task
     def loss(self, context: Context, batch: Rows) -> Tensor:
-        model, (features,) = context.model, context.model.features([batch])
+        model = context.model
+        (features,) = model.features([batch])
         drift = self.drift(context, batch, features)
         return model.cross_entropy(model.logits(batch.head, features), batch).mean() + drift

@@ -6,47 +6,70 @@
 __all__ = ['SHARPEN', 'ridge_fit', 'choose_ridge', 'RanPAC']
 
 # %% ../../nbs/methods/ranpac.ipynb #a55c6690
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
+from typing import Annotated, NamedTuple
 
 import numpy as np
 import torch
+from annotated_types import Le
 from scipy.linalg import blas, lapack
 
-from ..core.errors import UserError, real_number, whole_number
+from ..core.errors import UserError
+from ..core.settings import Count, Positive, check
+from ..data.task import Task
+from .about import About
+from .base import PlannedArm, SavedStart
 from .closed_form import ClosedForm, Sums, upper_triangle
 from ..models.fixed_layers import RandomFeatures
+from ..models.memory import machine_memory
 
 # %% ../../nbs/methods/ranpac.ipynb #9994c5ed
 def ridge_fit(sums: Sums, ridge: float) -> tuple[np.ndarray, np.ndarray] | None:
-    """W and the Cholesky factor that gave it; None if the ridge is lost in G's rounding errors."""
+    """Return W and the Cholesky factor that gave it, or None if the ridge is lost in G's rounding errors."""
     G = upper_triangle(sums)
     G[np.diag_indices_from(G)] += ridge
     factor, failed = lapack.spotrf(G, overwrite_a=True, clean=False)
-    return None if failed else (lapack.spotrs(factor, sums["totals"].T)[0], factor)
+    if failed:
+        return None
+    return lapack.spotrs(factor, sums["totals"].T)[0], factor
 
 
-def choose_ridge(sums: Sums, held_out: Sums, power: int) -> tuple[int, np.ndarray]:
-    """The power of ten with the least validation error, walking from `power`; and its W."""
-    G_v, C_v = upper_triangle(held_out), held_out["totals"].T
-    lowest = int(np.ceil(np.log10(sums["counts"].sum()))) - 6  # below it, float32 cannot see the ridge
+class _Try(NamedTuple):
+    error: float
+    slope: float  # of the error, as the ridge grows
+    W: np.ndarray
 
-    @cache
-    def tried(power: int) -> tuple[float, float, np.ndarray]:
-        if power < lowest or not (fit := ridge_fit(sums, 10.0**power)):
-            return np.inf, -1.0, C_v
-        W, factor = fit
-        gap = blas.ssymm(1.0, G_v, W) - C_v
-        return float(np.sum(W * (gap - C_v), dtype=float)), -float(np.sum(W * lapack.spotrs(factor, gap)[0])), W
 
-    step = -1 if tried(power := max(power, lowest))[1] > 0 else 1
-    while lowest <= power + step <= lowest + 12 and step * tried(power)[1] < 0:  # until the slope turns
-        power += step
-    if step * tried(power)[1] > 0 and tried(power - step)[0] < tried(power)[0]:
-        power -= step
-    return power, tried(power)[2]
+def _try_ridge(sums: Sums, G_v: np.ndarray, C_v: np.ndarray, lowest: int, power: int) -> _Try:
+    """Fit with a ridge of 10 ** `power`. One that is too weak has an endless error, which falls as it grows."""
+    fit = ridge_fit(sums, 10.0**power) if power >= lowest else None
+    if fit is None:
+        return _Try(np.inf, -1.0, C_v)
+    W, factor = fit
+    gap = blas.ssymm(1.0, G_v, W) - C_v
+    error = float(np.sum(W * (gap - C_v), dtype=float))
+    slope = -float(np.sum(W * lapack.spotrs(factor, gap)[0]))
+    return _Try(error, slope, W)
 
 # %% ../../nbs/methods/ranpac.ipynb #58c9a266
+def choose_ridge(sums: Sums, held_out: Sums, power: int) -> tuple[int, np.ndarray]:
+    """Walk from `power` to the power of ten that has the least validation error. Return that power and its W."""
+    lowest = int(np.ceil(np.log10(sums["counts"].sum()))) - 6  # below it, float32 cannot see the ridge
+    highest = lowest + 12
+    tried = cache(partial(_try_ridge, sums, upper_triangle(held_out), held_out["totals"].T, lowest))
+
+    power = max(power, lowest)
+    step = -1 if tried(power).slope > 0 else 1
+    while lowest <= power + step <= highest and step * tried(power).slope < 0:
+        power += step
+    has_turned = step * tried(power).slope > 0
+    if has_turned and tried(power - step).error < tried(power).error:
+        power -= step
+    return power, tried(power).W
+
+# %% ../../nbs/methods/ranpac.ipynb #3efb3ef1
 SHARPEN = 10  # a regression's outputs lie near 0 and 1, which a softmax would hardly tell apart
 
 
@@ -64,27 +87,45 @@ class RanPAC(ClosedForm):
 
     features: int = 4000
     ridge: float | None = None
+
+    about = About(
+        "ranpac", "RanPAC", "freezes the encoder, and fits the last layer exactly, on a wide layer of random features"
+    )
     dtype = torch.float32
 
     def __post_init__(self) -> None:
-        self.features = whole_number("RanPAC's features", self.features, most=15_000)
-        self.ridge = None if self.ridge is None else real_number("RanPAC's ridge", self.ridge, zero=False)
+        self.features = check("RanPAC's features", self.features, Annotated[Count, Le(15_000)])
+        self.ridge = check("RanPAC's ridge", self.ridge, Positive | None)
 
     @property
     def needs_validation(self) -> bool:
         return self.ridge is None
 
-    @property
-    def peak_bytes(self) -> int:
-        """About the most that it holds at once: the old and new sums of two splits, and their square forms."""
-        return 24 * self.features**2
+    def check(self, arm: PlannedArm, tasks: Sequence[Task]) -> None:
+        peak_bytes = 24 * self.features**2  # the old and new sums of two splits, and their square forms
+        if peak_bytes > machine_memory():
+            raise UserError(
+                f"{self.label} needs about {peak_bytes / 1e9:,.1f} GB of memory, and there are "
+                f"{machine_memory() / 1e9:,.1f}. Give it fewer features."
+            )
+        for task in tasks:
+            if self.needs_validation and not len(task.validation):
+                raise UserError(
+                    f"{self.label} chooses its ridge on validation rows, and {task.name!r} has none. Give a "
+                    "validation_size or validation_share, or a ridge, as in 'ranpac(ridge=0.1)'."
+                )
+
+    def check_saved_start(self, start: SavedStart) -> str:
+        # The random layer changes what every head reads, so all the saved heads count, and not only those that go on.
+        return super().check_saved_start(start._replace(continues_a_head=True))
 
     def expansion(self, width: int, seed: int) -> RandomFeatures:
         return RandomFeatures(width, self.features, seed)
 
     def solve(self, sums: Sums, held_out: Sums) -> tuple[np.ndarray, np.ndarray]:
         if self.ridge is None:
-            power, W = choose_ridge(sums, held_out, int(held_out["power"][0]) if "power" in held_out else -1)
+            last_choice = int(held_out["power"][0]) if "power" in held_out else -1
+            power, W = choose_ridge(sums, held_out, last_choice)
             held_out["power"] = np.array([power])
         elif fit := ridge_fit(sums, self.ridge):
             W = fit[0]

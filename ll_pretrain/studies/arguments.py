@@ -23,18 +23,11 @@ from ..core.settings import MOST_VALUES, axis
 from ..data.benchmarks.sequences import Benchmark, benchmark
 from ..data.task import Task
 from ..data.user.tasks import loose_label
-from ..methods.average import Average
-from ..methods.base import Method
-from ..methods.closed_form import ClosedForm
-from ..methods.ewc import EWC
-from ..methods.kl import KL
-from ..methods.ranpac import RanPAC
+from ..methods.base import Method, SavedStart
 from ..methods.registry import METHODS
-from ..methods.self_replay import MOST_SAMPLES
 from ..models.blueprint import Blueprint
 from ..models.choosing import find_blueprint
 from ..models.lora import check_lora
-from ..models.memory import machine_memory
 from ..models.vectors import check_vectors
 from ..models.words.nets import WordNet
 from ..training.recipe import Recipe
@@ -114,38 +107,29 @@ def read_orders(tasks: Sequence[Task], orders: Orders) -> list[tuple[Task, ...]]
 
 def _check_language(tasks: Sequence[Task], arm: Arm) -> None:
     name, language = arm.blueprint.name, arm.blueprint.kind == "language"
-    if (kind := "language models" if language else "classifiers") not in arm.method.suits:
-        usable = some((label for label, method in METHODS.items() if kind in method.suits), 20)
+    kind, offers = ("language models", {"can_write"}) if language else ("classifiers", {"has_classes"})
+    if not offers.issuperset(arm.method.needs):
+        usable = some((label for label, method in METHODS.items() if offers.issuperset(method.needs)), 20)
         raise UserError(f"{arm.method.label} is not for {kind}. Choose from {usable}.")
     if not language:
         return
     if arm.heads != "per-task" or arm.recipe.freeze:
         raise UserError(f"{name!r} has no heads, so heads and freeze do not apply. To train less of it, give lora=8.")
-    if isinstance(arm.method, EWC) and arm.method.fisher != "empirical":
-        raise UserError("For a language model, EWC's only kind of Fisher information is 'empirical'.")
-    if isinstance(arm.method, EWC):
-        whole_number("For a language model, which writes so many texts, EWC's rows", arm.method.rows, most=MOST_SAMPLES)
     if empty := [task.name for task in tasks if not len(task.train)]:
         raise UserError(f"{some(empty)} has too few texts to train on some and test on others.")
 
 
 def check_memory(blueprint: Blueprint, recipe: Recipe, method: Method, device: torch.device) -> None:
     """The host keeps the start, the parent's weights and the result. The device has gradients and Adam's moments."""
-    if isinstance(method, RanPAC) and method.peak_bytes > (room := machine_memory()):
-        raise UserError(
-            f"{method.label} needs about {method.peak_bytes / 1e9:,.1f} GB of memory, and there are {room / 1e9:,.1f}. "
-            "Give it fewer features."
-        )
-    teacher = isinstance(method, KL | Average)
-    blueprint.check_memory(3 + method.copies, 1 + teacher + (0 if recipe.lora else 3 + method.copies), device)
+    on_device = 1 + method.working_copies + (0 if recipe.lora else 3 + method.copies)
+    blueprint.check_memory(3 + method.copies, on_device, device)
 
 
 def check_arm(tasks: Sequence[Task], arm: Arm) -> None:
     if arm.init not in arm.blueprint.inits:
         raise UserError(f"{arm.blueprint.name!r} has nothing pre-trained, so its only init is 'random'.")
     _check_language(tasks, arm)
-    if isinstance(arm.method, Average) and arm.recipe.lora:
-        raise UserError("average does not go with lora: the mean of two adapters' factors is not their mean.")
+    arm.method.check(arm, tasks)
     if arm.recipe.embedding_lr and not arm.blueprint.has_embedder:
         raise UserError(f"embedding_lr is for a word model whose embedder is trained, not for {arm.blueprint.name!r}.")
     if arm.recipe.lora:
@@ -158,11 +142,6 @@ def check_arm(tasks: Sequence[Task], arm: Arm) -> None:
             raise UserError(
                 f"A shared head needs the same labels in every task, but {tasks[0].name!r} has {some(tasks[0].labels)} "
                 f"and {task.name!r} has {some(task.labels)}. For one head over all labels, give heads='growing'."
-            )
-        if isinstance(arm.method, ClosedForm) and arm.method.needs_validation and not len(task.validation):
-            raise UserError(
-                f"{arm.method.label} chooses its ridge on validation rows, and {task.name!r} has none. Give a "
-                "validation_size or validation_share, or a ridge, as in 'ranpac(ridge=0.1)'."
             )
         if arm.recipe.patience and not len(task.validation):
             raise UserError(
@@ -195,11 +174,7 @@ def check_saved_start(arm: Arm, stage: Stage) -> str:
     if not stage.heads.blocks or not manifest:  # planning the heads checks the labels
         return ""
     has_state = bool(history and history.state_kind == method.state_kind)
-    if isinstance(method, ClosedForm) and not has_state and (any(stage.saved_heads) or isinstance(method, RanPAC)):
-        raise UserError(
-            f"{method.label} keeps sums of all that a head has learned, and {name!r} was not saved with those. Choose "
-            "another method, or start from the model that it was trained from, with the old tasks first."
-        )
+    note = method.check_saved_start(SavedStart(name, has_state, any(stage.saved_heads)))
     if method.takes_steps and history and history.method and not history.recipe.get("lr") and any(stage.saved_heads):
         raise UserError(
             f"The head of {name!r} was solved for by {history.method}, and is on no scale that {method.label} can "
@@ -214,6 +189,4 @@ def check_saved_start(arm: Arm, stage: Stage) -> str:
         )
     if method.needs_old_rows:
         return f"{method.label} has no rows of the tasks of {name!r}, so it rehearses only the study's own."
-    if isinstance(method, EWC) and not has_state:
-        return f"{name!r} was not saved with this EWC's state, so its Fisher information is estimated on the new rows."
-    return ""
+    return note

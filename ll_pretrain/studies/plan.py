@@ -19,7 +19,7 @@ from ..core.settings import axis
 from ..data.benchmarks.sequences import Benchmark
 from ..data.task import Task
 from ..methods.base import Method, stored_label, stored_settings
-from ..methods.registry import METHODS, find_method
+from ..methods.registry import find_method, is_built_in
 from ..models.blueprint import INITS, Blueprint
 from ..models.choosing import find_blueprint
 from ..models.heads import HEAD_KINDS
@@ -201,7 +201,7 @@ class Study:
         return self._or_unique(blueprint.identity(pretrained=init != "random"), blueprint.name)
 
     def _method_identity(self, method: Method) -> str:
-        if type(method) in METHODS.values():
+        if is_built_in(method):
             return digest([type(method).__name__.lower(), stored_settings(method)])
         return self._or_unique(fingerprint(method), method.label)
 

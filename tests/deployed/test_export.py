@@ -8,9 +8,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from helpers import IMAGES, TEXTS, image_study, text_study
+from leaks import leaks
 from PIL import ExifTags, Image
 from shared_kernel import command_here
-from test_no_leak import leaks
 from transformers import ResNetConfig, ResNetModel, pipeline
 
 import ll_pretrain as llp

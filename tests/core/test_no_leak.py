@@ -15,6 +15,7 @@ import pytest
 from helpers import DIALECTS, IMAGES, ROOT, TEXTS, image_study, language_study, text_study
 from hypothesis import given
 from hypothesis import strategies as st
+from leaks import leaks
 from shared_kernel import command_here
 
 import ll_pretrain as llp
@@ -22,7 +23,6 @@ from ll_pretrain.cli.main import main
 from ll_pretrain.core.environment import progress_bar
 from ll_pretrain.core.errors import notify
 from ll_pretrain.core.terminal import printable
-from ll_pretrain.reports.markdown import escape
 from ll_pretrain.reports.report import Report
 from ll_pretrain.results.spreadsheets import csv_text, read_csv, write_csv
 from ll_pretrain.testing.models import tiny_cnn
@@ -30,16 +30,6 @@ from ll_pretrain.testing.models import tiny_cnn
 FORMAT_1 = ROOT / "tests/fixtures/format-1"
 HOSTILE = "\x1b]52;c;x\x07\x1b[2J\x9b\u202e"
 COMMANDS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202e]")
-
-
-def leaks(folder, *private):
-    """The files under `folder` in which any byte string names a private folder, or one of this machine's."""
-    places = [*private, tempfile.gettempdir(), Path.home(), sys.prefix, ROOT]
-    words = {form.encode() for place in places for form in (f"{place}/", f"{escape(place)}/")}
-    words |= {form.encode() for place in private for form in (place.name, escape(place.name))}
-    files = [path for path in folder.rglob("*") if path.is_file()]
-    assert files
-    return [(path.name, word) for path in files for word in words if word in path.read_bytes()]
 
 
 @pytest.fixture

@@ -1,23 +1,19 @@
 """The remedies inside the real loop. Each one's equation is checked by hand in its own notebook."""
 
 import copy
-from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 import pytest
 import torch
 from helpers import IMAGES, TEXTS, identical, image_study, stored, text_study
 from torch import nn
 
 import ll_pretrain as llp
-from ll_pretrain.compare.recommendation import candidates, recommendation
 from ll_pretrain.methods.base import Context
+from ll_pretrain.methods.rare_labels import ReplayAndLwF
 from ll_pretrain.models import lora
-from ll_pretrain.papers.mehta.remedies import connected_claim
 from ll_pretrain.studies import schedule
 from ll_pretrain.studies.plan import Study
-from ll_pretrain.studies.suggestions import by_rate
 from ll_pretrain.testing.models import hand_case, tiny_transformer
 from ll_pretrain.training.learner import Learner
 from ll_pretrain.training.recipe import Recipe
@@ -45,6 +41,22 @@ def test_lwf_adds_nothing_until_the_weights_move():
     first, second = (task_rows(stage, k, "train") for k in range(2))
     method.before_task(context := Context(initial_model(stage).train(), [first], second, {}, np.random.default_rng(0)))
     torch.testing.assert_close(method.loss(context, second), llp.Finetune().loss(context, second))
+
+
+def test_replay_with_lwf_encodes_its_batch_once_and_adds_nothing_until_the_weights_move():
+    study = Study(IMAGES[:2], lambda: nn.Sequential(nn.Conv2d(3, 2, 3), nn.BatchNorm2d(2)), image_size=8)
+    stage = study.runs[0].last
+    first, second = (task_rows(stage, k, "train") for k in range(2))
+    model = initial_model(stage).train()
+    context = Context(model, [first[first.targets == 0]], second, {}, np.random.default_rng(0))
+    method = ReplayAndLwF(llp.ER(4))
+    method.before_task(context)
+    passes = []
+    model.encoder.register_forward_hook(lambda *_: passes.append(1))
+    loss = method.loss(context, second)
+    assert len(passes) == 1
+    memory = method.replay.replay(context, 4)  # its one label has no rival, so its loss is 0
+    torch.testing.assert_close(loss, model.losses([second, *memory])[0].mean())
 
 
 def test_l2sp_keeps_the_encoder_nearer_its_start():
@@ -95,7 +107,8 @@ def test_der_keeps_the_logits_of_each_row_from_the_end_of_its_task():
         snapshots.append(copy.deepcopy(model))
         model.encoder.net[1].weight.data += 0.01
     for found, places in method.draw(context, 7):
-        torch.testing.assert_close(method._stored(context, places), snapshots[found.head]([found])[0])
+        drift = method._drift(context, snapshots[found.head]([found])[0], places)
+        assert drift.sqrt().max() < 1e-6
 
 
 @pytest.mark.parametrize("heads", ["per-task", "shared"])
@@ -162,45 +175,6 @@ def test_mistakes_get_a_clear_error(monkeypatch):
         image_study(lora=2)
 
 
-def rescored(results, validation, test):
-    """The results with chosen scores: by method, one for each seed."""
-    scores = results._tables["scores"].merge(results.runs[["run", "method", "seed"]])
-    given = {"validation": validation, "test": test}
-    scores["score"] = [given[row.split][row.method][row.seed - 1] for row in scores.itertuples()]
-    return llp.Results(results._tables | {"scores": scores.drop(columns=["method", "seed"])})
-
-
-@pytest.mark.parametrize(
-    ("replay", "words"),
-    [
-        ([0.9, 0.92, 0.91], ["Use er", "ends at 88.0%", "keeps 4 old examples"]),
-        (
-            [0.9, 0.7, 0.85],
-            ["**er** has the best", "not clearly better than** finetune", "cheapest of them is finetune"],
-        ),
-        ([0.6, 0.61, 0.59], ["Use finetune", "ends at 99.0%", "no old examples"]),
-    ],
-)
-def test_the_recommendation_follows_the_validation_rows_alone(replay, words):
-    results = image_study(method=["finetune", "er"], seeds=3)
-    results = rescored(results, {"finetune": [0.8] * 3, "er": replay}, {"finetune": [0.99] * 3, "er": [0.88] * 3})
-    text = recommendation(candidates(results))
-    assert all(part in text for part in words), text
-
-
-def test_no_recommendation_of_a_failure_or_of_guessing():
-    assert "did not beat the majority" in recommendation(candidates(image_study(lr=1e-9, seeds=2)))
-    assert "**lr=0.1** is the only" in recommendation(candidates(image_study(lr=[1e30, 0.1], epochs=6)))
-    assert "One seed gives no interval" in recommendation(candidates(image_study(sam=[None, 0.05], epochs=6)))
-
-
-def test_the_recommendation_names_a_task_that_was_not_learned():
-    blank = replace(IMAGES[2].test, inputs=np.zeros_like(IMAGES[2].test.inputs))
-    tasks = [*IMAGES[:2], replace(IMAGES[2], test=blank)]
-    assert "do not show that it learned patterns 2" in recommendation(candidates(image_study(tasks, epochs=6)))
-    assert "do not show" not in recommendation(candidates(image_study(epochs=6)))
-
-
 def test_a_connection_ends_at_both_runs_stored_losses():
     tuned, joint = (image_study(method=name) for name in ("finetune", "joint"))
     path = tuned.landscapes().connection(joint.landscapes(), 2, points=2)
@@ -211,22 +185,3 @@ def test_a_connection_ends_at_both_runs_stored_losses():
     assert list(path["loss"]) == pytest.approx(ends, rel=1e-4)
     with pytest.raises(llp.UserError, match="one finished run"):
         tuned.landscapes().connection(image_study(seeds=[2]).landscapes())
-
-
-def test_paths_without_any_barrier_are_connected():
-    arms = {name: image_study(method=name, seeds=3, epochs=6) for name in ("finetune", "joint")}
-    paths = pd.DataFrame({"seed": seed, "stage": 1, "loss": loss} for seed in (1, 2, 3) for loss in (0.3, 0.1, 0.2))
-    assert connected_claim(arms, paths).outcome == "supported"
-    assert "ends 0.60 higher than it began" in connected_claim(arms, paths.replace(0.2, 0.9)).reason
-    assert connected_claim(arms, paths.replace(0.1, 0.9)).verdict == "contradicted"
-
-
-def test_frozen_and_lora_candidates_get_a_higher_chosen_rate_but_never_another_given_one():
-    grids = by_rate({"lr": 1e-4}, {"freeze": [False, True], "lora": [None, 8]})
-    assert [(grid["freeze"], grid["lora"], grid["lr"]) for grid in grids] == [
-        (False, None, 1e-4),
-        (False, 8, 1e-3),
-        (True, None, 1e-3),
-    ]
-    assert by_rate({"lr": 1e-3}, {"lora": 8})[0]["lr"] == 3e-3
-    assert by_rate({}, {"freeze": True, "lr": 1})[0]["lr"] == 1

@@ -10,9 +10,9 @@ import ll_pretrain as llp
 from ll_pretrain.core.digests import digest
 from ll_pretrain.models.memory import machine_memory
 from ll_pretrain.store.stages import Store
-from ll_pretrain.studies import arguments
 from ll_pretrain.studies.estimate import dry_run
 from ll_pretrain.studies.plan import Study
+from ll_pretrain.studies.suggestions import by_rate
 from ll_pretrain.testing.models import tiny_cnn
 from ll_pretrain.testing.tasks import own_labels, toy_texts, toy_vectors
 from ll_pretrain.training.hardware import find_device
@@ -64,7 +64,7 @@ def test_a_language_model_is_not_asked_for_endless_texts_by_ewc(llama):
 
 
 def test_ranpac_is_refused_where_its_sums_would_not_fit(monkeypatch):
-    monkeypatch.setattr(arguments, "machine_memory", lambda: 4e9)
+    monkeypatch.setattr("ll_pretrain.methods.ranpac.machine_memory", lambda: 4e9)
     with pytest.raises(llp.UserError, match=r"needs about 5\.4 GB of memory, and there are 4\.0"):
         llp.run_study(toy_vectors(0), "mlp", method="ranpac(features=15000)")
 
@@ -113,3 +113,14 @@ def test_a_model_of_format_1_is_protected_in_a_study(method):
     new = own_labels(replace(llp.load_tasks(folder / "b.csv")[0], name="new"))
     results = text_study(folder / "model", new, method=["finetune", method], epochs=3)
     assert results.trained == 2 and results.scores["loss"].nunique() == 2
+
+
+def test_frozen_and_lora_candidates_get_a_higher_chosen_rate_but_never_another_given_one():
+    grids = by_rate({"lr": 1e-4}, {"freeze": [False, True], "lora": [None, 8]})
+    assert [(grid["freeze"], grid["lora"], grid["lr"]) for grid in grids] == [
+        (False, None, 1e-4),
+        (False, 8, 1e-3),
+        (True, None, 1e-3),
+    ]
+    assert by_rate({"lr": 1e-3}, {"lora": 8})[0]["lr"] == 3e-3
+    assert by_rate({}, {"freeze": True, "lr": 1})[0]["lr"] == 1
