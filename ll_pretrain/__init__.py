@@ -6,10 +6,9 @@
 __all__ = []
 
 # %% ../nbs/api.ipynb #0824b6b0
-from importlib import import_module
+import ast
+from importlib import import_module, resources
 from typing import TYPE_CHECKING, Any
-
-from .core.old_paths import keep_old_paths, old_attribute
 
 if TYPE_CHECKING:
     from ll_pretrain.core.errors import UserError
@@ -45,92 +44,23 @@ if TYPE_CHECKING:
     from ll_pretrain.results.run_study import run_study
 
 # %% ../nbs/api.ipynb #b6813f3d
-_HOMES = {
-    "Benchmark": "data.benchmarks.sequences",
-    "benchmark": "data.benchmarks.sequences",
-    "load_tasks": "data.user.loading",
-    "Task": "data.task",
-    "UserError": "core.errors",
-    "Context": "methods.base",
-    "Finetune": "methods.base",
-    "Method": "methods.base",
-    "ER": "methods.er",
-    "EWC": "methods.ewc",
-    "Joint": "methods.joint",
-    "L2SP": "methods.l2sp",
-    "AGEM": "methods.agem",
-    "LwF": "methods.lwf",
-    "DERPP": "methods.derpp",
-    "ERACE": "methods.erace",
-    "NCM": "methods.closed_form",
-    "LDA": "methods.closed_form",
-    "RanPAC": "methods.ranpac",
-    "Average": "methods.average",
-    "KL": "methods.kl",
-    "SelfReplay": "methods.self_replay",
-    "load_texts": "data.user.text_files",
-    "WatchCallback": "deployed.callback",
-    "diff": "deployed.diff",
-    "learn": "deployed.learn",
-    "export": "deployed.exporting",
-    "load_model": "deployed.predicting",
-    "lifelong_metrics": "metrics.lifelong",
-    "WordCNN": "models.words.nets",
-    "WordLSTM": "models.words.nets",
-    "Landscape": "landscape.own",
-    "plot_landscape": "results.plots.landscapes",
-    "Results": "results.results",
-    "load_results": "results.loading",
-    "run_study": "results.run_study",
-}
-__all__ = [
-    "AGEM",
-    "DERPP",
-    "ER",
-    "ERACE",
-    "EWC",
-    "KL",
-    "L2SP",
-    "LDA",
-    "NCM",
-    "Average",
-    "Benchmark",
-    "Context",
-    "Finetune",
-    "Joint",
-    "Landscape",
-    "LwF",
-    "Method",
-    "RanPAC",
-    "Results",
-    "SelfReplay",
-    "Task",
-    "UserError",
-    "WatchCallback",
-    "WordCNN",
-    "WordLSTM",
-    "benchmark",
-    "diff",
-    "export",
-    "learn",
-    "lifelong_metrics",
-    "load_model",
-    "load_results",
-    "load_tasks",
-    "load_texts",
-    "plot_landscape",
-    "run_study",
-]
+def _public_names() -> dict[str, str]:
+    """Each name that is imported under `if TYPE_CHECKING`, with its module."""
+    source = ast.parse(resources.files("ll_pretrain").joinpath("__init__.py").read_bytes())
+    (listing,) = (statement for statement in source.body if isinstance(statement, ast.If))
+    imports = [statement for statement in listing.body if isinstance(statement, ast.ImportFrom)]
+    return {alias.name: str(statement.module) for statement in imports for alias in statement.names}
+
+
+_HOMES = _public_names()
+__all__ = sorted(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
-        return old_attribute("ll_pretrain", name)
-    return getattr(import_module(f"ll_pretrain.{_HOMES[name]}"), name)
+        raise AttributeError(f"module 'll_pretrain' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)
 
 
 def __dir__() -> list[str]:
     return list(_HOMES)
-
-
-keep_old_paths()

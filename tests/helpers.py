@@ -14,7 +14,9 @@ from ll_pretrain.testing.tasks import toy_images, toy_language, toy_texts
 from ll_pretrain.training.learner import section
 
 ROOT = Path(__file__).parent.parent
-RELEASED_REPORT = ROOT / "tests/fixtures/0.1.0/report"  # its quickstart at smoke scale, with 2 seeds
+FIXTURES = ROOT / "tests/fixtures"
+FORMAT_1 = FIXTURES / "format-1"
+RELEASED_REPORT = FIXTURES / "0.1.0/report"  # its quickstart at smoke scale, with 2 seeds
 CLASSIFIER_METHODS = {name: kind for name, kind in METHODS.items() if "can_write" not in kind.needs}
 IMAGES = [toy_images(k) for k in range(4)]
 TEXTS = [toy_texts(k) for k in range(4)]
@@ -43,6 +45,11 @@ def stored(results, stage, part="model", store=None):
 
 def identical(a, b):
     return a.keys() == b.keys() and all(torch.equal(a[name], b[name]) for name in a)
+
+
+def contents(folder):
+    """The bytes of each file under the folder, by its name. A folder within it gives False."""
+    return {str(path.relative_to(folder)): path.is_file() and path.read_bytes() for path in folder.rglob("*")}
 
 
 def command(*words, **options):

@@ -11,7 +11,7 @@ import tempfile
 from itertools import count
 from pathlib import Path
 
-from ll_pretrain.core import moving
+from ll_pretrain.core import drafts
 from ll_pretrain.core.errors import UserError
 from ll_pretrain.store import folders
 
@@ -59,7 +59,7 @@ def is_killed(work, last):
 def main(way, kind, earlier, later, folder):
     out = folder / "out"
     if way in ("in place", "own disk"):
-        moving.MOST_LINKS = -1
+        drafts.MOST_LINKS = -1
     if way == "own disk":
         folders.on_one_disk = lambda *_: False
     for last in count():
@@ -69,7 +69,7 @@ def main(way, kind, earlier, later, folder):
             shutil.rmtree(out)
         killed = is_killed(lambda: publish(later, out, kind), last)
         if way in ("in place", "own disk"):
-            moving.settle(out)  # as our readers do first
+            drafts.settle(out)  # as our readers do first
         out.mkdir(exist_ok=True)
         shutil.copytree(out, folder / f"found/{last:03}")
         if not killed:

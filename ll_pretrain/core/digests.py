@@ -11,7 +11,6 @@ import hashlib
 import inspect
 import io
 import json
-import pickle
 import sys
 import sysconfig
 from collections.abc import Iterator
@@ -24,8 +23,6 @@ from typing import Any
 
 import numpy as np
 from xxhash import xxh3_128
-
-from .old_paths import OLD_HOMES, OLD_PATHS
 
 # %% ../../nbs/core/digests.ipynb #2d79dc1f
 def digest(value: object) -> str:
@@ -56,22 +53,25 @@ def file_digest(path: Path) -> str:
 
 # %% ../../nbs/core/digests.ipynb #367a2e00
 def _file_of(module: ModuleType | None) -> Path | None:
+    """The source file of a module, or None if it has none, or is a script or one of ours."""
     if module is None or module.__name__.partition(".")[0] in ("__main__", "__mp_main__", "ll_pretrain"):
         return None
-    return Path(file) if (file := vars(module).get("__file__")) and Path(file).is_file() else None
+    file = vars(module).get("__file__")
+    return Path(file) if file and Path(file).is_file() else None
 
 
-def _installed(file: Path) -> bool:
-    return bool({"site-packages", "dist-packages"} & set(file.parts)) or file.is_relative_to(
-        sysconfig.get_path("stdlib")
-    )
+def _is_installed(file: Path) -> bool:
+    in_a_library = "site-packages" in file.parts or "dist-packages" in file.parts
+    return in_a_library or file.is_relative_to(sysconfig.get_path("stdlib"))
 
 
-def _is_users(name: str) -> bool:
-    file = _file_of(sys.modules.get(name))
-    return name == "__main__" or (not _installed(file) if file else False)
+def _is_users(module_name: str) -> bool:
+    if module_name == "__main__":
+        return True
+    file = _file_of(sys.modules.get(module_name))
+    return file is not None and not _is_installed(file)
 
-
+# %% ../../nbs/core/digests.ipynb #78a32752
 def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
     yield from dis.get_instructions(code)
     for inner in code.co_consts:
@@ -80,16 +80,18 @@ def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
 
 
 def _used_by(function: FunctionType) -> Iterator[object]:
-    yield from (*(function.__defaults__ or ()), *inspect.getclosurevars(function).nonlocals.values())
+    """The values that a function reads, and the user's modules that it imports."""
+    yield from function.__defaults__ or ()
+    yield from inspect.getclosurevars(function).nonlocals.values()
     for step in _instructions(function.__code__):
         if step.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
             yield function.__globals__.get(step.argval)
         elif step.opname == "IMPORT_NAME" and step.argval:
             spec = find_spec(step.argval.partition(".")[0])
-            if spec and spec.origin and spec.has_location and not _installed(Path(spec.origin)):
+            if spec and spec.origin and spec.has_location and not _is_installed(Path(spec.origin)):
                 yield import_module(step.argval)
 
-
+# %% ../../nbs/core/digests.ipynb #a0750ba7
 def _reached_from(value: object) -> list[object]:
     """What `value` refers to, as long as it is a container or the user's own."""
     if isinstance(value, dict | list | tuple | set):
@@ -101,7 +103,9 @@ def _reached_from(value: object) -> list[object]:
     if isinstance(value, ModuleType):
         public = [v for name, v in vars(value).items() if not name.startswith("__")]
         return public if _file_of(value) and _is_users(value.__name__) else []
-    if not _is_users(name := (value if isinstance(value, type | FunctionType) else type(value)).__module__):
+    definition = value if isinstance(value, type | FunctionType) else type(value)
+    name = definition.__module__
+    if not _is_users(name):
         return []
     if isinstance(value, FunctionType):
         return [sys.modules[name], *_used_by(value)]
@@ -111,43 +115,36 @@ def _reached_from(value: object) -> list[object]:
 
 def source_files(code: object) -> set[Path]:
     """The files that define `code`, and those of the user's own that it reaches."""
-    seen, waiting = {}, [code]
+    seen = {}
+    waiting = [code]
     while waiting:
-        if id(value := waiting.pop()) not in seen:
+        value = waiting.pop()
+        if id(value) not in seen:
             seen[id(value)] = value
             waiting += _reached_from(value)
-    inner = getattr(code, "func", code)
+    inner = getattr(code, "func", code)  # the function of a partial
     owners = [inner, *inspect.getmro(inner if isinstance(inner, type) else type(inner))]
     reached = [value for value in seen.values() if isinstance(value, ModuleType) and _is_users(value.__name__)]
-    return {file for module in (*reached, *map(inspect.getmodule, owners)) if (file := _file_of(module))}
+    files = map(_file_of, [*reached, *map(inspect.getmodule, owners)])
+    return {file for file in files if file}
 
-
-def _old_home(value: object) -> str | None:
-    """The old path of a class or function whose module has become a part of another."""
-    named = (value.__module__, value.__qualname__.partition(".")[0]) if isinstance(value, type | FunctionType) else None
-    return OLD_HOMES.get(named) if named else None
-
-
+# %% ../../nbs/core/digests.ipynb #4f0a1aff
 def _hash(code: object) -> str:
-    """The hash that `datasets` would give, had none of our modules moved: a pickle names the module of each class."""
+    """The hash that `datasets` gives to `code`, with our own modules recorded by name."""
     from datasets.fingerprint import Hasher  # slow to import, and most studies have no code of the user's
     from datasets.utils.py_utils import Pickler
     from dill._dill import _import_module
 
-    class WithOldPaths(Pickler):
+    class OurModulesByName(Pickler):
         def save(self, obj: Any, save_persistent_id: bool = True) -> None:
             ours = isinstance(obj, ModuleType) and obj.__name__.partition(".")[0] == "ll_pretrain"
-            if ours and id(obj) not in self.memo:  # by name, as when installed: in a clone, dill takes all its contents
+            if ours and id(obj) not in self.memo:
                 self.save_reduce(_import_module, (vars(obj)["__name__"],), obj=obj)
-            elif (home := _old_home(obj)) and id(obj) not in self.memo:  # what `save_global` would write
-                self.save(home)
-                self.save(obj.__qualname__)
-                self.write(pickle.STACK_GLOBAL)
-                self.memoize(obj)
             else:
-                super().save(OLD_PATHS.get(obj, obj) if type(obj) is str else obj, save_persistent_id)
+                super().save(obj, save_persistent_id)
 
-    WithOldPaths(pickled := io.BytesIO(), recurse=True).dump(code)
+    pickled = io.BytesIO()
+    OurModulesByName(pickled, recurse=True).dump(code)
     return Hasher.hash_bytes(pickled.getvalue())
 
 

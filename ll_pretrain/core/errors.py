@@ -38,7 +38,7 @@ class UserError(ValueError):
 class Unfinished(UserError):
     """The work was started and came to nothing. The command line exits with status 1, where a mistake gives 2."""
 
-
+# %% ../../nbs/core/errors.ipynb #e79cca61
 def notify(message: str) -> None:
     """Tell the user something that they should know, and carry on."""
     logging.getLogger("ll_pretrain").warning(printable(message))
@@ -52,7 +52,8 @@ def first_line(error: BaseException) -> str:
 def some(items: Iterable[object], most: int = 12) -> str:
     """The items as a list for a message, cut short if there are many."""
     shown = [repr(str(item)) for item in items]
-    return ", ".join(shown[:most]) + (f" and {len(shown) - most:,} more" if len(shown) > most else "")
+    listed = ", ".join(shown[:most])
+    return f"{listed} and {len(shown) - most:,} more" if len(shown) > most else listed
 
 # %% ../../nbs/core/errors.ipynb #64deda4f
 _OTHER_NAMES = {
@@ -96,7 +97,7 @@ def real_number(what: str, value: object, *, zero: bool = True, below: float = m
         raise UserError(f"{what} must be a number {bounds}, not {value!r}.")
     return float(value)
 
-
+# %% ../../nbs/core/errors.ipynb #67d04c8b
 def without_arguments(maker: Callable[[], Any]) -> Callable[[], Any]:
     """`maker`, if it can be called with no arguments."""
     try:
@@ -108,6 +109,7 @@ def without_arguments(maker: Callable[[], Any]) -> Callable[[], Any]:
 
 
 def existing_path(source: str | os.PathLike[str]) -> Path:
+    """`source` as a path, if it exists. Otherwise the error offers the nearest name in its folder."""
     path = Path(source).expanduser()
     try:
         found = bool(os.fspath(source)) and path.exists()
@@ -120,6 +122,7 @@ def existing_path(source: str | os.PathLike[str]) -> Path:
 
 
 def repeated(names: Iterable[object]) -> list[object]:
+    """The names that occur more than once."""
     return [name for name, count in Counter(names).items() if count > 1]
 
 

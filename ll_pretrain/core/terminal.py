@@ -25,11 +25,12 @@ class _Filtered:
     """A stream that writes printable text, but for the pieces that match `allowed`."""
 
     def __init__(self, stream: TextIO, allowed: str | None) -> None:
-        self.stream, self._allowed = stream, allowed
+        self.stream = stream
+        self._allowed = allowed
 
     def write(self, text: str) -> int:
         pieces = re.split(f"({self._allowed})", text) if self._allowed else [text]
-        pieces[::2] = map(printable, pieces[::2])
+        pieces[::2] = map(printable, pieces[::2])  # the allowed pieces stand at the odd places
         self.stream.write("".join(pieces))
         return len(text)
 
@@ -40,7 +41,8 @@ class _Filtered:
 @contextmanager
 def printable_output() -> Iterator[None]:
     """Whatever is printed within is made printable."""
-    out, errors = cast(TextIO, _Filtered(sys.stdout, None)), cast(TextIO, _Filtered(sys.stderr, r"\r|\x1b\[A"))
+    out = cast(TextIO, _Filtered(sys.stdout, None))
+    errors = cast(TextIO, _Filtered(sys.stderr, r"\r|\x1b\[A"))
     with redirect_stdout(out), redirect_stderr(errors):
         yield
 

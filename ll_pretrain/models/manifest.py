@@ -18,10 +18,10 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
+from ..core.calls import current_label
 from ..core.digests import file_digest
+from ..core.drafts import settle
 from ..core.errors import UserError, check_format, first_line
-from ..core.moving import settle
-from ..core.stored_labels import current_label
 from ..data.task import KINDS, Task
 from .fixed_layers import saved_layer
 

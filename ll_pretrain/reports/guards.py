@@ -22,8 +22,8 @@ from typing import Any
 from IPython import get_ipython
 
 from ..core.digests import digest
+from ..core.drafts import settle
 from ..core.errors import UserError, existing_path, first_line, notify
-from ..core.moving import settle
 from ..core.settings import MOST_VALUES
 from .catalogue import Experiment, default_folder
 from .places import remembered_paths, values_of, without_folders

@@ -15,9 +15,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from ..core.calls import current_label
+from ..core.drafts import settle
 from ..core.errors import UserError, check_format, existing_path, first_line
-from ..core.moving import settle
-from ..core.stored_labels import current_label
 from ..metrics.scores import TEXT_METRICS
 from .damage import check_digests, damaged, differing_measure, missing_rows
 from .measures import MEASURES

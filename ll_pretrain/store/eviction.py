@@ -30,7 +30,7 @@ def disk_budget() -> float:
 # %% ../../nbs/store/eviction.ipynb #618309b5
 @contextmanager
 def lease(store: Store) -> Iterator[Callable[[Iterable[str]], None]]:
-    """Gives a function that sets the keys to protect."""
+    """Hold a lease on the store. The function that this yields sets the keys to protect."""
     path = store.folder / "leases" / f"{uuid.uuid4().hex}.json"
     try:
         with writing(store.folder):
@@ -47,6 +47,7 @@ def _remove_lease(path: Path) -> None:
 
 
 def _keys_in_use(store: Store) -> set[str]:
+    """The keys in the leases of running studies. The leases of dead ones are removed."""
     keys = set()
     for path in (store.folder / "leases").glob("*.json"):
         if not KEY.fullmatch(path.stem):
@@ -59,37 +60,44 @@ def _keys_in_use(store: Store) -> set[str]:
             _remove_lease(path)
     return keys
 
-
+# %% ../../nbs/store/eviction.ipynb #ca7e7d18
 class _File(NamedTuple):
     used: float
     size: int
     path: Path
 
 
-def _files(store: Store, heavy: bool) -> list[_File]:
-    """The weights and features, which are all that can be made again; or the rest. A user's file is neither."""
+def _files(paths: Iterable[Path]) -> list[_File]:
+    """Those of the paths that lie in a folder of ours, and that no other process has deleted meanwhile."""
     found = []
-    features = (path for path in (store.folder / "features").glob("*/*") if FEATURES_FILE.fullmatch(path.name))
-    for path in (*(store.folder / "stages").glob("*/*"), *features):
-        large = (
-            path.name == "weights.safetensors"
-            or path.parent.parent.name == "features"
-            or UNFINISHED_FILE.fullmatch(path.name)
-        )
-        wanted = large if heavy else path.name in ("record.json", "predictions.safetensors")
-        if wanted and KEY.fullmatch(path.parent.name):
+    for path in paths:
+        if KEY.fullmatch(path.parent.name):
             with suppress(FileNotFoundError):
                 status = path.stat()
                 found.append(_File(status.st_mtime, status.st_size, path))
     return found
 
 
+def _of_stages(store: Store, name: str) -> list[_File]:
+    return _files(store.folder.glob(f"stages/*/{name}"))
+
+
+def _features(store: Store) -> list[_File]:
+    return _files(path for path in store.folder.glob("features/*/*") if FEATURES_FILE.fullmatch(path.name))
+
+
+def _evictable(store: Store) -> list[_File]:
+    unfinished = _files(path for path in store.folder.glob("stages/*/*") if UNFINISHED_FILE.fullmatch(path.name))
+    return _of_stages(store, "weights.safetensors") + _features(store) + unfinished
+
+# %% ../../nbs/store/eviction.ipynb #69f7ca8c
 def evict(store: Store, budget: float) -> int:
     """Delete weights until they fit in `budget` bytes, or only those in use are left. Returns the bytes freed."""
     if not (store.folder / "store.json").is_file() and any(store.folder.glob("*")):
         raise UserError(f"{store.folder} is not a store, since it has no store.json, so it is left alone.")
-    files = sorted(_files(store, heavy=True))
-    excess, freed = sum(file.size for file in files) - budget, 0
+    files = sorted(_evictable(store))
+    excess = _size(files) - budget
+    freed = 0
     with writing(store.folder):
         in_use = _keys_in_use(store) if excess > 0 else set()
         for file in files:
@@ -99,15 +107,21 @@ def evict(store: Store, budget: float) -> int:
     return freed
 
 
+def _size(files: Iterable[_File]) -> int:
+    return sum(file.size for file in files)
+
+
 def describe_store(store: Store) -> str:
-    heavy, light = _files(store, heavy=True), _files(store, heavy=False)
-    stages = sum(file.path.name == "record.json" for file in light)
-    weighted = sum(file.path.name == "weights.safetensors" for file in heavy)
-    light_bytes, heavy_bytes = (sum(file.size for file in files) for files in (light, heavy))
-    features = sum(file.size for file in heavy if file.path.parent.parent.name == "features")
-    return (
-        f"{store.folder}\n{stages:,} stages: {light_bytes / 1e6:,.1f} MB of scores and predictions\n"
-        f"{weighted:,} with weights: {heavy_bytes / 1e9:,.2f} GB of a budget of {disk_budget() / 1e9:g} GB"
-        + f", with {features / 1e6:,.1f} MB of frozen encoders' features"
-        * bool(features)
+    """What the store holds and how much room it takes, in three lines."""
+    records = _of_stages(store, "record.json")
+    kept = _size(records + _of_stages(store, "predictions.safetensors"))
+    with_weights = len(_of_stages(store, "weights.safetensors"))
+    features = _size(_features(store))
+    text = (
+        f"{store.folder}\n{len(records):,} stages: {kept / 1e6:,.1f} MB of scores and predictions\n"
+        f"{with_weights:,} with weights: {_size(_evictable(store)) / 1e9:,.2f} GB "
+        f"of a budget of {disk_budget() / 1e9:g} GB"
     )
+    if features:
+        text += f", with {features / 1e6:,.1f} MB of frozen encoders' features"
+    return text

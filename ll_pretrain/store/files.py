@@ -53,7 +53,7 @@ def try_writing(folder: Path) -> None:
     """Raises an OSError if no file can be made in `folder`. Its permissions do not tell, on a network or on Windows."""
     tempfile.TemporaryFile(prefix=UNFINISHED, dir=folder).close()
 
-
+# %% ../../nbs/store/files.ipynb #fe0a2bcb
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A temporary path to write to, which takes the place of `path` if all goes well."""
@@ -68,10 +68,10 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def write_json(path: Path, content: dict[str, Any]) -> None:
+    """Write `content` with its digest, whole or not at all."""
     with replacing(path) as draft:
-        draft.write_text(
-            json.dumps({"format": FORMAT, "digest": digest(content), "content": content}), encoding="utf-8"
-        )
+        stored = {"format": FORMAT, "digest": digest(content), "content": content}
+        draft.write_text(json.dumps(stored), encoding="utf-8")
 
 
 def read_json(path: Path) -> dict[str, Any] | None:
@@ -84,7 +84,7 @@ def read_json(path: Path) -> dict[str, Any] | None:
     except PermissionError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}. Ask its owner, or choose another folder.") from error
 
-
+# %% ../../nbs/store/files.ipynb #9ca4aaa6
 def write_tensors(path: Path, tensors: "dict[str, Tensor]") -> str:
     """Write a safetensors file, and return its digest."""
     from safetensors.torch import save_file
@@ -98,6 +98,7 @@ def write_tensors(path: Path, tensors: "dict[str, Tensor]") -> str:
 
 
 def intact(path: Path, expected: str) -> bool:
+    """Whether the file exists and has the `expected` digest."""
     try:
         return file_digest(path) == expected
     except FileNotFoundError:

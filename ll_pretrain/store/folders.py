@@ -10,18 +10,38 @@ import os
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
 from filelock import Timeout
 
 from ..core.digests import digest, file_digest
-from ..core.drafts import locked, new_workspace, on_one_disk, place_for_drafts, workspaces
-from ..core.errors import UserError, flag
-from ..core.moving import is_halfway, move_in, moving, settle
+from ll_pretrain.core.drafts import (
+    is_halfway,
+    locked,
+    move_in,
+    moving,
+    new_workspace,
+    on_one_disk,
+    place_for_drafts,
+    settle,
+    workspaces,
+)
+from ..core.errors import UserError
+from ..core.settings import Flag, checked
 from .files import writing
-from .listing import LIST, Listing, Written, is_unchanged, read_listing
-from .refusals import check_free, check_inputs, check_place, input_paths
+from ll_pretrain.store.listing import (
+    LIST,
+    Listing,
+    Written,
+    check_free,
+    check_inputs,
+    check_place,
+    input_paths,
+    is_unchanged,
+    read_listing,
+)
 
 # %% ../../nbs/store/folders.ipynb #e6d2b582
 PAGES, WEIGHTS = "/pages", "/weights"  # no file has such a name
@@ -37,175 +57,85 @@ README, MODEL_README = "README.md", "README-model.md"
 
 
 def _part(file: Written) -> str:
+    """The part of its folder that a file belongs to."""
     return PARTS.get(file.kind, file.name)
 
 # %% ../../nbs/store/folders.ipynb #d9921ca9
-class Destination(os.PathLike[str]):
-    """The place of one output, which has been checked and may be written to.
+@dataclass(frozen=True)
+class _Output:
+    """What is to be written, and what it may replace."""
 
-    Args:
-        folder: where its files go.
-        kind: one of `PARTS`, or any other word for an output that is the one file in `names`.
-        names: files that it is sure to write.
-        overwrite: whether it may replace another output of ours.
-        inputs: what the command reads. Anything but the path of a file or folder is passed over.
-        identity: all that decides the output, in a form that JSON can hold. An output of the same identity is replaced.
-        quick: the output costs so little that it can be made first, and is then refused only if its bytes differ.
-    """
+    folder: Path
+    kind: str
+    part: str
+    overwrite: bool
+    identity: str | None
+    inputs: list[Path]
 
-    def __init__(
-        self,
-        folder: str | os.PathLike[str],
-        kind: str,
-        names: Sequence[str] = (),
-        *,
-        overwrite: bool = False,
-        inputs: Iterable[Any] = (),
-        identity: object = None,
-        quick: bool = False,
-    ) -> None:
-        self.folder, self.kind, self.overwrite = Path(folder).expanduser(), kind, flag("overwrite", overwrite)
-        self._part = PARTS.get(kind) or names[0]
-        self._shown = self.folder if kind in PARTS else self.folder / names[0]
-        self._identity = None if identity is None else digest([kind, identity])
-        self._inputs, self._held = input_paths(inputs), list[ExitStack]()
-        with writing(self.folder):
-            self._real = Path(os.path.realpath(self.folder))
-            settle(self._real)
-            check_place(self.folder)
-            listing = read_listing(self.folder)
-            self._seen = self._digests(listing)
-            self._check_files(ours := self._ours(listing), names)
-            if not quick:
-                self._check_leave(listing, ours)
-
-    def __fspath__(self) -> str:
-        return os.fspath(self.folder)
+    @property
+    def is_one_file(self) -> bool:
+        return self.kind not in PARTS
 
     def __str__(self) -> str:
-        return str(self._shown)
+        return str(self.folder / self.part if self.is_one_file else self.folder)
 
-    def __enter__(self) -> Self:
-        stack = ExitStack()
-        if not self._held:
-            with writing(self.folder):
-                try:
-                    stack.enter_context(locked(f"{self._real}:{self._part}", wait=False))
-                except Timeout:
-                    raise UserError(
-                        f"Another command is writing to {self}. Wait for it, or choose another place."
-                    ) from None
-        self._held.append(stack)
-        return self
+    def earlier_digests(self, listing: Listing) -> set[str]:
+        """The digests of the listed files that this output would replace."""
+        return {file.digest for file in listing.files if _part(file) == self.part}
 
-    def __exit__(self, *_: object) -> None:
-        self._held.pop().close()
-
-    def _digests(self, listing: Listing) -> set[str]:
-        return {file.digest for file in listing.files if _part(file) == self._part}
-
-    def _ours(self, listing: Listing) -> list[Written]:
+    def neighbours(self, listing: Listing) -> list[Written]:
         """The unchanged files that can bear on this output. A folder may have a thousand predictions besides."""
-        if self.kind in PARTS:
-            return [file for file in listing.files if file.kind in PARTS and is_unchanged(self.folder, file)]
-        return [file for file in listing.files if file.name == self._part and is_unchanged(self.folder, file)]
-
-    def _check_files(self, ours: Sequence[Written], names: Sequence[str]) -> None:
-        """Refuse what `overwrite` does not allow: to replace an input, a user's file, or a file of another part."""
-        folder, parts = self.folder, {file.name: _part(file) for file in ours}
-        going = [name for name, part in parts.items() if part == self._part]
-        replaced, inputs = [folder / name for name in (*names, *going)], self._inputs
-        if self._part == WEIGHTS:  # a model is read as a whole, and its files may be links
-            check_inputs([folder], inputs)
-            inputs = inputs + [child for path in inputs if path.is_dir() for child in path.iterdir()]
-        check_inputs(replaced, inputs)
-        taken = [name for name in names if name not in going and os.path.lexists(folder / name)]
-        if self._part == PAGES and parts.get(README) == WEIGHTS:
-            taken = [MODEL_README if name == README else name for name in taken]
-        for file in (file for file in ours if file.name in taken):
-            raise UserError(f"{folder / file.name} belongs to the {file.kind} there, so it is left alone.")
-        check_free(folder, taken, as_file=self.kind not in PARTS)
-        is_ours = {PAGES, WEIGHTS} & set(parts.values())
-        if self._part == WEIGHTS and not is_ours and any(path.is_file() for path in folder.glob("[!.]*")):
-            raise UserError(  # a loader might read them as a part of the model
-                f"{folder} holds files and no saved model or export, so it is left alone. Choose another folder."
-            )
-
-    def _check_leave(self, listing: Listing, ours: Sequence[Written]) -> None:
-        """Refuse to replace another output of ours without `overwrite`."""
-        kinds = sorted({file.kind for file in ours if _part(file) == self._part})
-        same = self._identity is not None and listing.identities.get(self._part) == self._identity
-        if kinds and not (self.overwrite or same):
-            raise UserError(
-                f"{self} holds {_IN_WORDS.get(kinds[0], f'other {kinds[0]}')}, so it is left alone. Choose another "
-                "place, or replace what is there with --overwrite (in Python, overwrite=True)."
-            )
-
-    def _share_readme(self, draft: Path, ours: Sequence[Written]) -> list[Written]:
-        """A model's README makes way for any other. Returns the earlier model's, if it is that one that has to move."""
-        earlier = next((file for file in ours if file.name == README), None)
-        is_models = earlier is not None and _part(earlier) == WEIGHTS
-        if (draft / README).exists():
-            if self._part == WEIGHTS and os.path.lexists(self.folder / README) and not is_models:
-                (draft / README).rename(draft / MODEL_README)
-            elif self._part == PAGES and earlier and is_models:
-                return [earlier]
-        return []
-
-    def _commit(self, workspace: Path, listing: Listing) -> None:
-        draft, folder = workspace / "new", self._real
-        ours = self._ours(listing)
-        yielding = self._share_readme(draft, ours)
-        paths = [path for path in sorted(draft.rglob("*")) if path.is_file() and path.name != LIST]
-        new = [Written(path.relative_to(draft).as_posix(), file_digest(path), self.kind) for path in paths]
-        self._check_files(ours, [file.name for file in new])
-        earlier = [file for file in ours if _part(file) == self._part]
-        if not {(f.name, f.digest) for f in earlier} <= {(f.name, f.digest) for f in new}:
-            self._check_leave(listing, ours)
-        for file in yielding:
-            shutil.copy(folder / file.name, draft / MODEL_README)
-            new.append(file._replace(name=MODEL_README))
-        coming = {file.name: file.digest for file in new}
-        staying = [file for file in listing.files if _part(file) != self._part and file.name not in coming]
-        staying = [file for file in staying if file.kind in PARTS or (folder / file.name).exists()]
-        identities = {part: listing.identities[part] for part in listing.identities.keys() & set(map(_part, staying))}
-        after = Listing(staying + new, identities | ({self._part: self._identity} if self._identity else {}))
-        if self.kind in PARTS:
-            after.write(draft)
-            going = [name for name in {*coming, *(file.name for file in earlier)} if (folder / name).exists()]
-            move_in(workspace, folder, sorted(going), coming, LIST)
+        if self.is_one_file:
+            near = [file for file in listing.files if file.name == self.part]
         else:
-            _replace_one(draft, folder, self._part, Listing(staying + earlier + new, identities), after)
-        self._seen = self._digests(after)
+            near = [file for file in listing.files if file.kind in PARTS]
+        return [file for file in near if is_unchanged(self.folder, file)]
 
-    @contextmanager
-    def _workspace(self, place: Path) -> Iterator[Path]:
-        workspace = new_workspace(self._real, self._part, place)
-        try:
-            yield workspace
-        finally:
-            if not is_halfway(workspace):
-                shutil.rmtree(workspace, ignore_errors=True)
+# %% ../../nbs/store/folders.ipynb #2ff0453d
+def _check_files(output: _Output, ours: Sequence[Written], names: Sequence[str]) -> None:
+    folder = output.folder
+    parts = {file.name: _part(file) for file in ours}
+    going = [name for name, part in parts.items() if part == output.part]
+    inputs = list(output.inputs)
+    if output.part == WEIGHTS:  # a model is read as a whole, and its files may be links
+        check_inputs([folder], inputs)
+        inputs += [child for path in output.inputs if path.is_dir() for child in path.iterdir()]
+    check_inputs([folder / name for name in (*names, *going)], inputs)
 
-    @contextmanager
-    def publishing(self) -> Iterator[Path]:
-        """An empty folder to write into. If all goes well, its files take the place of the earlier output."""
-        with self, writing(self.folder), ExitStack() as stack:
-            settle(self._real)
-            for abandoned in workspaces(self._real, self._part):
-                shutil.rmtree(abandoned, ignore_errors=True)
-            workspace = stack.enter_context(self._workspace(place_for_drafts(self._real)))
-            yield workspace / "new"
-            stack.enter_context(_made(self._real))
-            settle(self._real)
-            with moving(), ExitStack() as within:
-                check_place(self.folder)
-                if self._digests(listing := read_listing(self._real)) != self._seen:
-                    raise UserError(f"Another command has written to {self} since this one began, so it is left alone.")
-                if not on_one_disk(workspace, self._real):  # the folder is a disk of its own
-                    drafts, workspace = workspace / "new", within.enter_context(self._workspace(self._real))
-                    shutil.copytree(drafts, workspace / "new", dirs_exist_ok=True)
-                self._commit(workspace, listing)
+    taken = [name for name in names if name not in going and os.path.lexists(folder / name)]
+    if output.part == PAGES and parts.get(README) == WEIGHTS:
+        taken = [MODEL_README if name == README else name for name in taken]
+    for file in ours:
+        if file.name in taken:
+            raise UserError(f"{folder / file.name} belongs to the {file.kind} there, so it is left alone.")
+    check_free(folder, taken, as_file=output.is_one_file)
+
+    is_our_folder = PAGES in parts.values() or WEIGHTS in parts.values()
+    if output.part == WEIGHTS and not is_our_folder and any(path.is_file() for path in folder.glob("[!.]*")):
+        raise UserError(  # a loader might read them as a part of the model
+            f"{folder} holds files and no saved model or export, so it is left alone. Choose another folder."
+        )
+
+# %% ../../nbs/store/folders.ipynb #e08a5811
+def _check_overwrite(output: _Output, listing: Listing, ours: Sequence[Written]) -> None:
+    kinds = sorted({file.kind for file in ours if _part(file) == output.part})
+    same = output.identity is not None and listing.identities.get(output.part) == output.identity
+    if kinds and not (output.overwrite or same):
+        earlier = _IN_WORDS.get(kinds[0], f"other {kinds[0]}")
+        raise UserError(
+            f"{output} holds {earlier}, so it is left alone. Choose another "
+            "place, or replace what is there with --overwrite (in Python, overwrite=True)."
+        )
+
+# %% ../../nbs/store/folders.ipynb #1b3365c0
+def _share_readme(output: _Output, draft: Path, ours: Sequence[Written]) -> Written | None:
+    """Rename a new model's README if that name is taken. Returns an earlier model's, if that is the one to move."""
+    if not (draft / README).exists():
+        return None
+    of_a_model = next((file for file in ours if file.name == README and _part(file) == WEIGHTS), None)
+    if output.part == WEIGHTS and os.path.lexists(output.folder / README) and not of_a_model:
+        (draft / README).rename(draft / MODEL_README)
+    return of_a_model if output.part == PAGES else None
 
 # %% ../../nbs/store/folders.ipynb #55c9ec90
 def _replace_one(draft: Path, folder: Path, name: str, meanwhile: Listing, after: Listing) -> None:
@@ -228,3 +158,144 @@ def _made(folder: Path) -> Iterator[None]:
             for path in made:
                 path.rmdir()
         raise
+
+# %% ../../nbs/store/folders.ipynb #f5db2e5c
+def _commit(output: _Output, workspace: Path, folder: Path, listing: Listing) -> Listing:
+    """Move the workspace's drafts into `folder`, which is the output's without links, and return its new list."""
+    draft = workspace / "new"
+    ours = output.neighbours(listing)
+    moved_readme = _share_readme(output, draft, ours)
+    paths = [path for path in sorted(draft.rglob("*")) if path.is_file() and path.name != LIST]
+    new = [Written(path.relative_to(draft).as_posix(), file_digest(path), output.kind) for path in paths]
+    _check_files(output, ours, [file.name for file in new])
+    earlier = [file for file in ours if _part(file) == output.part]
+    loses_nothing = {(file.name, file.digest) for file in earlier} <= {(file.name, file.digest) for file in new}
+    if not loses_nothing:
+        _check_overwrite(output, listing, ours)
+    if moved_readme:
+        shutil.copy(folder / README, draft / MODEL_README)
+        new.append(moved_readme._replace(name=MODEL_README))
+
+    coming = {file.name: file.digest for file in new}
+    staying = [file for file in listing.files if _part(file) != output.part and file.name not in coming]
+    staying = [file for file in staying if file.kind in PARTS or (folder / file.name).exists()]
+    staying_parts = set(map(_part, staying))
+    identities = {part: identity for part, identity in listing.identities.items() if part in staying_parts}
+    if output.identity:
+        identities[output.part] = output.identity
+    after = Listing(staying + new, identities)
+
+    if output.is_one_file:
+        others = {part: identity for part, identity in identities.items() if part != output.part}
+        _replace_one(draft, folder, output.part, Listing(staying + earlier + new, others), after)
+    else:
+        after.write(draft)
+        names = {*coming, *(file.name for file in earlier)}
+        move_in(workspace, folder, sorted(name for name in names if (folder / name).exists()), coming, LIST)
+    return after
+
+# %% ../../nbs/store/folders.ipynb #a864d8a4
+@contextmanager
+def _workspace(folder: Path, part: str, place: Path) -> Iterator[Path]:
+    workspace = new_workspace(folder, part, place)
+    try:
+        yield workspace
+    finally:
+        if not is_halfway(workspace):
+            shutil.rmtree(workspace, ignore_errors=True)
+
+
+def _hold(output: _Output, folder: Path, stack: ExitStack) -> None:
+    """Take the lock of the output's part, for as long as `stack` is open."""
+    with writing(output.folder):
+        try:
+            stack.enter_context(locked(f"{folder}:{output.part}", wait=False))
+        except Timeout:
+            raise UserError(f"Another command is writing to {output}. Wait for it, or choose another place.") from None
+
+# %% ../../nbs/store/folders.ipynb #f2229f20
+def _publish(output: _Output, workspace: Path, folder: Path, seen: set[str]) -> set[str]:
+    """Put the drafts in place of the files whose digests were `seen`, and return the digests of the new files."""
+    with _made(folder):
+        settle(folder)
+        with moving(), ExitStack() as stack:
+            check_place(output.folder)
+            listing = read_listing(folder)
+            if output.earlier_digests(listing) != seen:
+                raise UserError(f"Another command has written to {output} since this one began, so it is left alone.")
+            if not on_one_disk(workspace, folder):  # the folder is a disk of its own
+                drafts = workspace / "new"
+                workspace = stack.enter_context(_workspace(folder, output.part, folder))
+                shutil.copytree(drafts, workspace / "new", dirs_exist_ok=True)
+            return output.earlier_digests(_commit(output, workspace, folder, listing))
+
+# %% ../../nbs/store/folders.ipynb #b9cf4f19
+class Destination(os.PathLike[str]):
+    """The place of one output, which has been checked and may be written to.
+
+    Args:
+        folder: where its files go.
+        kind: one of `PARTS`, or any other word for an output that is the one file in `names`.
+        names: files that it is sure to write.
+        overwrite: whether it may replace another output of ours.
+        inputs: what the command reads. Anything but the path of a file or folder is passed over.
+        identity: all that decides the output, in a form that JSON can hold. An output of the same identity is replaced.
+        quick: the output costs so little that it can be made first, and is then refused only if its bytes differ.
+    """
+
+    @checked
+    def __init__(
+        self,
+        folder: str | os.PathLike[str],
+        kind: str,
+        names: Sequence[str] = (),
+        *,
+        overwrite: Flag = False,
+        inputs: Iterable[Any] = (),
+        identity: object = None,
+        quick: bool = False,
+    ) -> None:
+        self.folder, self.kind, self.overwrite = Path(folder).expanduser(), kind, overwrite
+        made_from = None if identity is None else digest([kind, identity])
+        self._output = _Output(
+            self.folder, kind, PARTS.get(kind) or names[0], overwrite, made_from, input_paths(inputs)
+        )
+        self._held: list[ExitStack] = []
+        with writing(self.folder):
+            self._real = Path(os.path.realpath(self.folder))
+            settle(self._real)
+            check_place(self.folder)
+            listing = read_listing(self.folder)
+            self._seen = self._output.earlier_digests(listing)
+            ours = self._output.neighbours(listing)
+            _check_files(self._output, ours, names)
+            if not quick:
+                _check_overwrite(self._output, listing, ours)
+
+    def __fspath__(self) -> str:
+        return os.fspath(self.folder)
+
+    def __str__(self) -> str:
+        return str(self._output)
+
+    def __enter__(self) -> Self:
+        stack = ExitStack()
+        if not self._held:
+            _hold(self._output, self._real, stack)
+        self._held.append(stack)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._held.pop().close()
+
+    @contextmanager
+    def publishing(self) -> Iterator[Path]:
+        """An empty folder to write into. If all goes well, its files take the place of the earlier output."""
+        folder, part = self._real, self._output.part
+        with self, writing(self.folder):
+            settle(folder)
+            for abandoned in workspaces(folder, part):
+                shutil.rmtree(abandoned, ignore_errors=True)
+            with _workspace(folder, part, place_for_drafts(folder)) as workspace:
+                yield workspace / "new"
+                self._seen = _publish(self._output, workspace, folder, self._seen)

@@ -47,7 +47,7 @@ class Record:
     facts: dict[str, Any] = field(default_factory=dict)
     failure: str = ""
 
-
+# %% ../../nbs/store/stages.ipynb #6fb8515e
 KEY = re.compile("[0-9a-f]{32}")
 FEATURES_FILE = re.compile(rf"{KEY.pattern}\.safetensors")
 UNFINISHED_FILE = re.compile(  # a snapshot, a draft of ours, or one of safetensors' own
@@ -59,34 +59,42 @@ def store_folder(folder: str | os.PathLike[str] | None = None) -> Path:
     """`folder`, or else $LL_PRETRAIN_STORE, or else a folder in the user's cache."""
     return Path(folder or os.environ.get("LL_PRETRAIN_STORE") or cache_folder("store")).expanduser().resolve()
 
-# %% ../../nbs/store/stages.ipynb #6fb8515e
+# %% ../../nbs/store/stages.ipynb #b85ad2df
+def _check_store(folder: Path) -> None:
+    if folder.is_file():
+        raise UserError(f"The store must be a folder, but {folder} is a file.")
+    try:
+        version = int(json.loads((folder / "store.json").read_bytes())["format"])
+    except (OSError, ValueError, KeyError, TypeError):  # a new store; and each stage's files vouch for themselves
+        version = FORMAT
+    check_format(f"The store {folder}", version, FORMAT)
+
+
+def _make_folders(folder: Path) -> None:
+    with writing(folder):
+        try:
+            for name in ("stages", "locks", "leases"):
+                (folder / name).mkdir(parents=True, exist_ok=True)
+                try_writing(folder / name)
+        except OSError as error:
+            if error.errno not in READ_ONLY:
+                raise
+            raise UserError(
+                f"There are stages to train, but the store {folder} is read-only. Choose another with "
+                "--store or store=. To keep its finished stages, copy it to a place where you can write."
+            ) from error
+
+# %% ../../nbs/store/stages.ipynb #8e35b1c9
 class Store:
     """Any number of processes may read it at once. Whoever writes a stage holds that stage's lock."""
 
     def __init__(self, folder: str | os.PathLike[str] | None = None) -> None:
         self.folder = store_folder(folder)
-        if self.folder.is_file():
-            raise UserError(f"The store must be a folder, but {self.folder} is a file.")
-        try:
-            version = int(json.loads((self.folder / "store.json").read_bytes())["format"])
-        except (OSError, ValueError, KeyError, TypeError):  # a new store; and each stage's files vouch for themselves
-            version = FORMAT
-        check_format(f"The store {self.folder}", version, FORMAT)
+        _check_store(self.folder)
 
     def create(self) -> None:
         """Make the store ready for training."""
-        with writing(self.folder):
-            try:
-                for name in ("stages", "locks", "leases"):
-                    (self.folder / name).mkdir(parents=True, exist_ok=True)
-                    try_writing(self.folder / name)
-            except OSError as error:
-                if error.errno not in READ_ONLY:
-                    raise
-                raise UserError(
-                    f"There are stages to train, but the store {self.folder} is read-only. Choose another with "
-                    "--store or store=. To keep its finished stages, copy it to a place where you can write."
-                ) from error
+        _make_folders(self.folder)
         if not (self.folder / "store.json").exists():
             with replacing(self.folder / "store.json") as draft:
                 draft.write_text(json.dumps({"format": FORMAT}), encoding="utf-8")
@@ -95,12 +103,13 @@ class Store:
         return self.folder / "stages" / key / name
 
     def lock(self, key: str) -> FileLock:
-        """The operating system releases it when its holder dies, so nobody waits for a dead process."""
+        """The stage's lock. The operating system releases it when its holder dies."""
         return FileLock(self.folder / "locks" / f"{key}.lock")
 
     def record(self, key: str) -> Record | None:
         """The stage's record, or None if the stage is absent or damaged."""
-        if (content := read_json(self.path(key, "record.json"))) is None:
+        content = read_json(self.path(key, "record.json"))
+        if content is None:
             return None
         record = Record(**content)
         whole = record.failure or intact(self.path(key, "predictions.safetensors"), record.predictions_digest)
@@ -112,14 +121,16 @@ class Store:
     def weights(self, key: str, expected: str) -> "Tensors | None":
         """The stage's tensors, or None if they are evicted, damaged or no longer the `expected` ones."""
         path = self.path(key, "weights.safetensors")
-        if (tensors := read_tensors(path, expected)) is not None:
+        tensors = read_tensors(path, expected)
+        if tensors is not None:
             with suppress(OSError):
                 os.utime(path)  # eviction takes the least recently used
         return tensors
 
     def drop_damaged_weights(self, key: str) -> None:
         with self.lock(key):
-            path, record = self.path(key, "weights.safetensors"), self.record(key)
+            path = self.path(key, "weights.safetensors")
+            record = self.record(key)
             if not (record and intact(path, record.weights_digest)):
                 path.unlink(missing_ok=True)
 
@@ -133,6 +144,7 @@ class Store:
         return self.commit(key, Record(parent_digest, weights, predictions, outcome.scores, outcome.facts))
 
     def commit(self, key: str, record: Record) -> Record:
+        """Mark the stage as whole, and delete its snapshot and drafts."""
         write_json(self.path(key, "record.json"), asdict(record))
         for path in self.path(key, "").iterdir():
             if UNFINISHED_FILE.fullmatch(path.name):
@@ -140,13 +152,12 @@ class Store:
         return record
 
     def put_snapshot(self, key: str, parent_digest: str | None, tensors: "Tensors") -> None:
-        about = {
-            "parent_digest": parent_digest,
-            "digest": write_tensors(self.path(key, "snapshot.safetensors"), tensors),
-        }
-        write_json(self.path(key, "snapshot.json"), about)
+        """Keep the state of an unfinished stage, so that a killed study can go on from it."""
+        tensors_digest = write_tensors(self.path(key, "snapshot.safetensors"), tensors)
+        write_json(self.path(key, "snapshot.json"), {"parent_digest": parent_digest, "digest": tensors_digest})
 
     def snapshot(self, key: str, parent_digest: str | None) -> "Tensors | None":
+        """The state of an unfinished stage, if it was trained from that parent."""
         about = read_json(self.path(key, "snapshot.json"))
         if about and about["parent_digest"] == parent_digest:
             return read_tensors(self.path(key, "snapshot.safetensors"), about["digest"])

@@ -7,14 +7,13 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from helpers import ROOT
+from helpers import FORMAT_1, ROOT, contents
 from killing import end, is_killed, publish, start
-from test_nothing_lost import FORMAT_1, LIST, contents
 
 import ll_pretrain as llp
-from ll_pretrain.core import moving
+from ll_pretrain.core import drafts
 from ll_pretrain.store.folders import Destination
-from ll_pretrain.store.listing import our_files
+from ll_pretrain.store.listing import LIST, our_files
 
 pytestmark = [
     pytest.mark.skipif(sys.platform != "linux", reason="these fork, and exchange folders"),
@@ -33,7 +32,7 @@ def temporary(tmp_path, monkeypatch):
 
 def after_kills(way, kind, earlier, later, tmp_path):
     """The folder as each kill left it."""
-    words = [sys.executable, Path(__file__).with_name("killing.py"), way, kind, earlier, later, tmp_path]
+    words = [sys.executable, ROOT / "tests/killing.py", way, kind, earlier, later, tmp_path]
     subprocess.run(words, env=os.environ | {"TMPDIR": tempfile.gettempdir()}, check=True)
     return sorted((tmp_path / "found").iterdir())
 
@@ -84,14 +83,14 @@ def test_a_kill_leaves_one_whole_file_of_predictions_which_is_still_ours(tmp_pat
 
 def test_the_folder_stays_the_same_folder_and_keeps_what_is_saved_into_it_meanwhile(tmp_path, monkeypatch):
     publish(MODELS[0], out := tmp_path / "out")
-    inode, exchange = out.stat().st_ino, moving.exchange
+    inode, exchange = out.stat().st_ino, drafts.exchange
 
     def exchange_and_save(first, second):
         exchange(first, second)
         if out.stat().st_ino != inode:
             (out / "notes.txt").write_text("mine")
 
-    monkeypatch.setattr(moving, "exchange", exchange_and_save)
+    monkeypatch.setattr(drafts, "exchange", exchange_and_save)
     publish(MODELS[1], out)
     assert (out.stat().st_ino, (out / "notes.txt").read_text()) == (inode, "mine")
 

@@ -7,9 +7,7 @@ from graphlib import CycleError, TopologicalSorter
 import pytest
 from helpers import ROOT
 
-from ll_pretrain.core.old_paths import NEW_PATHS
-
-LAYERS = re.findall(r"^      (\w+)/ ", (ROOT / "docs/development.md").read_text(encoding="utf-8"), re.MULTILINE)
+LAYERS = re.findall(r"^      (\w+)/? ", (ROOT / "docs/development.md").read_text(encoding="utf-8"), re.MULTILINE)
 
 
 def imported(path, root):
@@ -56,9 +54,8 @@ def test_no_module_imports_from_a_later_folder_of_the_layout():
     assert upward(IMPORTS) == []
 
 
-def test_no_import_is_hidden_behind_an_old_path_or_the_public_api():
+def test_no_import_is_hidden_behind_the_public_api():
     for module, names in IMPORTS.items():
-        assert not names & NEW_PATHS.keys(), module
         assert {name.split(".")[1] for name in names if name.startswith("ll_pretrain.")} <= set(LAYERS), module
 
 
