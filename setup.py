@@ -10,6 +10,9 @@ parser = ConfigParser()
 parser.read(HERE / "settings.ini", encoding="utf-8")
 settings = parser["DEFAULT"]
 
+# The export writes only Python files, so these folders go into the package from where they are.
+SHIPPED = {"ll_pretrain.experiments": "nbs/experiments", "ll_pretrain.reports.templates": "nbs/reports/templates"}
+
 setup(
     name=settings["lib_name"],
     version=settings["version"],
@@ -25,7 +28,7 @@ setup(
         key.removeprefix("extra_"): value.split() for key, value in settings.items() if key.startswith("extra_")
     },
     entry_points={"console_scripts": settings["console_scripts"].split()},
-    packages=[*find_packages(include=["ll_pretrain*"]), "ll_pretrain.experiments"],
-    package_dir={"ll_pretrain.experiments": "nbs/experiments"},
-    package_data={"ll_pretrain.experiments": ["*.ipynb"]},
+    packages=[*find_packages(include=["ll_pretrain*"]), *SHIPPED],
+    package_dir=SHIPPED,
+    package_data={"ll_pretrain.experiments": ["*.ipynb"], "ll_pretrain.reports.templates": ["*.html", "*.css"]},
 )

@@ -33,9 +33,9 @@ def fresh_shell():
         sys.modules["__main__"] = program
 
 
-def execute_here(notebook, parameters, dry=False, **mode):
+def execute_here(notebook, parameters, environment):
     notebook = parameterize_notebook(load_notebook_node(notebook), parameters, kernel_name="python3")
-    with fresh_shell() as shell, patch.dict(os.environ, mode | {DRY_RUN: "1" if dry else ""}):
+    with fresh_shell() as shell, patch.dict(os.environ, {DRY_RUN: ""} | environment):
         shell.showtraceback = lambda *_, **__: None  # the error is raised below
         for cell in (cell for cell in notebook.cells if cell.cell_type == "code"):
             with capture_output(stdout=False, stderr=False) as shown:

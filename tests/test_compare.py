@@ -11,7 +11,7 @@ from shared_kernel import command_here
 from ll_pretrain.compare.comparison import forgets
 from ll_pretrain.compare.headline import advice_in_brief, baseline, cells_to_draw, forgetting_in_brief, trust_in_brief
 from ll_pretrain.compare.recommendation import candidates
-from ll_pretrain.reports.markdown import to_html, to_text
+from ll_pretrain.reports.pages import to_html, to_text
 
 TUNED, REPLAY = {"lost": 0.3}, {"method": "er", "lost": 0.1}
 FAILED = {"failure": "the loss is NaN", "lost": float("nan")}

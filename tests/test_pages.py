@@ -7,8 +7,7 @@ import pytest
 from helpers import ROOT
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 
-from ll_pretrain.reports.markdown import escape
-from ll_pretrain.reports.pages import write_pages
+from ll_pretrain.reports.pages import escape, write_pages
 from ll_pretrain.reports.report import Report
 from ll_pretrain.results.plots.scores import plot_curves
 

@@ -15,8 +15,7 @@ import ll_pretrain as llp
 from ll_pretrain.cli.main import main
 from ll_pretrain.core.errors import Unfinished
 from ll_pretrain.reports.catalogue import DRY_RUN, EXTEND, REDRAW, DryRun, experiments
-from ll_pretrain.reports.guards import extending
-from ll_pretrain.reports.render import render
+from ll_pretrain.reports.render import extending, render
 from ll_pretrain.reports.report import Report
 from ll_pretrain.testing.models import tiny_cnn
 from ll_pretrain.training import hardware
@@ -224,7 +223,7 @@ def test_a_cell_that_runs_again_replaces_what_it_entered(shell, tmp_path):
     shell.user_ns.update(Report=Report, llp=llp, tasks=TASKS, net=tiny_cnn, out=str(tmp_path / "out"))
     run("from ll_pretrain.reports.claims import Claim; report = Report('quickstart', 'smoke', out)", "setup")
     study = "report.measure(lambda: llp.run_study(tasks, net, seeds={}, image_size=8))"
-    paths = "paths = report.keep('interpolation', report.results.landscapes(8).interpolation(points=2))"
+    paths = "paths = report.attach('landscape-interpolation', report.results.landscapes(8).interpolation(points=2))"
     for seeds, claim in [([1, 2], "First"), ([1], "Second"), ([1], "Second")]:
         run(study.format(seeds), "study")
         run(paths, "paths")

@@ -23,8 +23,7 @@ from ll_pretrain.cli.options import read_parameters
 from ll_pretrain.papers.mehta.pretraining import PretrainingClaims
 from ll_pretrain.reports.catalogue import experiments
 from ll_pretrain.reports.claims import Claim, forgets_less
-from ll_pretrain.reports.markdown import markdown_table, to_html
-from ll_pretrain.reports.pages import notebook_markdown
+from ll_pretrain.reports.pages import markdown_table, notebook_markdown, to_html
 from ll_pretrain.reports.render import USER_ERRORS
 from ll_pretrain.store.stages import Store
 

@@ -11,7 +11,7 @@ from ll_pretrain.papers.mehta.published import PUBLISHED_RUNS
 from ll_pretrain.papers.mehta.reproduction import MEASURES, STARTS, agreement
 from ll_pretrain.papers.topics import ARORA, MEHTA, OURS, TOPICS
 from ll_pretrain.reports.claims import CANNOT_TELL, FULL, REDUCED, STAND_IN
-from ll_pretrain.reports.markdown import escape, markdown_table
+from ll_pretrain.reports.pages import escape, markdown_table
 from ll_pretrain.results.overview import mean_and_deviation
 from ll_pretrain.results.spreadsheets import read_csv
 

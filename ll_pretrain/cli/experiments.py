@@ -36,8 +36,7 @@ def run_experiment(
     """Render the experiment with its `parameters`, and with those `options` that were given."""
     experiment = find_experiment(name)
     experiment.check(parameters)
-    from ll_pretrain.reports.guards import extending
-    from ll_pretrain.reports.render import plan, render
+    from ll_pretrain.reports.render import extending, plan, render
 
     given = {key: str(v) if isinstance(v, Path) else v for key, v in options.items() if v is not None}
     folder = out or Path(str(parameters.pop("out", None) or extend or default_folder(name)))

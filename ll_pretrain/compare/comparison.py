@@ -14,7 +14,7 @@ import pandas as pd
 from .evidence import SEEDS_ONLY, Evidence, with_their_basis
 from ..reports.claims import Claim, forgets_less, helps, judge
 from ..reports.learning import at_the_end, when_learned
-from ..reports.summaries import differing_axes
+from ..reports.report import differing_axes
 from ..results.names import as_typed
 from ..results.plots.names import readable_names
 from ..results.results import Results

@@ -12,9 +12,8 @@ import pandas as pd
 
 from ..landscape.slices import Collinear
 from ..papers.mehta.second_order import equation_table, residual_note
-from ..reports.markdown import escape
-from ..reports.report import Report
-from ..reports.summaries import differing_axes
+from ..reports.pages import escape
+from ..reports.report import Report, differing_axes
 from ..results.names import as_typed
 from ..results.plots.landscapes import plot_landscape
 from ..results.results import Results

@@ -13,7 +13,7 @@ from .evidence import SEEDS_ONLY, Evidence
 from .recommendation import Candidate, candidates, no_recommendation, rivals
 from ..reports.claims import Claim
 from ..reports.learning import unlearned_tasks
-from ..reports.markdown import escape
+from ..reports.pages import escape
 from ..results.plots.names import readable_names
 from ..results.results import Results
 

@@ -20,8 +20,8 @@ from ..core.errors import UserError, some, whole_number
 from ..metrics.intervals import Interval, paired_interval
 from ..reports.claims import verdict
 from ..reports.learning import obstacle, unlearned_tasks
-from ..reports.markdown import escape
-from ..reports.summaries import differing_axes
+from ..reports.pages import escape
+from ..reports.report import differing_axes
 from ..results.names import as_typed
 from ..results.overview import mean_and_deviation, size_in_words
 from ..results.results import Results

@@ -17,8 +17,7 @@ from ..core.errors import some
 from .changes import Changes, in_percent, shown_examples
 from .limits import limits_in_words, shown_limits
 from .mixing import best_mix
-from ..reports.markdown import escape
-from ..reports.pages import write_pages
+from ..reports.pages import escape, write_pages
 from ..reports.writer import Writer
 from ..results.plots.figures import add_legend, named, page_panels, panels, plain
 from ..results.plots.style import PALETTE

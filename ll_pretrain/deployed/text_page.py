@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from .limits import UNITS
 from .page import gate_in_words, plot_bars, publish, show_limits
 from .text_changes import TextChanges, shown_tasks, shown_texts, verdict
-from ..reports.markdown import escape
+from ..reports.pages import escape
 from ..reports.writer import Writer
 from ..store.folders import Destination
 

@@ -17,7 +17,7 @@ from ...metrics.intervals import mean_interval, mean_of_all, paired_interval
 from ...metrics.normalised import STATE_OF_THE_ART, normalised_score, task_forgetting
 from ...reports.claims import Claim, forgets_less, judge, with_learning_caution
 from ...reports.learning import at_the_end, when_learned, within_chance
-from ...reports.summaries import differing_axes, summary_table
+from ...reports.report import differing_axes, summary_table
 from ...results.overview import mean_and_deviation
 from ...results.plots.scores import plot_metrics
 from ...results.results import Results

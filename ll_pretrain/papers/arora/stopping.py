@@ -9,7 +9,7 @@ __all__ = ['STOPPING_CAPTION', 'stopping_table']
 import pandas as pd
 
 from ...reports.learning import when_learned
-from ...reports.summaries import differing_axes
+from ...reports.report import differing_axes
 from ...results.results import Results
 from ...training.loop import steps_per_epoch
 

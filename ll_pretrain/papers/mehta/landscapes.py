@@ -19,7 +19,7 @@ from ...data.benchmarks.sequences import Benchmark
 from .scales import IMAGES
 from .setting import Mehta, by_benchmark, paper_name
 from ...reports.claims import CANNOT_TELL, FULL, REDUCED, STAND_IN, Claim
-from ...reports.markdown import escape
+from ...reports.pages import escape
 from ...reports.report import Report
 from ...results.plots.figures import panels
 from ...results.plots.style import INIT_COLOURS, axis_scale

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from ...reports.claims import CANNOT_TELL, Claim, forgets_less
-from ...reports.summaries import summary_table
+from ...reports.report import summary_table
 from ...results.results import Results
 
 # %% ../../../nbs/papers/mehta/pretraining.ipynb #6d68c6be

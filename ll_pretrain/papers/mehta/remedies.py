@@ -20,8 +20,8 @@ from ...core.errors import UserError
 from ...metrics.intervals import mean_interval
 from .setting import Mehta, method_name
 from ...reports.claims import Claim, helps, judge
-from ...reports.summaries import benchmark_of, summary_table
-from ...reports.tuning import chosen_rates, rate_trials
+from ...reports.learning import chosen_rates, rate_trials
+from ...reports.report import benchmark_of, summary_table
 from ...results.plots.figures import panels, plain
 from ...results.plots.style import PALETTE
 from ...results.results import Results

@@ -20,8 +20,7 @@ from .published import TABLE_2
 from .scales import DEPARTURES, IMAGES, LAPTOP, PAPER
 from ..topics import MEHTA
 from ...reports.claims import FULL, REDUCED, STAND_IN, Claim, weakest
-from ...reports.report import Report
-from ...reports.summaries import benchmark_of, summary_table
+from ...reports.report import Report, benchmark_of, summary_table
 from ...results.names import setting_text
 from ...results.results import Results
 from ...studies.plan import Study

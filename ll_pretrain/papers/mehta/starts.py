@@ -12,7 +12,7 @@ import pandas as pd
 from ...metrics.intervals import Interval, mean_interval, mean_of_all
 from .setting import case_of
 from ...reports.claims import Claim, judge
-from ...reports.summaries import benchmark_of
+from ...reports.report import benchmark_of
 from ...results.overview import mean_and_deviation
 from ...results.results import Results
 

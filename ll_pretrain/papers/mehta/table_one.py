@@ -24,9 +24,9 @@ from .published import METRICS, THEIRS, as_printed, table_1
 from .scales import IMAGES
 from .setting import Mehta, by_benchmark, case_of, method_name, paper_name
 from ...reports.claims import Claim, ends_higher, forgets_less, forgets_more, judge
-from ...reports.markdown import escape
-from ...reports.summaries import CURVES_CAPTION, benchmark_of, summary_table
-from ...reports.tuning import best_at_an_end
+from ...reports.learning import best_at_an_end
+from ...reports.pages import escape
+from ...reports.report import CURVES_CAPTION, benchmark_of, summary_table
 from ...results.overview import overview
 from ...results.results import Results
 from ...studies.plan import Study

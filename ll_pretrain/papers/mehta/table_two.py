@@ -19,8 +19,8 @@ from .published import TABLE_2, THEIRS, as_printed
 from .scales import BERT_TINY
 from .setting import Mehta, case_of
 from ...reports.claims import Claim, ends_higher, forgets_less, forgets_more, judge
-from ...reports.summaries import benchmark_of, summary_table
-from ...reports.tuning import chosen_rates, rate_trials
+from ...reports.learning import chosen_rates, rate_trials
+from ...reports.report import benchmark_of, summary_table
 from ...results.results import Results
 from ...studies.plan import Study
 from ...testing.models import tiny_transformer
