@@ -10,8 +10,8 @@ from torch import nn
 from torch.overrides import TorchFunctionMode
 
 import ll_pretrain as llp
-from ll_pretrain.models.choosing import named_net
 from ll_pretrain.models.devices import computing_on
+from ll_pretrain.models.resolver import find_blueprint
 from ll_pretrain.models.speedups.cpu_layers import convolution_wins
 from ll_pretrain.training import hardware
 
@@ -132,6 +132,6 @@ def test_no_kernel_is_fetched_from_the_hub_even_if_the_config_names_one(bert, tm
     folder = shutil.copytree(bert, tmp_path / "model")
     config = json.loads((folder / "config.json").read_text()) | {"attn_implementation": "kernels-community/flash-attn"}
     (folder / "config.json").write_text(json.dumps(config))
-    net = named_net(str(folder)).build(init, 0, 16).train().net
+    net = find_blueprint(str(folder)).build(init, 0, 16).train().net
     assert not net.use_kernels
     assert net.config._attn_implementation == "sdpa"

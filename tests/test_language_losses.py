@@ -15,8 +15,8 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 import ll_pretrain as llp
 from ll_pretrain.data.texts import Texts, text_split
 from ll_pretrain.methods.base import Context, Finetune
-from ll_pretrain.models.causal import causal_net
 from ll_pretrain.models.language import LanguageModel
+from ll_pretrain.models.resolver import find_language_model
 from ll_pretrain.models.speedups import token_losses
 from ll_pretrain.models.windows import cut, windows_of
 from ll_pretrain.testing.models import tiny_language_model
@@ -45,7 +45,7 @@ PAIRS = [
 
 
 def ours(folder, rows, size=64):
-    blueprint, split = causal_net(folder), text_split(rows)
+    blueprint, split = find_language_model(folder), text_split(rows)
     model = LanguageModel(blueprint.build("pretrained", 0, size)).eval()
     return model, blueprint.rows(Texts("t", (), split, split, split), split, size, 0, split.targets)
 

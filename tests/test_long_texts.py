@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors, trainers
 from transformers import PreTrainedTokenizerFast
 
-from ll_pretrain.models.choosing import find_blueprint
+from ll_pretrain.models.resolver import find_blueprint
 from ll_pretrain.models.speedups import long_texts
 
 PIECES = [

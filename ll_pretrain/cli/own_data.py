@@ -82,7 +82,7 @@ def _is_language_model(model: object, texts_only: bool) -> bool:
         return False
     if "/" not in model and not Path(model).is_dir() and "gpt" not in model:  # as "cnn" and timm's names
         return False
-    from ll_pretrain.models.causal import is_language_model
+    from ll_pretrain.models.resolver import is_language_model
 
     try:
         return is_language_model(model)

@@ -20,13 +20,13 @@ from torch import nn
 from ..core.errors import UserError, notify
 from ..data.task import Task
 from .stock import StockClassifier
-from ..models.adapters import base_of, find_checkpoint
+from ..models.adapters import base_of
 from ..models.blueprint import POOLINGS
-from ..models.choosing import named_net
+from ..models.checkpoints import find_checkpoint
 from ..models.fixed_layers import ACTIVATIONS, Neck
 from ..models.manifest import STATE, Head, History, Manifest, read_manifest
+from ..models.resolver import find_blueprint
 from ..models.seeding import CPU
-from ..models.stock import able_to_read
 from ..studies.saving import write_model
 
 # %% ../../nbs/deployed/adopting.ipynb #237402a0
@@ -39,7 +39,7 @@ def layers_after_the_encoder(net: nn.Module) -> list[nn.Linear]:
 
 def _from_stock(source: str | os.PathLike[str], task: Task, folder: Path) -> None:
     stock = StockClassifier(source, CPU)
-    blueprint = able_to_read(named_net(stock.checkpoint.source), task)
+    blueprint = find_blueprint(find_blueprint(stock.checkpoint.source), task)
     size = stock.most_tokens if stock.kind == "text" else blueprint.defaults["image_size"]
     inputs, (*inner, last) = task.train.inputs[:4], layers_after_the_encoder(stock.net)
     if stock.kind == "image":  # which the stock model's cropping cannot change
@@ -73,12 +73,12 @@ def _from_stock(source: str | os.PathLike[str], task: Task, folder: Path) -> Non
 def image_side(source: str | os.PathLike[str]) -> int:
     """The side of the images that a model takes, or 0 if it does not say."""
     checkpoint = find_checkpoint(source)
-    return named_net((base_of(checkpoint) or checkpoint).source).defaults.get("image_size", 0)
+    return find_blueprint((base_of(checkpoint) or checkpoint).source).defaults.get("image_size", 0)
 
 
 def copy_model(source: Path, folder: Path, history: History) -> None:
     """Write a saved model with another `history`, and without any rows of its own. The `folder` may hold others."""
-    blueprint = named_net(str(source))
+    blueprint = find_blueprint(str(source))
     manifest = cast(Manifest, blueprint.manifest)
     if history.state_kind:
         shutil.copyfile(source / STATE, folder / STATE)

@@ -18,10 +18,10 @@ from transformers import TrainerCallback
 from ..core.digests import array_digest, derive_seed
 from ..core.errors import UserError, notify, real_number, some, whole_number
 from .text_scoring import texts_to_score
-from ..models.causal import causal_net
 from ..models.classifier import to_device
 from ..models.language import own_log_probabilities
 from ..models.modes import evaluating
+from ..models.resolver import find_language_model
 from ..models.seeding import same_draws_after
 from ..models.speedups.token_losses import divergence
 from ..models.windows import Window, windows_of
@@ -104,7 +104,7 @@ class WatchCallback(TrainerCallback):
         if (tokenizer := given if self.tokenizer is None else self.tokenizer) is not None:
             return getattr(tokenizer, "tokenizer", tokenizer)  # a processor holds one
         try:
-            return causal_net(model.config.name_or_path).tokenizer
+            return find_language_model(model.config.name_or_path).tokenizer
         except UserError as error:
             raise UserError("WatchCallback needs the model's tokenizer. Give it one as tokenizer=.") from error
 

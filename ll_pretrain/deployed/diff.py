@@ -123,7 +123,7 @@ def compare_models(
 def holds_language_model(source: Model) -> bool:
     if (Path(source).expanduser() / MANIFEST).is_file():
         return False
-    from ll_pretrain.models.causal import is_language_model  # it imports Transformers, which vectors do not need
+    from ll_pretrain.models.resolver import is_language_model
 
     return is_language_model(source)
 

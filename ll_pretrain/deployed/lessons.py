@@ -22,9 +22,9 @@ from ..methods.base import Context, Method
 from ..methods.er import ER
 from ..methods.erace import ERACE
 from ..methods.lwf import LwF
-from ..models.choosing import find_blueprint
 from ..models.classifier import Classifier, Rows, to_device
 from ..models.manifest import History, Manifest
+from ..models.resolver import find_blueprint
 from ..results.run_study import run_studies
 from ..store.stages import Store
 from ..studies.place import Place

@@ -22,8 +22,8 @@ from .diff import Model, as_list
 from .lessons import manifest_of
 from .routes import Route, old_routes, old_rows, routed, with_saved_rows
 from .scoring import Labelled, held_out, image_files
-from ..models.choosing import find_blueprint
 from ..models.manifest import History, Manifest
+from ..models.resolver import find_blueprint
 from ..studies.arguments import check_distinct, check_tasks
 from ..studies.saved_rows import read_rows
 

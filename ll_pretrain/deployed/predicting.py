@@ -24,10 +24,10 @@ from ..data.user.loading import new_rows
 from ..data.user.options import Options
 from ..models.blueprint import cut_note
 from ..models.checkpoints import unmap
-from ..models.choosing import named_net
 from ..models.classifier import Classifier, Rows
 from ..models.devices import moved_to
 from ..models.manifest import MANIFEST, SAVE_AGAIN, Head, read_manifest
+from ..models.resolver import find_blueprint
 from ..models.seeding import seeded
 from ..training.evaluation import all_logits
 from ..training.hardware import find_hardware
@@ -73,7 +73,7 @@ class SavedModel:
                 f"{folder} has no {MANIFEST}. Save a classifier with results.save_model, or compare --save-model. "
                 "A language model is opened by Transformers itself."
             )
-        self._manifest, self._blueprint = manifest, named_net(str(path)).reading(manifest.pooling, manifest.prefix)
+        self._manifest, self._blueprint = manifest, find_blueprint(str(path)).reading(manifest.pooling, manifest.prefix)
         encoder = self._blueprint.build("pretrained", 0, manifest.size)
         unmap(encoder)
         expansion = manifest.expansion

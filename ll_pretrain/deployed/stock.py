@@ -22,8 +22,8 @@ from transformers import AutoModelForImageClassification, AutoModelForSequenceCl
 from transformers.models.auto.image_processing_auto import AutoImageProcessor
 
 from ..core.errors import UserError
-from ..models.adapters import base_of, find_checkpoint, with_adapter
-from ..models.checkpoints import Checkpoint
+from ..models.adapters import base_of, with_adapter
+from ..models.checkpoints import Checkpoint, find_checkpoint
 from ..models.devices import computing_on, moved_to
 from ..models.hugging_face import load_net, loading, most_tokens
 from ..models.speedups.long_texts import shortened

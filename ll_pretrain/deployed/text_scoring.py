@@ -21,10 +21,11 @@ from ..data.benchmarks.prose import general_text
 from ..data.texts import Texts, in_words
 from ..data.user.text_files import as_texts
 from .text_changes import WHEN, TextChanges
-from ..models.causal import Causal, causal_net
+from ..models.causal import Causal
 from ..models.classifier import Rows
 from ..models.devices import computing_on, moved_to
 from ..models.language import CausalEncoder, LanguageModel
+from ..models.resolver import find_language_model
 from ..models.windows import opening
 from ..studies.arguments import check_distinct
 from ..training.evaluation import window_sums
@@ -92,8 +93,8 @@ def compare_texts(
     max_length: int | None = None,
 ) -> TextChanges:
     """On the tasks' test rows."""
-    old = causal_net(before)
-    models, notes = [old, new := causal_net(after, reader=old.reader)], []
+    old = find_language_model(before)
+    models, notes = [old, new := find_language_model(after, reader=old.reader)], []
     if new.reader is old.reader:
         notes.append(f"{new.name!r} has no tokenizer files, so it reads with those of {old.name!r}.")
     if any(line.startswith('{"messages"') for task in tasks for line in task.test.inputs):

@@ -16,6 +16,7 @@ import torch
 from annotated_types import Le
 from scipy.linalg import blas, lapack
 
+from ..core.environment import machine_memory
 from ..core.errors import UserError
 from ..core.settings import Count, Positive, check
 from ..data.task import Task
@@ -23,7 +24,6 @@ from .about import About
 from .base import PlannedArm, SavedStart
 from .closed_form import ClosedForm, Sums, upper_triangle
 from ..models.fixed_layers import RandomFeatures
-from ..models.memory import machine_memory
 
 # %% ../../nbs/methods/ranpac.ipynb #9994c5ed
 def ridge_fit(sums: Sums, ridge: float) -> tuple[np.ndarray, np.ndarray] | None:

@@ -25,9 +25,9 @@ from ..data.task import Task
 from ..data.user.tasks import loose_label
 from ..methods.base import Method, SavedStart
 from ..methods.registry import METHODS
+from ..models.adapters import check_lora
 from ..models.blueprint import Blueprint
-from ..models.choosing import find_blueprint
-from ..models.lora import check_lora
+from ..models.resolver import find_blueprint
 from ..models.vectors import check_vectors
 from ..models.words.nets import WordNet
 from ..training.recipe import Recipe

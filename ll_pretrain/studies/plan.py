@@ -21,8 +21,8 @@ from ..data.task import Task
 from ..methods.base import Method, stored_label, stored_settings
 from ..methods.registry import find_method, is_built_in
 from ..models.blueprint import INITS, Blueprint
-from ..models.choosing import find_blueprint
 from ..models.heads import HEAD_KINDS
+from ..models.resolver import find_blueprint
 from ll_pretrain.studies.arguments import (
     RENAME,
     Orders,

@@ -19,12 +19,12 @@ from safetensors.torch import save_file
 
 from ..core.digests import digest
 from ..core.errors import UserError, notify, some
+from ..models.adapters import merge_adapters
 from ..models.blueprint import Blueprint
 from ..models.checkpoints import Checkpoint, unmap
 from ..models.classifier import Classifier, Encoder
 from ..models.devices import computing_on
 from ..models.fixed_layers import Neck
-from ..models.lora import merge_adapters
 from ..models.manifest import HEADS, MANIFEST, STATE, Head, History, Manifest
 from ..models.seeding import seeded
 from ..store.folders import Destination

@@ -22,7 +22,7 @@ from ..core.errors import notify, some, whole_number
 from ..core.settings import axis
 from ..data.task import Task, common_labels, with_labels
 from ..models.blueprint import Blueprint
-from ..models.choosing import Model, find_blueprint
+from ..models.resolver import Model, find_blueprint
 
 # %% ../../nbs/studies/suggestions.ipynb #08ebfd2a
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"

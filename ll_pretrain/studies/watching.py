@@ -27,8 +27,8 @@ from ..models.classifier import Classifier
 from ..models.devices import moved_to
 from ..models.heads import labels_of
 from ..models.manifest import Head
+from ..models.resolver import find_blueprint
 from ..models.seeding import same_draws_after
-from ..models.stock import able_to_read
 from ..store.files import read_json, write_json
 from ..store.stages import Store
 from .arguments import check_distinct
@@ -96,7 +96,7 @@ def head_for(stage: Stage, task: Task, trained: bool) -> Head | int | None:
 
 def check_watched(stage: Stage) -> None:
     for task in stage.arm.watched:
-        able_to_read(stage.arm.blueprint, task)
+        find_blueprint(stage.arm.blueprint, task)
         if not isinstance(task, Texts) and head_for(stage, task, trained=True) is None:
             raise UserError(
                 f"No head knows the labels of the watched task {task.name!r} ({some(task.labels, 5)}). Start from a "

@@ -24,12 +24,12 @@ from ..data.task import SPLITS
 from ..methods.base import Context, Method
 from ..methods.closed_form import ClosedForm
 from ..methods.registry import METHODS
+from ..models.adapters import add_adapters
 from ..models.blueprint import Blueprint
 from ..models.classifier import Classifier, Encoder, Rows
 from ..models.devices import computing_on, moved_to
 from ..models.heads import Heads, heads_of
 from ..models.language import CausalEncoder, LanguageModel
-from ..models.lora import add_adapters
 from ..models.seeding import seed_globally, seeded
 from .evaluation import evaluate, scores_of
 from .learner import Learner, Tensors, prefixed

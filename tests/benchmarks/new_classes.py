@@ -10,7 +10,7 @@ from torch import nn
 
 import ll_pretrain as llp
 from benchmarks.measuring import show
-from ll_pretrain.models.choosing import find_blueprint
+from ll_pretrain.models.resolver import find_blueprint
 from ll_pretrain.studies.suggestions import MINILM
 
 CPU = torch.device("cpu")

@@ -9,9 +9,9 @@ from torch import nn
 import ll_pretrain as llp
 from ll_pretrain.methods.ewc import fisher_diagonal
 from ll_pretrain.methods.registry import find_method
-from ll_pretrain.models.choosing import find_blueprint
 from ll_pretrain.models.classifier import Classifier, Encoder, Rows
 from ll_pretrain.models.modes import evaluating
+from ll_pretrain.models.resolver import find_blueprint
 from ll_pretrain.models.seeding import seeded
 from ll_pretrain.testing.tasks import toy_texts
 from ll_pretrain.training.learner import Learner

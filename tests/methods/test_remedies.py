@@ -11,7 +11,7 @@ from torch import nn
 import ll_pretrain as llp
 from ll_pretrain.methods.base import Context
 from ll_pretrain.methods.rare_labels import ReplayAndLwF
-from ll_pretrain.models import lora
+from ll_pretrain.models import adapters
 from ll_pretrain.studies import schedule
 from ll_pretrain.studies.plan import Study
 from ll_pretrain.testing.models import hand_case, tiny_transformer
@@ -170,7 +170,7 @@ def test_mistakes_get_a_clear_error(monkeypatch):
     ]:
         with pytest.raises(llp.UserError, match=message):
             image_study(**settings)
-    monkeypatch.setattr(lora, "find_spec", lambda _name: None)
+    monkeypatch.setattr(adapters, "find_spec", lambda _name: None)
     with pytest.raises(llp.UserError, match="needs peft"):
         image_study(lora=2)
 

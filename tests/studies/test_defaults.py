@@ -8,7 +8,7 @@ from helpers import DIALECTS, IMAGES, ROOT, TEXTS, image_study, language_study, 
 
 import ll_pretrain as llp
 from ll_pretrain.core.digests import digest
-from ll_pretrain.models.memory import machine_memory
+from ll_pretrain.core.environment import machine_memory
 from ll_pretrain.store.stages import Store
 from ll_pretrain.studies.estimate import dry_run
 from ll_pretrain.studies.plan import Study

@@ -17,8 +17,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ..adapters import weight_of
 from ..classifier import to_device
-from ..lora import weight_of
 from .cpu_layers import dropout, linear
 
 # %% ../../../nbs/models/speedups/padding_free.ipynb #03c43015

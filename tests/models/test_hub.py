@@ -21,7 +21,7 @@ from PIL import Image
 import ll_pretrain as llp
 from ll_pretrain.data.benchmarks.sources import MissingCorpus, open_corpus
 from ll_pretrain.models.checkpoints import Checkpoint
-from ll_pretrain.models.choosing import find_blueprint
+from ll_pretrain.models.resolver import find_blueprint
 
 COMMIT = "a" * 40
 

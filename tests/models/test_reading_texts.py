@@ -10,7 +10,7 @@ from transformers import AutoTokenizer
 
 import ll_pretrain as llp
 from ll_pretrain.models.checkpoints import Checkpoint, DownloadFailed
-from ll_pretrain.models.choosing import find_blueprint
+from ll_pretrain.models.resolver import find_blueprint
 from ll_pretrain.studies.plan import Study
 from ll_pretrain.testing.models import tiny_transformer
 from ll_pretrain.testing.tasks import toy_texts

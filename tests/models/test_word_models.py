@@ -11,8 +11,8 @@ import ll_pretrain as llp
 from ll_pretrain.metrics.normalised import STATE_OF_THE_ART, normalised_score, task_forgetting
 from ll_pretrain.models.seeding import CPU
 from ll_pretrain.models.words import embedding as embeddings
-from ll_pretrain.models.words.contextual import TransformerLayers
 from ll_pretrain.models.words.elmo_files import tiny_elmo
+from ll_pretrain.models.words.embedding import TransformerLayers
 from ll_pretrain.papers.arora.sequence_forgetting import f_seq_by_seed, forgetting_by_task
 from ll_pretrain.studies.plan import Study
 from ll_pretrain.testing.tasks import toy_texts
@@ -121,12 +121,12 @@ def test_vectors_come_from_the_file_and_stay_if_frozen(tmp_path, header):
 def test_a_frozen_embedder_runs_once_in_eval_mode_within_its_budget(bert, tmp_path, monkeypatch):
     forward, modes = TransformerLayers.forward, []
     monkeypatch.setattr(TransformerLayers, "forward", lambda self, *a: modes.append(self.training) or forward(self, *a))
-    monkeypatch.setattr(embeddings, "CACHE", embeddings._Cache())
+    monkeypatch.setattr(embeddings, "CACHE", embeddings.LayerCache())
     nets = [llp.WordCNN(embedding=bert, frozen=True), llp.WordLSTM(embedding=bert, frozen=True)]
     cached = text_study(nets, TEXTS[:2], orders="all", seeds=2, epochs=2)
     assert modes == [False] * 2 * 3  # tasks x splits
 
-    monkeypatch.setattr(embeddings, "CACHE", embeddings._Cache())
+    monkeypatch.setattr(embeddings, "CACHE", embeddings.LayerCache())
     monkeypatch.setenv("LL_PRETRAIN_CACHE_GB", "0")
     uncached = text_study(nets, TEXTS[:2], orders="all", seeds=2, epochs=2, store=tmp_path / "b")
     assert embeddings.CACHE.size == 0
