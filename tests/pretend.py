@@ -8,7 +8,7 @@ from torch.utils import backend_registration
 from torch.utils._python_dispatch import return_and_correct_aliasing
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
-from ll_pretrain.training.hardware import DEVICES
+from ll_pretrain.models.devices import DEVICES
 
 NAME, aten = "pretend", torch.ops.aten
 SUPPORTED = hasattr(backend_registration, "_setup_privateuseone_for_python_backend")

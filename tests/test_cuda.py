@@ -12,7 +12,7 @@ import ll_pretrain as llp
 from ll_pretrain.methods.base import Context
 from ll_pretrain.methods.registry import find_method
 from ll_pretrain.models.devices import computing_on
-from ll_pretrain.models.seeding import seeded
+from ll_pretrain.models.modes import seeded
 from ll_pretrain.store.stages import Store
 from ll_pretrain.studies import schedule
 from ll_pretrain.studies.plan import Study

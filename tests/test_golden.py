@@ -7,9 +7,10 @@ After a deliberate change to training, raise TRAINING_VERSION and run it. It nev
 import inspect
 import json
 import tempfile
-from dataclasses import replace
+from dataclasses import fields, replace
 from functools import cache
 from pathlib import Path
+from typing import Literal, get_args, get_origin
 
 import numpy as np
 import pytest
@@ -222,7 +223,9 @@ def test_a_case_would_fail_if_its_change_were_ignored(case):
 def test_every_setting_and_each_of_its_choices_has_a_case():
     changed = [pair for _, change in CHANGES.values() for pair in change.items()]
     assert set(recipe.SETTINGS) <= {name for name, _ in changed}
-    choices = recipe.CHOICES | {"init": INITS}
+    literals = [field for field in fields(recipe.Recipe) if get_origin(field.type) is Literal]
+    choices = {field.name: get_args(field.type) for field in literals} | {"init": INITS}
+    assert {"optimizer", "schedule", "precision", "pooling"} <= choices.keys()
     usual = {("schedule", "constant"), ("precision", "fp32"), ("init", "pretrained"), ("pooling", "first")}
     assert {(name, value) for name, values in choices.items() for value in values} <= {*changed, *usual}
 

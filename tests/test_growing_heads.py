@@ -14,8 +14,9 @@ from torch import nn
 
 import ll_pretrain as llp
 from ll_pretrain.metrics.scores import task_scores
-from ll_pretrain.models.classifier import Classifier, Rows
+from ll_pretrain.models.classifier import Classifier
 from ll_pretrain.models.heads import plan_heads
+from ll_pretrain.models.network import Rows
 from ll_pretrain.results.idle import idle_methods
 from ll_pretrain.studies.plan import Study
 from ll_pretrain.testing.models import Scale

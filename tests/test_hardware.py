@@ -10,10 +10,10 @@ from torch import nn
 from torch.overrides import TorchFunctionMode
 
 import ll_pretrain as llp
+from ll_pretrain.models import devices
 from ll_pretrain.models.devices import computing_on
 from ll_pretrain.models.resolver import find_blueprint
 from ll_pretrain.models.speedups.cpu_layers import convolution_wins
-from ll_pretrain.training import hardware
 
 
 @pytest.fixture
@@ -22,13 +22,13 @@ def broken_gpu(monkeypatch):
     if torch.cuda.is_initialized():
         pytest.skip("this process already has a GPU that works")
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
-    hardware._pass_over.cache_clear()
+    devices._pass_over.cache_clear()
 
 
 @pytest.mark.usefixtures("broken_gpu")
 def test_a_default_study_passes_over_an_unusable_gpu_and_says_so_once(caplog):
     assert image_study().stages["hardware"][0].startswith("CPU")
-    hardware.find_device()
+    devices.find_device()
     assert caplog.text.count("cannot be used, so the work goes to its CPU") == 1
 
 

@@ -91,7 +91,7 @@ def test_accumulation_weighs_by_tokens(llama, pieces):
     model, rows = ours(llama, PAIRS)
     learner = Learner(Context(model, [], rows, {}, np.random.default_rng(0)), Finetune(), Recipe(accumulation=pieces))
     loss, gradients = reference(llama, PAIRS, "right")
-    assert learner._gradients(rows).item() == pytest.approx(loss, rel=1e-5)
+    assert learner.step(rows, lr=0).item() == pytest.approx(loss, rel=1e-5)
     assert close({name: w.grad for name, w in model.encoder.net.named_parameters()}, gradients)
 
 

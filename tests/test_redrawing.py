@@ -14,11 +14,11 @@ from test_nothing_lost import experiment
 import ll_pretrain as llp
 from ll_pretrain.cli.main import main
 from ll_pretrain.core.errors import Unfinished
+from ll_pretrain.models import devices
 from ll_pretrain.reports.catalogue import DRY_RUN, EXTEND, REDRAW, DryRun, experiments
 from ll_pretrain.reports.render import extending, render
 from ll_pretrain.reports.report import Report
 from ll_pretrain.testing.models import tiny_cnn
-from ll_pretrain.training import hardware
 
 TASKS = IMAGES[:2]
 
@@ -46,7 +46,7 @@ def first(tmp_path, monkeypatch):
 
 
 def test_an_extended_report_equals_an_unbroken_one(first, tmp_path, monkeypatch):
-    monkeypatch.setattr(hardware, "_fastest_precision", lambda _: "bf16")  # another machine, which must not choose it
+    monkeypatch.setattr(devices, "_fastest_precision", lambda _: "bf16")  # another machine, which must not choose it
     monkeypatch.setattr("ll_pretrain.studies.schedule.describe_device", lambda _: "the other machine")
     assert write(first, tmp_path / "empty store", [1, 2]) == 3  # one first stage, and a second for each method
     assert len(list((tmp_path / "empty store" / "stages").iterdir())) == 3

@@ -13,7 +13,7 @@ from torch import nn
 
 import ll_pretrain as llp
 from ll_pretrain.models import devices
-from ll_pretrain.models.seeding import seeded
+from ll_pretrain.models.modes import seeded
 
 pytestmark = pytest.mark.skipif(not pretend.SUPPORTED, reason="this torch cannot register a device from Python")
 SETTINGS = [*({"method": name} for name in CLASSIFIER_METHODS), {"sam": 0.05}, {"lora": 2}]

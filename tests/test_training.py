@@ -11,7 +11,7 @@ from torch import nn
 
 import ll_pretrain as llp
 from ll_pretrain.core.digests import derive_seed
-from ll_pretrain.models.seeding import seeded
+from ll_pretrain.models.modes import seeded
 from ll_pretrain.store.stages import Store
 from ll_pretrain.studies.plan import Study
 from ll_pretrain.testing.models import tiny_cnn

@@ -15,8 +15,7 @@ import numpy as np
 import pandas as pd
 
 from ..core.digests import digest
-from ..metrics.intervals import Interval, mean_interval
-from ..metrics.rows import interval_over_rows
+from ..metrics.intervals import Interval, interval_over_rows, mean_interval
 from ..reports.claims import Claim
 from ..results.results import Results
 from ..results.row_scores import Parts, row_parts

@@ -14,7 +14,8 @@ import pandas as pd
 
 from .evidence import SEEDS_ONLY, Evidence, with_their_basis
 from ..core.errors import Unfinished
-from ..metrics.units import WATCHED, units_of
+from ..objectives.base import units_of
+from ..objectives.units import WATCHED
 from ..reports.claims import Claim, ends_higher, forgets_less, judge
 from ..reports.learning import at_the_end
 from ..results.names import as_typed

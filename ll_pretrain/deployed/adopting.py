@@ -23,10 +23,10 @@ from .stock import StockClassifier
 from ..models.adapters import base_of
 from ..models.blueprint import POOLINGS
 from ..models.checkpoints import find_checkpoint
-from ..models.fixed_layers import ACTIVATIONS, Neck
+from ..models.classifier import ACTIVATIONS, Neck
 from ..models.manifest import STATE, Head, History, Manifest, read_manifest
+from ..models.modes import CPU
 from ..models.resolver import find_blueprint
-from ..models.seeding import CPU
 from ..studies.saving import write_model
 
 # %% ../../nbs/deployed/adopting.ipynb #237402a0

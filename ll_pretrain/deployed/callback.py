@@ -18,11 +18,10 @@ from transformers import TrainerCallback
 from ..core.digests import array_digest, derive_seed
 from ..core.errors import UserError, notify, real_number, some, whole_number
 from .text_scoring import texts_to_score
-from ..models.classifier import to_device
 from ..models.language import own_log_probabilities
-from ..models.modes import evaluating
+from ..models.modes import evaluating, same_draws_after
+from ..models.network import to_device
 from ..models.resolver import find_language_model
-from ..models.seeding import same_draws_after
 from ..models.speedups.token_losses import divergence
 from ..models.windows import Window, windows_of
 

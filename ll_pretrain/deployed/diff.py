@@ -28,10 +28,10 @@ from .mixing import along_the_line, moved_layers, same_architecture
 from .scoring import Answers, Labelled, Scorer, labelled_rows, spelled_as
 from .text_changes import TextChanges
 from ..models.blueprint import cut_note
+from ..models.devices import find_device
 from ..models.manifest import MANIFEST
 from ..store.folders import Destination
 from ..store.listing import content_digest
-from ..training.hardware import find_device
 
 # %% ../../nbs/deployed/diff.ipynb #f6629905
 Model = str | os.PathLike[str]

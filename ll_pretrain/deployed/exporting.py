@@ -22,7 +22,7 @@ from torch import Tensor, nn
 from ..core.errors import UserError, choose, first_line
 from .predicting import SavedModel
 from .usage import onnx_call, pipeline_call
-from ..models.fixed_layers import Neck
+from ..models.classifier import Neck
 from ..models.manifest import Head
 from ..store.folders import Destination
 from ..store.listing import content_digest

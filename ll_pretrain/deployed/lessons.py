@@ -22,8 +22,9 @@ from ..methods.base import Context, Method
 from ..methods.er import ER
 from ..methods.erace import ERACE
 from ..methods.lwf import LwF
-from ..models.classifier import Classifier, Rows, to_device
+from ..models.classifier import Classifier
 from ..models.manifest import History, Manifest
+from ..models.network import Rows, to_device
 from ..models.resolver import find_blueprint
 from ..results.run_study import run_studies
 from ..store.stages import Store

@@ -24,13 +24,12 @@ from ..data.user.loading import new_rows
 from ..data.user.options import Options
 from ..models.blueprint import cut_note
 from ..models.checkpoints import unmap
-from ..models.classifier import Classifier, Rows
-from ..models.devices import moved_to
+from ..models.classifier import Classifier
+from ..models.devices import find_hardware, moved_to
 from ..models.manifest import MANIFEST, SAVE_AGAIN, Head, read_manifest
+from ..models.modes import seeded
+from ..models.network import Rows, all_outputs
 from ..models.resolver import find_blueprint
-from ..models.seeding import seeded
-from ..training.evaluation import all_logits
-from ..training.hardware import find_hardware
 
 # %% ../../nbs/deployed/predicting.ipynb #f87f8a18
 BLOCK = 1024  # rows that are read at once
@@ -106,7 +105,7 @@ class SavedModel:
 
     def _logits(self, head: int, inputs: np.ndarray) -> torch.Tensor:
         prepared = Rows(head, self._blueprint.prepare(inputs, self._manifest.size), np.zeros(len(inputs), np.int64))
-        return all_logits(self._model, prepared, 8, self._precision)
+        return all_outputs(self._model, prepared, 8, self._precision)
 
     def _answers(self, head: int, inputs: np.ndarray, rows: np.ndarray) -> pd.DataFrame:
         confidence, classes = self._logits(head, inputs).softmax(1).max(1)

@@ -24,9 +24,9 @@ from ..data.user.loading import open_examples, source_names
 from ..data.user.options import Options
 from ..data.user.tasks import Examples, loose_label, read_rows, sample_rows
 from .predicting import BLOCK, SavedModel
+from ..models.devices import find_device
 from ..models.manifest import MANIFEST
 from ..studies.arguments import check_distinct
-from ..training.hardware import find_device
 
 # %% ../../nbs/deployed/scoring.ipynb #826c122d
 @dataclass(frozen=True, eq=False)

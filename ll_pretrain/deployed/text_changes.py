@@ -20,7 +20,7 @@ from ..core.errors import some
 from .changes import as_json, printed, summary
 from .limits import LANGUAGE_LIMITS, UNITS, limits_table
 from ..metrics.intervals import mean_interval
-from ..metrics.scores import TEXT_METRICS, text_scores
+from ..objectives.next_tokens import TEXT_METRICS, text_scores
 from ..results.overview import in_figures
 
 # %% ../../nbs/deployed/text_changes.ipynb #6fd1f038

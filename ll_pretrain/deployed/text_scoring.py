@@ -22,9 +22,9 @@ from ..data.texts import Texts, in_words
 from ..data.user.text_files import as_texts
 from .text_changes import WHEN, TextChanges
 from ..models.causal import Causal
-from ..models.classifier import Rows
 from ..models.devices import computing_on, moved_to
 from ..models.language import CausalEncoder, LanguageModel
+from ..models.network import Rows
 from ..models.resolver import find_language_model
 from ..models.windows import opening
 from ..studies.arguments import check_distinct

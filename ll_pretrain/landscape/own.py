@@ -21,7 +21,7 @@ from .curvature import check_search, expansion, top_eigenvalue
 from .sharpness import boxes, sharpness
 from .slices import check_slice, line, plane
 from .surface import Loss, Point, Surface, Weights
-from ..models.seeding import seeded
+from ..models.modes import seeded
 
 # %% ../../nbs/landscape/own.ipynb #9838eae9
 def _usual_loss(model: nn.Module, batch: Any) -> Tensor:

@@ -22,8 +22,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from ..core.errors import UserError, first_line, some
 from ..models.devices import computing_on
-from ..models.modes import differentiating
-from ..models.seeding import seeded
+from ..models.modes import differentiating, seeded
 
 # %% ../../nbs/landscape/surface.ipynb #99a15819
 Weights = Mapping[str, Tensor] | nn.Module | str | os.PathLike[str]

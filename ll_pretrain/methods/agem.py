@@ -16,8 +16,8 @@ from ..core.settings import Count, check
 from .about import About
 from .base import Context, Method, from_second_task
 from .er import ER
-from ..models.classifier import Rows
 from ..models.modes import differentiating
+from ..models.network import Rows
 
 # %% ../../nbs/methods/agem.ipynb #d2f5f231
 def project(pairs: Sequence[tuple[Tensor, Tensor]]) -> None:

@@ -19,7 +19,8 @@ from torch import Tensor
 from ..core.calls import as_call
 from ..data.task import Task
 from .about import About
-from ..models.classifier import Classifier, Rows
+from ..models.classifier import Classifier
+from ..models.network import Rows
 
 # %% ../../nbs/methods/base.ipynb #d0e6e013
 @dataclass

@@ -18,8 +18,9 @@ from ..core.errors import UserError
 from ..core.settings import Share, check
 from .about import About
 from .base import Context, Method, SavedStart
-from ..models.classifier import Classifier, Rows
+from ..models.classifier import Classifier
 from ..models.modes import evaluating
+from ..models.network import Rows
 
 # %% ../../nbs/methods/closed_form.ipynb #2a30ca51
 Sums = dict[str, np.ndarray]

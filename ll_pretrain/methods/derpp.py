@@ -16,8 +16,9 @@ from ..core.settings import NonNegative, check
 from .about import About
 from .base import Context, from_second_task
 from .er import ER
-from ..models.classifier import Classifier, Rows, to_device
+from ..models.classifier import Classifier
 from ..models.modes import evaluating
+from ..models.network import Rows, to_device
 
 # %% ../../nbs/methods/derpp.ipynb #1ad4c19f
 @torch.no_grad()

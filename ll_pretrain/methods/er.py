@@ -17,7 +17,7 @@ from ..core.settings import Count, check
 from ..data.task import Task
 from .about import About
 from .base import Context, Method, from_second_task
-from ..models.classifier import Rows
+from ..models.network import Rows
 
 # %% ../../nbs/methods/er.ipynb #132146cd
 @dataclass

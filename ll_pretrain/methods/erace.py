@@ -16,7 +16,7 @@ from torch import Tensor
 from .about import About
 from .base import Context, from_second_task
 from .er import ER
-from ..models.classifier import Rows, to_device
+from ..models.network import Rows, to_device
 
 # %% ../../nbs/methods/erace.ipynb #0a0933ba
 @dataclass

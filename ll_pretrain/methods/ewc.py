@@ -24,9 +24,10 @@ from ..data.task import Task
 from .about import About
 from .base import Context, Method, PlannedArm, SavedStart, from_second_task
 from .self_replay import SampleCount
-from ..models.classifier import Classifier, Rows, to_device
+from ..models.classifier import Classifier
 from ..models.language import LanguageModel
 from ..models.modes import differentiating, sparse_gradients
+from ..models.network import Rows, to_device
 from ..models.speedups.row_gradients import Unsupported, add_squared_gradients
 
 # %% ../../nbs/methods/ewc.ipynb #e151019e

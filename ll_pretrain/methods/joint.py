@@ -15,7 +15,7 @@ from torch import Tensor
 from ..data.task import Task
 from .about import About
 from .base import Context, Method
-from ..models.classifier import Rows
+from ..models.network import Rows
 
 # %% ../../nbs/methods/joint.ipynb #2a8305b4
 @dataclass

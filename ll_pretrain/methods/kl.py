@@ -15,8 +15,8 @@ from torch import Tensor
 from .about import About
 from .base import Context
 from .self_replay import SelfReplay
-from ..models.classifier import Rows
 from ..models.language import LanguageModel
+from ..models.network import Rows
 
 # %% ../../nbs/methods/kl.ipynb #35dd327f
 @dataclass

@@ -16,7 +16,8 @@ from torch import Tensor, nn
 from ..core.settings import NonNegative, Positive, check
 from .about import About
 from .base import Context, Method, from_second_task
-from ..models.classifier import Classifier, Rows
+from ..models.classifier import Classifier
+from ..models.network import Rows
 
 # %% ../../nbs/methods/lwf.ipynb #ac193276
 @dataclass

@@ -23,7 +23,7 @@ from ..data.task import Task
 from .about import About
 from .base import PlannedArm, SavedStart
 from .closed_form import ClosedForm, Sums, upper_triangle
-from ..models.fixed_layers import RandomFeatures
+from ..models.classifier import RandomFeatures
 
 # %% ../../nbs/methods/ranpac.ipynb #9994c5ed
 def ridge_fit(sums: Sums, ridge: float) -> tuple[np.ndarray, np.ndarray] | None:

@@ -17,7 +17,8 @@ from ..data.task import Task
 from .base import Context, Method
 from .er import ER
 from .lwf import LwF
-from ..models.classifier import Classifier, Rows, to_device
+from ..models.classifier import Classifier
+from ..models.network import Rows, to_device
 
 # %% ../../nbs/methods/rare_labels.ipynb #52ae34b0
 def presence(counts: np.ndarray) -> np.ndarray:

@@ -15,8 +15,8 @@ from torch import Tensor
 from ..core.settings import Count, NonNegative, check
 from .about import About
 from .base import Context, Method
-from ..models.classifier import Rows
 from ..models.language import LanguageModel
+from ..models.network import Rows
 
 # %% ../../nbs/methods/self_replay.ipynb #0d47ef8c
 SampleCount = Annotated[Count, Le(10_000)]

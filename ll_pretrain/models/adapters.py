@@ -17,7 +17,7 @@ from torch import Tensor, nn
 
 from ..core.errors import UserError
 from .checkpoints import Checkpoint, DownloadFailed, find_checkpoint
-from .classifier import Encoder
+from .network import Encoder
 
 # %% ../../nbs/models/adapters.ipynb #9df8d66c
 _INSTALL_PEFT = 'In a clone of ll_pretrain, run: pip install ".[lora]"'

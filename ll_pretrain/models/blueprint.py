@@ -21,9 +21,9 @@ from ..core.digests import derive_seed
 from ..core.errors import UserError
 from ..data.task import Split, Task
 from .checkpoints import Checkpoint
-from .classifier import Encoder, Rows
 from .manifest import Manifest, read_manifest
-from .seeding import seeded
+from .modes import seeded
+from .network import Encoder, Rows
 
 # %% ../../nbs/models/blueprint.ipynb #993626d7
 CLASSES = "classes"

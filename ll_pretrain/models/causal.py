@@ -21,10 +21,10 @@ from ..data.task import Split, Task
 from .adapters import ADAPTER_CONFIG, ADAPTER_WEIGHTS, adapter_vocabulary
 from .blueprint import NEXT_TOKENS
 from .checkpoints import Checkpoint
-from .classifier import Encoder, Rows
 from .hugging_face import HuggingFaceNet, load_config, load_tokenizer, loading, open_net
 from .language import CausalEncoder
 from .model_files import ModelFiles
+from .network import Encoder, Rows
 from .windows import Windows, windows_of
 
 # %% ../../nbs/models/causal.ipynb #eb44da7d

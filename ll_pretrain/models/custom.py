@@ -20,9 +20,8 @@ from ..core.digests import array_digest, fingerprint
 from ..core.errors import UserError, first_line, some, without_arguments
 from ..data.task import Task
 from .blueprint import Blueprint, input_kind
-from .classifier import Encoder
-from .modes import evaluating
-from .seeding import seeded
+from .modes import evaluating, seeded
+from .network import Encoder
 from .vectors import VectorEncoder
 
 # %% ../../nbs/models/custom.ipynb #57969880

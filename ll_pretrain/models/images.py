@@ -21,11 +21,10 @@ from torch import Tensor, nn
 from ..core.errors import UserError, first_line
 from .blueprint import Blueprint, SuggestedRate, rate_for_image_net
 from .checkpoints import Checkpoint
-from .classifier import Encoder, to_device
 from .devices import image_layout
 from .model_files import ModelFiles
-from .modes import evaluating
-from .seeding import CPU
+from .modes import CPU, evaluating
+from .network import Encoder, to_device
 from .speedups.cpu_layers import speed_up_small_maps
 
 # %% ../../nbs/models/images.ipynb #51ad6cbc

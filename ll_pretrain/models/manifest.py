@@ -24,7 +24,7 @@ from ..core.digests import file_digest
 from ..core.drafts import settle
 from ..core.errors import UserError, check_format, first_line
 from ..data.task import KINDS, Task
-from .fixed_layers import saved_layer
+from .classifier import saved_layer
 
 # %% ../../nbs/models/manifest.ipynb #b5001f97
 MODEL_FORMAT = 2

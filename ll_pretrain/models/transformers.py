@@ -24,7 +24,6 @@ from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_N
 from ..core.errors import UserError
 from .blueprint import POOLINGS
 from .checkpoints import Checkpoint, DownloadFailed
-from .classifier import Encoder, to_device
 from ll_pretrain.models.hugging_face import (
     HuggingFaceNet,
     count_tokens,
@@ -38,6 +37,7 @@ from ll_pretrain.models.hugging_face import (
     version_of,
 )
 from .model_files import ModelFiles
+from .network import Encoder, to_device
 from .speedups.padding_free import PADDING_FREE, Packed, first_token_features, mean_features
 
 # %% ../../nbs/models/transformers.ipynb #2bda22d2

@@ -26,10 +26,10 @@ from ..core.settings import Count, WholeNumber, check
 from ..data.task import Task
 from .blueprint import INITS, Blueprint
 from .checkpoints import Checkpoint
-from .classifier import Encoder, to_device
 from .manifest import SAVE_AGAIN
 from .model_files import ModelFiles
 from .modes import evaluating
+from .network import Encoder, to_device
 
 # %% ../../nbs/models/vectors.ipynb #b26ea981
 class VectorEncoder(Encoder):

@@ -17,10 +17,10 @@ from torch import Tensor, nn
 from transformers.models.auto.modeling_auto import MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING_NAMES
 
 from ..core.errors import UserError
-from .classifier import Encoder
 from .hugging_face import HuggingFaceNet, open_net, save_encoder, version_of
 from .images import ImageEncoder
 from .model_files import ModelFiles
+from .network import Encoder
 
 # %% ../../nbs/models/vision.ipynb #a1219227
 class Pooled(nn.Module):

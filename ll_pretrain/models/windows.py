@@ -17,7 +17,7 @@ import numpy as np
 
 from ..core.errors import UserError, first_line
 from ..data.texts import Row
-from .classifier import Rows
+from .network import Rows
 
 # %% ../../nbs/models/windows.ipynb #a198d1f5
 @dataclass(frozen=True, eq=False)

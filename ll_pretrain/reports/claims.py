@@ -14,7 +14,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ..metrics.intervals import Interval, mean_interval
-from ..metrics.units import ACCURACY, units_of
+from ..objectives.base import units_of
+from ..objectives.classes import ACCURACY
 from .learning import UNLEARNED, learned_too_little, obstacle
 from ..results.results import Results
 

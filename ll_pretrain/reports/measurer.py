@@ -19,6 +19,7 @@ from typing import Any
 import pandas as pd
 
 from ..core.errors import UserError
+from ..models.devices import find_device
 from .catalogue import DRY_RUN, EXTEND, MEASURE, REDRAW, DryRun
 from .folder import REPORT_KINDS, check_measured
 from .provenance import read_provenance
@@ -33,7 +34,6 @@ from ..studies.arguments import Tasks, check_size, read_benchmarks
 from ..studies.estimate import dry_run
 from ..studies.place import Place
 from ..studies.plan import Run, Study
-from ..training.hardware import find_device
 
 # %% ../../nbs/reports/measurer.ipynb #2665706e
 TRIALS = "trials"  # the folder, within a report's, of the runs that only chose a setting

@@ -12,7 +12,7 @@ import pandas as pd
 
 from ..core.calls import called_with
 from ..core.errors import UserError, choose, notify
-from ..metrics.units import units_of
+from ..objectives.base import units_of
 from .names import as_typed
 
 # %% ../../nbs/results/choosing.ipynb #c05c2846

@@ -20,7 +20,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from ..core.errors import UserError
-from ..metrics.units import units_of
+from ..objectives.base import units_of
 from .names import as_typed, setting_text
 from .overview import at_a_glance
 from .plots.landscapes import plot_landscape

@@ -29,11 +29,10 @@ from ..landscape.sharpness import boxes, sharpness
 from ..landscape.slices import Collinear, check_slice, line, plane
 from ..landscape.surface import Point, Surface
 from ..models.classifier import chain_of
-from ..models.devices import moved_to
+from ..models.devices import find_device, moved_to
 from .origin import Origin
 from ..store.files import read_json, write_json
 from ..studies.weights import Trained
-from ..training.hardware import find_device
 from ..training.trainer import initial_model, task_rows
 
 # %% ../../nbs/results/landscapes.ipynb #a124f7d4

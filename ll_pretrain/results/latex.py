@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from ..core.terminal import printable
-from ..metrics.units import units_of
+from ..objectives.base import units_of
 from .names import setting_text
 from .overview import mean_and_deviation
 from .plots.names import readable_names

@@ -18,7 +18,7 @@ import pandas as pd
 from ..core.calls import current_label
 from ..core.drafts import settle
 from ..core.errors import UserError, check_format, existing_path, first_line
-from ..metrics.scores import TEXT_METRICS
+from ..objectives.next_tokens import TEXT_METRICS
 from .damage import check_digests, damaged, differing_measure, missing_rows
 from .measures import MEASURES
 from .origin import Origin

@@ -12,8 +12,9 @@ import numpy as np
 import pandas as pd
 
 from ..metrics.lifelong import lifelong_metrics
-from ..metrics.scores import TEXT_METRICS
-from ..metrics.units import ACCURACY, LOSS, WATCHED, Units
+from ..objectives.classes import ACCURACY
+from ..objectives.next_tokens import LOSS, TEXT_METRICS
+from ..objectives.units import WATCHED, Units
 
 # %% ../../nbs/results/measures.ipynb #ece0725d
 MEASURES = list(dict.fromkeys([*ACCURACY.lifelong, *LOSS.lifelong, *TEXT_METRICS, WATCHED]))

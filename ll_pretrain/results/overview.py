@@ -12,8 +12,10 @@ from functools import partial
 
 import pandas as pd
 
-from ..metrics.scores import TEXT_METRICS
-from ..metrics.units import ACCURACY, LOSS, WATCHED, units_of
+from ..objectives.base import units_of
+from ..objectives.classes import ACCURACY
+from ..objectives.next_tokens import LOSS, TEXT_METRICS
+from ..objectives.units import WATCHED
 from .names import setting_text
 
 # %% ../../nbs/results/overview.ipynb #2bce2c63

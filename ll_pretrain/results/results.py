@@ -26,8 +26,8 @@ from ..methods.base import Method
 from ..methods.registry import find_method
 from ..metrics.intervals import Difference, Interval, mean_of_all, paired_interval
 from ..metrics.lifelong import LifelongMetrics
-from ..metrics.scores import TEXT_METRICS
-from ..metrics.units import LOSS, units_of
+from ..objectives.base import units_of
+from ..objectives.next_tokens import LOSS, TEXT_METRICS
 from .cells import Cells
 from .choosing import best_cells
 from .landscapes import Landscapes

@@ -10,12 +10,12 @@ import numpy as np
 
 from ..core.errors import UserError
 from ..data.task import Task
-from ..metrics.rows import class_values, text_values
-from ..metrics.units import ACCURACY, LOSS, WATCHED
-from ..models.devices import moved_to
+from ..models.devices import find_device, moved_to
+from ..objectives.classes import ACCURACY, class_values
+from ..objectives.next_tokens import LOSS, text_values
+from ..objectives.units import WATCHED
 from ..studies.weights import Trained
 from ..training.evaluation import window_sums
-from ..training.hardware import find_device
 from ..training.trainer import initial_model
 
 Parts = dict[str, np.ndarray]  # a value for each test row, by task. The metric is the sum of their means

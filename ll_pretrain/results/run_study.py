@@ -18,7 +18,9 @@ import torch
 
 from ..core.errors import UserError, notify
 from ..data.task import Task
-from ..metrics.scores import METRICS, TEXT_METRICS, guessing_error
+from ..metrics.scores import METRICS, guessing_error
+from ..models.devices import find_device
+from ..objectives.next_tokens import TEXT_METRICS
 from .idle import idle_methods
 from .origin import Origin
 from .results import Results
@@ -29,7 +31,6 @@ from ..studies.plan import Run, Study, depth_first
 from ..studies.schedule import Schedule, train_all
 from ..studies.watching import watched_scores
 from ..studies.weights import Trained
-from ..training.hardware import find_device
 from ..training.stage import Stage
 from ..training.trainer import initial_encoder
 

@@ -10,7 +10,8 @@ import json
 
 import pandas as pd
 
-from ..metrics.units import LOSS, units_of
+from ..objectives.base import units_of
+from ..objectives.next_tokens import LOSS
 
 # %% ../../nbs/results/scenario.ipynb #7543109d
 def _span(values: pd.Series, layout: str) -> str:

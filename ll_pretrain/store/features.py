@@ -21,10 +21,10 @@ from xxhash import xxh3_128_digest
 
 from ..core.environment import progress_bar
 from ..models.classifier import Classifier
+from ..models.devices import mixed_precision
 from ..models.modes import evaluating
 from .files import read_tensors, write_tensors, writing
 from .stages import FEATURES_FILE
-from ..training.hardware import mixed_precision
 from ..training.recipe import Recipe
 
 # %% ../../nbs/store/features.ipynb #8d77db9f

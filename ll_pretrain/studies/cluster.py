@@ -23,9 +23,9 @@ from distributed import Client, KilledWorker, LocalCluster, get_worker
 
 from ..core.errors import UserError, first_line, notify
 from ..data.task import Task
+from ..models.devices import Hardware, find_hardware
 from ..store.stages import Record, Store
 from .schedule import Workers, run_job
-from ..training.hardware import Hardware, find_hardware
 from ..training.stage import Arm, Stage
 
 # %% ../../nbs/studies/cluster.ipynb #7cbfb38d

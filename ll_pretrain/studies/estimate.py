@@ -17,14 +17,13 @@ import pandas as pd
 import torch
 
 from ..methods.base import Context, Finetune
-from ..models.devices import computing_on, moved_to
-from ..models.seeding import seeded
+from ..models.devices import computing_on, describe_device, moved_to
+from ..models.modes import seeded
 from ..store.eviction import disk_budget
 from ..store.stages import Store
 from .plan import Run, depth_first
 from .schedule import Schedule
 from ..training.evaluation import evaluate
-from ..training.hardware import describe_device
 from ..training.learner import Learner
 from ..training.stage import Stage
 from ..training.trainer import initial_model

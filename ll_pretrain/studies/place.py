@@ -15,8 +15,8 @@ from importlib.util import find_spec
 import torch
 
 from ..core.errors import UserError, whole_number
+from ..models.devices import Hardware, find_hardware
 from .schedule import Workers
-from ..training.hardware import Hardware, find_hardware
 
 # %% ../../nbs/studies/place.ipynb #78513933
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ from ..data.task import Task
 from ..methods.base import Method, stored_label, stored_settings
 from ..methods.registry import find_method, is_built_in
 from ..models.blueprint import INITS, Blueprint
+from ..models.devices import Hardware, find_hardware
 from ..models.heads import HEAD_KINDS
 from ..models.resolver import find_blueprint
 from ll_pretrain.studies.arguments import (
@@ -39,7 +40,6 @@ from ll_pretrain.studies.arguments import (
 from .reading import Reading, fitted_to_texts, own_settings
 from .suggestions import fitted_to_heads
 from .watching import check_watched, read_watched
-from ..training.hardware import Hardware, find_hardware
 from ..training.recipe import SETTINGS, make_recipe
 from ..training.stage import Arm, Stage
 

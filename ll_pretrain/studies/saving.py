@@ -22,16 +22,15 @@ from ..core.errors import UserError, notify, some
 from ..models.adapters import merge_adapters
 from ..models.blueprint import Blueprint
 from ..models.checkpoints import Checkpoint, unmap
-from ..models.classifier import Classifier, Encoder
-from ..models.devices import computing_on
-from ..models.fixed_layers import Neck
+from ..models.classifier import Classifier, Neck
+from ..models.devices import computing_on, find_device
 from ..models.manifest import HEADS, MANIFEST, STATE, Head, History, Manifest
-from ..models.seeding import seeded
+from ..models.modes import seeded
+from ..models.network import Encoder
 from ..store.folders import Destination
 from .plan import Run
 from .saved_rows import few_rows, write_rows
 from .weights import Trained
-from ..training.hardware import find_device
 from ..training.stage import Stage
 from ..training.trainer import initial_encoder, initial_model, make_learner
 

@@ -20,12 +20,12 @@ import torch
 from ..core.environment import progress_bar
 from ..core.errors import UserError, notify
 from ..models.classifier import Classifier
+from ..models.devices import describe_device
 from ..store.eviction import disk_budget, evict, lease
 from ..store.features import features_in
 from ..store.files import writing
 from ..store.stages import Record, Store
 from .watching import watched_scores
-from ..training.hardware import describe_device
 from ..training.learner import Tensors
 from ..training.loop import Diverged, Watcher
 from ..training.recipe import Recipe

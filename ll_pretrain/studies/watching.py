@@ -27,8 +27,8 @@ from ..models.classifier import Classifier
 from ..models.devices import moved_to
 from ..models.heads import labels_of
 from ..models.manifest import Head
+from ..models.modes import same_draws_after
 from ..models.resolver import find_blueprint
-from ..models.seeding import same_draws_after
 from ..store.files import read_json, write_json
 from ..store.stages import Store
 from .arguments import check_distinct

@@ -15,9 +15,10 @@ import torch
 from torch import Tensor, nn
 
 from ..data.benchmarks.sequences import benchmark
-from ..models.classifier import Classifier, Rows
+from ..models.classifier import Classifier
 from ..models.images import ImageEncoder
-from ..models.seeding import seeded
+from ..models.modes import seeded
+from ..models.network import Rows
 
 # %% ../../nbs/testing/digits.ipynb #3189e687
 def small_net() -> nn.Module:

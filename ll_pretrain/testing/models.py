@@ -18,8 +18,9 @@ from safetensors.torch import save_file
 from torch import Tensor, nn
 
 from ..methods.base import Context
-from ..models.classifier import Classifier, Encoder, Rows, to_device
-from ..models.seeding import seeded
+from ..models.classifier import Classifier
+from ..models.modes import seeded
+from ..models.network import Encoder, Rows, to_device
 from .tasks import TOY_WORDS
 
 # %% ../../nbs/testing/models.ipynb #1b03913d

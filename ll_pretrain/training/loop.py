@@ -15,21 +15,26 @@ import numpy as np
 import torch
 
 from ..core.digests import derive_seed
-from ..metrics.scores import task_scores
-from ..models.classifier import Classifier, Rows
-from ..models.seeding import seed_globally
+from ..models.classifier import HeadedNetwork
+from ..models.modes import seed_globally
+from ..models.network import Rows
+from ..objectives.base import objective_of
 from .evaluation import evaluate
 from .learner import Learner, Tensors, prefixed, section
 from .recipe import Recipe
 
 # %% ../../nbs/training/loop.ipynb #5432e902
 def steps_per_epoch(rows: int, batch_size: int) -> int:
-    return max(1, math.ceil((rows - (batch_size > 1)) / batch_size))
+    """Return the number of batches in an epoch, where a last row that is left over joins the batch before it."""
+    if batch_size > 1:
+        rows -= 1
+    return max(1, math.ceil(rows / batch_size))
 
 
 def draw_batches(rows: int, batch_size: int, seed: int, lengths: np.ndarray | None = None) -> list[np.ndarray]:
-    """The rows of each batch of one epoch. Given `lengths`, those of a batch are alike to within about a tenth."""
-    rng, edges = np.random.default_rng(seed), batch_size * np.arange(1, steps_per_epoch(rows, batch_size))
+    """Return the rows of each batch of one epoch. Given `lengths`, those of a batch are alike to about a tenth."""
+    rng = np.random.default_rng(seed)
+    edges = batch_size * np.arange(1, steps_per_epoch(rows, batch_size))
     if lengths is None:
         return np.split(rng.permutation(rows), edges)
     batches = np.split(np.argsort(lengths * rng.uniform(0.9, 1.1, rows)), edges)
@@ -41,7 +46,7 @@ class Diverged(Exception):
 
 
 class Watcher:
-    """By default, watches nothing and keeps nothing."""
+    """Follows a stage's training from outside. This base class watches nothing and keeps nothing."""
 
     def advance(self, steps: int) -> None:
         """`steps` more steps are done, or turned out not to be needed."""
@@ -55,11 +60,11 @@ class Watcher:
     def load_snapshot(self) -> Tensors | None:
         return None
 
-    def remember(self, model: Classifier, key: str, inputs: Sequence[np.ndarray], recipe: Recipe) -> list[float]:
+    def remember(self, model: HeadedNetwork, key: str, inputs: Sequence[np.ndarray], recipe: Recipe) -> list[float]:
         """Let a frozen model recall its features of each of `inputs`. Returns the seconds saved on each."""
         return [0.0] * len(inputs)
 
-
+# %% ../../nbs/training/loop.ipynb #3028fb7d
 @dataclass
 class Position:
     """How far a task has come."""
@@ -70,15 +75,14 @@ class Position:
 
 
 def _snapshot(learner: Learner, at: Position, best: Tensors) -> Tensors:
+    """Return all that is needed to go on from this step."""
     counters = bytearray(json.dumps([asdict(at), learner.scaler.state_dict()]).encode())
-    return (
-        prefixed("now", learner.state())
-        | prefixed("best", best)
-        | {"counters": torch.frombuffer(counters, dtype=torch.uint8)}
-    )
+    tensors = prefixed("now", learner.state()) | prefixed("best", best)
+    return tensors | {"counters": torch.frombuffer(counters, dtype=torch.uint8)}
 
 
 def _resume(learner: Learner, snapshot: Tensors | None) -> tuple[Position, Tensors]:
+    """Load a snapshot into the learner, and return its position and its best epoch's state."""
     if snapshot is None:
         return Position(), {}
     at, scaler = json.loads(snapshot["counters"].numpy().tobytes())
@@ -86,49 +90,55 @@ def _resume(learner: Learner, snapshot: Tensors | None) -> tuple[Position, Tenso
     learner.scaler.load_state_dict(scaler)
     return Position(**at), section(snapshot, "best")
 
-# %% ../../nbs/training/loop.ipynb #3028fb7d
-CHECK_EVERY = 50  # steps
+# %% ../../nbs/training/loop.ipynb #2e775b90
+def _take_step(learner: Learner, batch: np.ndarray, seed: int, step: int, total: int) -> torch.Tensor:
+    """Take the step with this number, of `total`, and return its loss."""
+    step_seed = derive_seed(seed, "step", step)
+    seed_globally(step_seed, learner.model.device)
+    learner.context.rng = np.random.default_rng(step_seed)
+    lr = learner.recipe.lr
+    if learner.recipe.schedule == "linear":
+        lr *= 1 - step / total
+    return learner.step(learner.context.current[batch], lr)
 
 
 def _stopping_loss(learner: Learner, validation: Rows, metric: str) -> float:
-    """Where classes are lopsided, the lowest loss often belongs to a constant answer, so the task's score decides."""
-    predictions, loss = evaluate(learner.model, validation, learner.recipe)
-    if metric in ("accuracy", "loss"):
-        return loss
-    return -task_scores(validation.targets, predictions, learner.model.classes[validation.head])[metric]
+    """Return the number that early stopping wants to be low."""
+    evaluation = evaluate(learner.model, validation, learner.recipe)
+    return objective_of(metric).stopping_loss(learner.model, validation, evaluation, metric)
+
+# %% ../../nbs/training/loop.ipynb #5afe2308
+CHECK_EVERY = 50  # steps
 
 
 def fit(learner: Learner, validation: Rows, seed: int, watcher: Watcher, metric: str = "accuracy") -> int:
     """Train the learner on its current task, and return the number of steps taken."""
-    recipe, model, context = learner.recipe, learner.model, learner.context
-    per_epoch = steps_per_epoch(len(context.current), recipe.batch_size)
+    recipe, model, rows = learner.recipe, learner.model, learner.context.current
+    per_epoch = steps_per_epoch(len(rows), recipe.batch_size)
     total = recipe.epochs * per_epoch
     at, best = _resume(learner, watcher.load_snapshot())
     watcher.advance(at.step)
     losses = torch.zeros((), device=model.device)
-    lengths = model.encoder.lengths(context.current.inputs) if recipe.bucket else None
+    lengths = model.encoder.lengths(rows.inputs) if recipe.bucket else None
     model.train()
 
     for epoch in range(at.step // per_epoch, recipe.epochs):
-        batches = draw_batches(len(context.current), recipe.batch_size, derive_seed(seed, "order", epoch), lengths)
+        batches = draw_batches(len(rows), recipe.batch_size, derive_seed(seed, "order", epoch), lengths)
         for batch in batches[at.step % per_epoch :]:
             if at.step and watcher.wants_snapshot() and losses.isfinite():
                 watcher.save_snapshot(_snapshot(learner, at, best))
-            step_seed = derive_seed(seed, "step", at.step)
-            seed_globally(step_seed, model.device)
-            context.rng = np.random.default_rng(step_seed)
-            lr = recipe.lr * (1 - at.step / total if recipe.schedule == "linear" else 1)
-            losses += learner.step(context.current[batch], lr)
+            losses += _take_step(learner, batch, seed, at.step, total)
             at.step += 1
             watcher.advance(1)
             if (at.step % CHECK_EVERY == 0 or at.step % per_epoch == 0) and not losses.isfinite():
                 raise Diverged(f"the loss was no longer finite by step {at.step}")
 
         if recipe.patience:
-            if (loss := _stopping_loss(learner, validation, metric)) < at.best_loss:
+            loss = _stopping_loss(learner, validation, metric)
+            if loss < at.best_loss:
                 at.best_loss, at.best_epoch = loss, epoch
                 if recipe.keep_best:
-                    best = learner.state(not recipe.reset_optimizer)
+                    best = learner.state(with_optimizer=not recipe.reset_optimizer)
             elif epoch - at.best_epoch >= recipe.patience:
                 break
 

@@ -13,15 +13,17 @@ import torch
 from torch import Tensor, nn
 
 from ..methods.base import Context
-from ..models.seeding import same_draws_after
+from ..models.modes import same_draws_after
 
 # %% ../../nbs/training/sam.ipynb #91e43cb6
 def sharpness_aware(context: Context, rho: float, first: Callable[[], Tensor], second: Callable[[], Tensor]) -> Tensor:
     """Leave SAM's gradient in the weights' `.grad`. Each pass leaves the plain one there, and returns the loss."""
-    model, rng = context.model, deepcopy(context.rng)
+    model = context.model
+    rng = deepcopy(context.rng)
     with same_draws_after(model.device):
         loss = first()
-    context.rng, slopes = rng, {w: w.grad for w in model.parameters() if w.grad is not None}
+    context.rng = rng
+    slopes = {w: w.grad for w in model.parameters() if w.grad is not None}
     with torch.no_grad():
         saved = [(tensor, tensor.clone()) for tensor in (*slopes, *model.buffers())]
         step = rho / (nn.utils.get_total_norm(list(slopes.values())) + 1e-12)

@@ -14,7 +14,7 @@ from benchmarks.steps import ewc, images, memory, text
 from benchmarks.studies import growth, precision, study
 from benchmarks.updates import fisher, updates
 from ll_pretrain.core.environment import processor_name
-from ll_pretrain.training.hardware import describe_device, find_device
+from ll_pretrain.models.devices import describe_device, find_device
 
 PARTS = {
     part.__name__: part

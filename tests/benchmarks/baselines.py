@@ -13,7 +13,7 @@ from transformers import AutoConfig, AutoModel, AutoTokenizer, DataCollatorWithP
 from transformers.trainer_callback import PrinterCallback
 from transformers.utils.logging import disable_progress_bar
 
-from ll_pretrain.training.hardware import find_hardware
+from ll_pretrain.models.devices import find_hardware
 
 with warnings.catch_warnings(action="ignore"):
     from avalanche.benchmarks import benchmark_from_datasets, task_incremental_benchmark, with_classes_timeline

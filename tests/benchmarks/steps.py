@@ -15,9 +15,8 @@ import ll_pretrain as llp
 from benchmarks.measuring import BERT_TINY, DISTILBERT, in_fresh_process, show
 from ll_pretrain.core.digests import derive_seed
 from ll_pretrain.methods.registry import find_method
-from ll_pretrain.models.devices import computing_on
+from ll_pretrain.models.devices import PRECISIONS, computing_on, find_hardware
 from ll_pretrain.studies.plan import Study
-from ll_pretrain.training.hardware import PRECISIONS, find_hardware
 from ll_pretrain.training.learner import Learner
 from ll_pretrain.training.loop import Watcher, draw_batches, fit
 from ll_pretrain.training.trainer import initial_model, task_rows

@@ -6,7 +6,7 @@ from statistics import median
 
 import ll_pretrain as llp
 from benchmarks.measuring import BERT_TINY, in_fresh_process, show
-from ll_pretrain.training.hardware import find_hardware
+from ll_pretrain.models.devices import find_hardware
 
 INITS = ["pretrained", "random"]
 

@@ -22,7 +22,7 @@ from ll_pretrain.landscape.curvature import top_eigenvalue
 from ll_pretrain.landscape.sharpness import Box, sharpness
 from ll_pretrain.landscape.subspace import Subspace
 from ll_pretrain.landscape.surface import Space, at, quadratic
-from ll_pretrain.models.seeding import seeded
+from ll_pretrain.models.modes import seeded
 
 
 def mlp(width=6):

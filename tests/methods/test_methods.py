@@ -9,10 +9,10 @@ from torch import nn
 import ll_pretrain as llp
 from ll_pretrain.methods.ewc import fisher_diagonal
 from ll_pretrain.methods.registry import find_method
-from ll_pretrain.models.classifier import Classifier, Encoder, Rows
-from ll_pretrain.models.modes import evaluating
+from ll_pretrain.models.classifier import Classifier
+from ll_pretrain.models.modes import evaluating, seeded
+from ll_pretrain.models.network import Encoder, Rows
 from ll_pretrain.models.resolver import find_blueprint
-from ll_pretrain.models.seeding import seeded
 from ll_pretrain.testing.tasks import toy_texts
 from ll_pretrain.training.learner import Learner
 from ll_pretrain.training.recipe import Recipe

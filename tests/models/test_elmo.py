@@ -15,7 +15,7 @@ from benchmarks.elmo import write_small_elmo
 from helpers import TEXTS, stored, text_study
 
 import ll_pretrain as llp
-from ll_pretrain.models.seeding import CPU
+from ll_pretrain.models.modes import CPU
 from ll_pretrain.models.words import elmo_files
 from ll_pretrain.models.words.elmo import character_ids
 from ll_pretrain.models.words.elmo_files import OFFICIAL, find_elmo, tiny_elmo

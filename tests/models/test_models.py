@@ -13,8 +13,8 @@ from torch import nn
 from transformers import AutoModel, AutoTokenizer
 
 import ll_pretrain as llp
+from ll_pretrain.models.modes import CPU, seeded
 from ll_pretrain.models.resolver import find_blueprint
-from ll_pretrain.models.seeding import CPU, seeded
 from ll_pretrain.models.speedups import padding_free
 from ll_pretrain.models.speedups.cpu_layers import dropout, linear, speed_up_small_maps
 from ll_pretrain.studies.plan import Study

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ll_pretrain as llp
-from ll_pretrain.metrics.normalised import STATE_OF_THE_ART, normalised_score, task_forgetting
-from ll_pretrain.models.seeding import CPU
+from ll_pretrain.metrics.lifelong import STATE_OF_THE_ART, normalised_score, task_forgetting
+from ll_pretrain.models.modes import CPU
 from ll_pretrain.models.words import embedding as embeddings
 from ll_pretrain.models.words.elmo_files import tiny_elmo
 from ll_pretrain.models.words.embedding import TransformerLayers

@@ -15,7 +15,9 @@ from sklearn.metrics import f1_score, matthews_corrcoef
 import ll_pretrain as llp
 from ll_pretrain.compare.comparison import forgets
 from ll_pretrain.compare.evidence import Evidence, row_intervals
-from ll_pretrain.metrics.rows import class_values, interval_over_rows, text_values
+from ll_pretrain.metrics.intervals import interval_over_rows
+from ll_pretrain.objectives.classes import class_values
+from ll_pretrain.objectives.next_tokens import text_values
 from ll_pretrain.testing.tasks import toy_images, toy_vectors
 
 SEEDS = st.integers(0, 10_000)

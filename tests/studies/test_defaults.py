@@ -9,13 +9,13 @@ from helpers import DIALECTS, IMAGES, ROOT, TEXTS, image_study, language_study, 
 import ll_pretrain as llp
 from ll_pretrain.core.digests import digest
 from ll_pretrain.core.environment import machine_memory
+from ll_pretrain.models.devices import find_device
 from ll_pretrain.store.stages import Store
 from ll_pretrain.studies.estimate import dry_run
 from ll_pretrain.studies.plan import Study
 from ll_pretrain.studies.suggestions import by_rate
 from ll_pretrain.testing.models import tiny_cnn
 from ll_pretrain.testing.tasks import own_labels, toy_texts, toy_vectors
-from ll_pretrain.training.hardware import find_device
 
 
 def test_a_bare_ewc_scales_itself_and_is_not_served_the_stages_of_strength_100():

@@ -18,7 +18,7 @@ import torch
 from torch import Tensor, nn
 
 from ..adapters import weight_of
-from ..classifier import to_device
+from ..network import to_device
 from .cpu_layers import dropout, linear
 
 # %% ../../../nbs/models/speedups/padding_free.ipynb #03c43015

@@ -16,7 +16,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
-from ..classifier import to_device
+from ..network import to_device
 from .embedding import LayeredModel
 
 # %% ../../../nbs/models/words/elmo.ipynb #0a1a5ee4

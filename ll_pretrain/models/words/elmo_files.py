@@ -21,7 +21,7 @@ import torch
 from ...core.digests import digest, file_digest
 from ...core.environment import cache_folder
 from ...core.errors import UserError, choose, first_line
-from ..seeding import seeded
+from ..modes import seeded
 from .elmo import BiLM, character_ids
 from .embedding import Embedder, Embedding, ScalarMix, in_groups, words_of
 

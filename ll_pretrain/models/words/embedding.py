@@ -25,7 +25,7 @@ from ...core.environment import budget_bytes
 from ...core.errors import UserError, notify
 from ...data.task import Task
 from ...data.user.grids import encoding_of
-from ..classifier import to_device
+from ..network import to_device
 from ..speedups.cpu_layers import dropout
 from ..speedups.padding_free import Packed, hidden_states
 

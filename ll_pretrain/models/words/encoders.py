@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
-from ..classifier import Encoder, to_device
+from ..network import Encoder, to_device
 from ..speedups.cpu_layers import dropout
 from .embedding import Embedder
 

@@ -21,8 +21,8 @@ from ...core.errors import UserError, choose
 from ...core.settings import Count, Flag, Share, check, check_fields
 from ...data.task import Task
 from ..blueprint import INITS, Blueprint
-from ..classifier import Encoder
 from ..model_files import read_encoder_files
+from ..network import Encoder
 from .embedding import Contextual, Embedding, Lookup
 from .encoders import CNN, LSTM
 

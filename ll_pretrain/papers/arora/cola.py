@@ -21,6 +21,7 @@ from ...data.benchmarks.sequences import benchmark
 from ...data.task import Split, Task
 from ...metrics.intervals import mean_interval
 from ...metrics.scores import task_scores
+from ...models.devices import find_device
 from ...models.words.embedding import words_of
 from ...models.words.nets import WordCNN, WordNet
 from .epochs import Predictions, epochs_run, predictions_by_epoch
@@ -28,7 +29,6 @@ from .setting import COLA, Arora
 from ...results.plots.figures import add_legend, named, panels
 from ...results.plots.style import PALETTE
 from ...testing.tasks import toy_texts
-from ...training.hardware import find_device
 
 # %% ../../../nbs/papers/arora/cola.ipynb #7a7c6bc0
 @dataclass(frozen=True)

@@ -16,8 +16,8 @@ import torch
 from ...core.digests import digest
 from ...data.task import Split
 from ...methods.base import Context, Finetune
-from ...models.classifier import Rows
-from ...models.seeding import seeded
+from ...models.modes import seeded
+from ...models.network import Rows
 from ...store.files import read_json, write_json
 from ...store.stages import Store
 from ...training.evaluation import evaluate

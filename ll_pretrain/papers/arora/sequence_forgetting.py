@@ -14,7 +14,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from ...metrics.intervals import mean_interval, mean_of_all, paired_interval
-from ...metrics.normalised import STATE_OF_THE_ART, normalised_score, task_forgetting
+from ...metrics.lifelong import STATE_OF_THE_ART, normalised_score, task_forgetting
 from ...reports.claims import Claim, forgets_less, judge, with_learning_caution
 from ...reports.learning import at_the_end, when_learned, within_chance
 from ...reports.report import differing_axes, summary_table

@@ -16,7 +16,9 @@ from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 from matplotlib.ticker import MaxNLocator
 
-from ...metrics.units import LOSS, WATCHED, units_of
+from ...objectives.base import units_of
+from ...objectives.next_tokens import LOSS
+from ...objectives.units import WATCHED
 from ll_pretrain.results.plots.figures import (
     LINE,
     WIDTH,

@@ -12,7 +12,8 @@ from itertools import cycle
 import pandas as pd
 from matplotlib.figure import Figure
 
-from ...metrics.units import WATCHED, units_of
+from ...objectives.base import units_of
+from ...objectives.units import WATCHED
 from .figures import add_legend, named, panels
 from .style import PALETTE, styled_cells
 
