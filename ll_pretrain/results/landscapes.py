@@ -24,8 +24,7 @@ from ..core.errors import UserError, choose, notify, some, whole_number
 from ..core.settings import axis
 from ..data.sampling import stratified_sample
 from ..data.task import Task
-from ..landscape.curvature import check_search, expansion, top_eigenvalue
-from ..landscape.sharpness import boxes, sharpness
+from ..landscape.sharpness import boxes, check_search, expansion, sharpness, top_eigenvalue
 from ..landscape.slices import Collinear, check_slice, line, plane
 from ..landscape.surface import Point, Surface
 from ..models.classifier import chain_of

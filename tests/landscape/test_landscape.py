@@ -18,8 +18,7 @@ from torch.func import functional_call
 from torch.nn.utils import parameters_to_vector
 
 import ll_pretrain as llp
-from ll_pretrain.landscape.curvature import top_eigenvalue
-from ll_pretrain.landscape.sharpness import Box, sharpness
+from ll_pretrain.landscape.sharpness import Box, sharpness, top_eigenvalue
 from ll_pretrain.landscape.subspace import Subspace
 from ll_pretrain.landscape.surface import Space, at, quadratic
 from ll_pretrain.models.modes import seeded

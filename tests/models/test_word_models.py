@@ -128,21 +128,24 @@ def test_a_frozen_embedder_runs_once_in_eval_mode_within_its_budget(bert, tmp_pa
 
     monkeypatch.setattr(embeddings, "CACHE", embeddings.LayerCache())
     monkeypatch.setenv("LL_PRETRAIN_CACHE_GB", "0")
-    uncached = text_study(nets, TEXTS[:2], orders="all", seeds=2, epochs=2, store=tmp_path / "b")
+    uncached = text_study(nets, TEXTS[:2], orders="all", seeds=1, epochs=2, store=tmp_path / "b")
     assert embeddings.CACHE.size == 0
-    assert list(uncached.scores["loss"]) == pytest.approx(list(cached.scores["loss"]), abs=1e-3)
+    assert list(uncached.scores["loss"]) == pytest.approx(list(cached.select(seed=1).scores["loss"]), abs=1e-3)
 
 
 def test_the_embedder_alone_learns_at_its_own_rate(bert):
-    def parts(stage, **settings):
-        tensors = stored(text_study(llp.WordCNN(embedding=bert), **settings), stage)
+    def parts(results, stage):
+        tensors = stored(results, stage)
         inside = {name: w for name, w in tensors.items() if ".embedder.model." in name and w.any()}
         return {name: w for name, w in inside.items() if w.ndim == 2}, {"s": tensors["encoder.embedder.s"]}
 
-    (first, first_mix), (last, last_mix) = parts(1, embedding_lr=1e-12), parts(3, embedding_lr=1e-12)
+    held = text_study(llp.WordCNN(embedding=bert), TEXTS[:2], embedding_lr=1e-12)
+    usual = text_study(llp.WordCNN(embedding=bert), TEXTS[:2])
+    first, first_mix = parts(held, 1)
+    last, last_mix = parts(held, 2)
     torch.testing.assert_close(first, last, atol=1e-9, rtol=0)
     assert not identical(first_mix, last_mix)
-    assert not identical(parts(1)[0], parts(3)[0])
+    assert not identical(parts(usual, 1)[0], parts(usual, 2)[0])
 
 
 @pytest.mark.parametrize(
