@@ -11,11 +11,11 @@ from dataclasses import dataclass, field
 
 from ..core.errors import choose
 
-# %% ../../nbs/objectives/units.ipynb #cedcac23
+# %% ../../nbs/objectives/units.ipynb #88da9083
 WATCHED = "watched_forgetting"
 SPREAD = "mean ± standard deviation over seeds."
 
-
+# %% ../../nbs/objectives/units.ipynb #cedcac23
 @dataclass(frozen=True, eq=False)
 class Units:
     """How an objective's scores are named, compared and shown."""

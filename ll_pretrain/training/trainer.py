@@ -24,8 +24,7 @@ from ..core.digests import array_digest, derive_seed, digest
 from ..core.errors import UserError
 from ..data.task import HELD_OUT, SPLITS, Task
 from ..methods.base import Context, Method
-from ..methods.closed_form import ClosedForm
-from ..methods.registry import METHODS
+from ..methods.registry import is_built_in
 from ..models.adapters import add_adapters
 from ..models.blueprint import Blueprint
 from ..models.classifier import HeadedNetwork
@@ -60,7 +59,7 @@ def initial_model(stage: Stage) -> Network:
     if stage.manifest and stage.manifest.expansion:
         expansion = deepcopy(stage.manifest.expansion)
     else:
-        expansion = method.expansion(encoder.width, stage.seed) if isinstance(method, ClosedForm) else None
+        expansion = method.expansion(encoder.width, stage.seed)
     if recipe.lora:
         with seeded(derive_seed(stage.seed, "adapters")):
             add_adapters(encoder, recipe.lora)
@@ -177,7 +176,7 @@ def _can_recall(arm: Arm) -> bool:
         return False
     if not arm.method.takes_steps:
         return True
-    return arm.recipe.freeze and arm.blueprint.row_by_row and type(arm.method) in METHODS.values()
+    return arm.recipe.freeze and arm.blueprint.row_by_row and is_built_in(arm.method)
 
 
 def _features_key(stage: Stage) -> str:

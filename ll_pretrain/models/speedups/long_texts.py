@@ -15,43 +15,53 @@ MARGIN = 256  # characters before the cut, which may have gone through a token s
 
 
 class Opening(NamedTuple):
+    """The start of a text."""
+
     text: str
-    tokens: int
-    settled: int
-    whole: bool
+    tokens: int  # how many it has
+    settled: int  # how many of those the whole text starts with too
+    whole: bool  # whether it is all of the text
 
 
 def opening(tokenizer: Any, text: str, tokens: int) -> Opening:
-    """An opening of `text` with at least that many settled tokens, or else all of it."""
+    """Return an opening of `text` with at least that many settled tokens, or else all of it."""
     length = 8 * tokens + 2 * MARGIN
     while True:
         (found,) = tokenizer([text[:length]], add_special_tokens=False, truncation=False, verbose=False).encodings
         if length >= len(text):
             return Opening(text, len(found), len(found), True)
         words = [word for word, (_, end) in zip(found.word_ids, found.offsets, strict=True) if end <= length - MARGIN]
-        if words and (settled := words.index(words[-1])) >= tokens:
+        settled = words.index(words[-1]) if words else 0
+        if words and settled >= tokens:
             return Opening(text[:length], len(found), settled, False)
         length = 4 * length if 8 * length < len(text) else len(text)
 
 # %% ../../../nbs/models/speedups/long_texts.ipynb #293fe747
 def _first_is_longer(tokenizer: Any, first: str, second: str, tokens: int) -> bool:
+    """Return whether the first text has more tokens than the second, reading no more of either than that takes."""
     a, b = opening(tokenizer, first, tokens), opening(tokenizer, second, tokens)
-    while not (b.whole and a.settled > b.tokens) and not (a.whole and b.settled >= a.tokens):
+    while True:
+        if b.whole and a.settled > b.tokens:
+            return True
+        if a.whole and b.settled >= a.tokens:
+            return False
         if not a.whole and (b.whole or a.settled <= b.settled):
             a = opening(tokenizer, first, 2 * b.settled + 1)
         else:
             b = opening(tokenizer, second, 2 * a.settled + 1)
-    return b.whole and a.settled > b.tokens
 
 
 def shortened(tokenizer: Any, texts: Sequence[str], size: int) -> Sequence[str]:
-    """One text or a pair, cut so that the tokenizer keeps the same `size` tokens of it."""
+    """Return one text or a pair, cut so that the tokenizer keeps the same `size` tokens of it."""
     if max(map(len, texts)) <= LONG or not tokenizer.is_fast or tokenizer.truncation_side != "right":
         return texts
-    has_odd_token = len(texts) == 2 and (size - tokenizer.num_special_tokens_to_add(pair=True)) % 2
+    has_odd_token = len(texts) == 2 and (size - tokenizer.num_special_tokens_to_add(pair=True)) % 2 == 1
     if not has_odd_token:
         return [opening(tokenizer, text, size).text for text in texts]
-    way = -1 if _first_is_longer(tokenizer, texts[0], texts[1], size) else 1
-    shorter = opening(tokenizer, texts[::way][0], size)
-    longer = opening(tokenizer, texts[::way][1], max(size, shorter.tokens + 1))
-    return [shorter.text, longer.text][::way] if longer.tokens > shorter.tokens else texts
+    first, second = texts
+    first_is_longer = _first_is_longer(tokenizer, first, second, size)
+    shorter = opening(tokenizer, second if first_is_longer else first, size)
+    longer = opening(tokenizer, first if first_is_longer else second, max(size, shorter.tokens + 1))
+    if longer.tokens <= shorter.tokens:  # the openings would not compare as the whole texts do
+        return texts
+    return [longer.text, shorter.text] if first_is_longer else [shorter.text, longer.text]

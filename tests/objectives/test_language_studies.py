@@ -14,6 +14,7 @@ from transformers import AutoModelForCausalLM
 
 import ll_pretrain as llp
 from ll_pretrain.models import causal
+from ll_pretrain.models.resolver import find_language_model
 from ll_pretrain.reports.claims import ends_higher, forgets_less
 from ll_pretrain.store.eviction import evict
 from ll_pretrain.store.stages import Store
@@ -132,7 +133,7 @@ def test_a_shared_head_is_watched_once_it_exists():
 
 def test_tied_embeddings_are_shuffled_averaged_and_saved_as_one(llama, tmp_path):
     start = load_file(llama / "model.safetensors")["model.embed_tokens.weight"]
-    shuffled = causal.causal_net(llama).build("shuffled", 1, 16).net
+    shuffled = find_language_model(llama).build("shuffled", 1, 16).net
     assert shuffled.lm_head.weight is shuffled.model.embed_tokens.weight
     assert not torch.equal(shuffled.lm_head.weight, start)
     assert torch.equal(shuffled.lm_head.weight.flatten().sort().values, start.flatten().sort().values)
@@ -211,7 +212,7 @@ def test_a_model_that_is_too_large_is_refused_from_its_config_alone(llama, tmp_p
     sizes |= {"num_attention_heads": 32, "num_key_value_heads": 32, "tie_word_embeddings": False}
     (big / "config.json").write_text(json.dumps(json.loads((big / "config.json").read_text()) | sizes))
     monkeypatch.setattr(causal, "machine_memory", lambda: 16e9)
-    assert causal.causal_net(big).weights == 6_738_415_616
+    assert find_language_model(big).weights == 6_738_415_616
     with pytest.raises(llp.UserError, match=r"6.74 billion weights.*188.7 GB.*has 16.0"):
         language_study(big)
     with pytest.raises(llp.UserError, match=r"27\.0 GB"):
@@ -225,31 +226,10 @@ def write(task, path):
 
 def test_compare_recommends_saves_and_redraws(fluent, tmp_path):
     new, general = write(NEW, tmp_path / "new.jsonl"), write(GENERAL, tmp_path / "<b>general.jsonl")
-    words = [
-        "--model",
-        fluent,
-        "--watch",
-        general,
-        "--lr",
-        0.01,
-        "--seeds",
-        2,
-        "--epochs",
-        2,
-        "--out",
-        out := tmp_path / "out",
-    ]
-    done = command_here(
-        "compare",
-        new,
-        *words,
-        "--method",
-        "finetune",
-        "--method",
-        "kl(samples=32, length=12)",
-        "--save-model",
-        tmp_path / "best",
-    )
+    out = tmp_path / "out"
+    words = ["--model", fluent, "--watch", general, "--lr", 0.01, "--seeds", 2, "--epochs", 2, "--out", out]
+    methods = ["--method", "finetune", "--method", "kl(samples=32, length=12)"]
+    done = command_here("compare", new, *words, *methods, "--save-model", tmp_path / "best")
     assert done.returncode == 0, done.stderr
     page = (out / "README.md").read_text(encoding="utf-8")
     assert "**It forgets.**" in page
@@ -267,18 +247,8 @@ def test_compare_watches_for_a_classifier_too(tmp_path):
         pd.DataFrame({"text": task.train.inputs, "label": task.train.targets}).to_csv(
             tmp_path / f"t{k}.csv", index=False
         )
-    words = [
-        "--model",
-        "cnn(width=4)",
-        "--method",
-        "finetune",
-        "--heads",
-        "shared",
-        "--seeds",
-        1,
-        "--out",
-        tmp_path / "out",
-    ]
+    words = ["--model", "cnn(width=4)", "--method", "finetune", "--heads", "shared", "--seeds", 1]
+    words += ["--out", tmp_path / "out"]
     done = command_here("compare", tmp_path / "t0.csv", tmp_path / "t1.csv", "--watch", tmp_path / "t2.csv", *words)
     assert done.returncode == 0, done.stderr
     assert "| on t2 |" in (tmp_path / "out/README.md").read_text(encoding="utf-8")

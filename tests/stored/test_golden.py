@@ -2,6 +2,8 @@
 
 After adding a method or a setting, add a case and run this file, which records the values that are missing.
 After a deliberate change to training, raise TRAINING_VERSION and run it. It never replaces a value.
+
+    PYTHONPATH=tests python tests/stored/test_golden.py
 """
 
 import inspect
@@ -15,7 +17,7 @@ from typing import Literal, get_args, get_origin
 import numpy as np
 import pytest
 import torch
-from helpers import DIALECTS, IMAGES, image_study, language_study, text_study
+from helpers import DIALECTS, FIXTURES, IMAGES, image_study, language_study, text_study
 from safetensors.torch import load_file, save_file
 from torch import nn
 
@@ -28,7 +30,7 @@ from ll_pretrain.testing.tasks import own_labels
 from ll_pretrain.training import recipe
 from ll_pretrain.training.stage import TRAINING_VERSION
 
-GOLDEN = Path(__file__).parent / "fixtures" / "golden.json"
+GOLDEN = FIXTURES / "golden.json"
 TOLERANCE = 2e-4  # relative. The nets are smooth and the runs short, so rounding stays far below it.
 
 

@@ -1,0 +1,179 @@
+"""A third objective, which the package knows nothing of, runs through studies and results.
+
+All that it takes is the first part of this file. A test here fails if some other module assumes classes or nats.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import IMAGES, image_study
+
+import ll_pretrain as llp
+from ll_pretrain.data.task import Split
+from ll_pretrain.models.classifier import HeadedNetwork
+from ll_pretrain.objectives.base import Objective, objective_of, register_objective
+from ll_pretrain.objectives.units import SPREAD, Units
+from ll_pretrain.store.stages import Store
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Quantities(llp.Task):
+    """Each of its labels names a column of the targets."""
+
+    metric: str = "mse"
+
+    def check_targets(self):
+        if not all(np.isfinite(split.targets).all() for split in self.splits.values()):
+            raise llp.UserError(f"Task {self.name!r} has targets that are not numbers.")
+
+
+class Regressor(HeadedNetwork):
+    def row_losses(self, outputs, targets):
+        return (outputs - targets).square().mean(1)
+
+
+@register_objective
+class Regression(Objective):
+    name = "quantities"
+    models = "regressors"
+    reader = "load_quantities"
+    network = Regressor
+    metrics = ("mse",)
+    units = Units(
+        "mse", "learning_mse", "units²", "units²", "squared error", f"Squared error: {SPREAD}", extras=("mae",)
+    )
+
+    def scores(self, task, split, evaluation):
+        return {"mse": evaluation.loss, "mae": float(np.abs(evaluation.predictions - split.targets).mean())}
+
+    def row_values(self, task, predictions):
+        return np.square(predictions - task.test.targets).mean(1)
+
+
+def quantities(number):
+    """Two outputs that are linear in six inputs. They lie within (-1, 1), so a cast to whole numbers loses them all."""
+    rng = np.random.default_rng(number)
+    inputs = rng.uniform(-1, 1, (160, 6)).astype(np.float32)
+    targets = (inputs @ rng.uniform(-1, 1, (6, 2)) / 3).clip(-0.99, 0.99).astype(np.float32)
+    rows = Split(inputs, targets, np.arange(160))
+    return Quantities(f"plane {number}", ("height", "width"), rows[:96], rows[96:128], rows[128:])
+
+
+TASKS = [quantities(number) for number in range(3)]
+METHODS = ["finetune", "ewc(rows=32)", "er"]
+
+
+def study(tasks=TASKS[:2], **settings):
+    usual = {"seeds": 1, "lr": 0.02, "epochs": 6, "batch_size": 16, "precision": "fp32"}
+    return llp.run_study(tasks, "mlp(width=8)", **usual | settings)
+
+
+@pytest.fixture(scope="module")
+def store(tmp_path_factory):
+    return tmp_path_factory.mktemp("regression")
+
+
+@pytest.fixture(scope="module")
+def results(store):
+    return study(method=METHODS, seeds=2, store=store)
+
+
+def test_it_learns_forgets_and_is_protected(results):
+    plain, ewc, replay = results.summary().itertuples()
+    assert plain.learning_mse < 0.3 * np.mean([task.test.targets.var() for task in TASKS[:2]])
+    assert plain.forgetting == pytest.approx(-plain.backward_transfer)
+    assert 0 < max(ewc.forgetting, replay.forgetting) < plain.forgetting
+    assert 0 < plain.mae <= plain.mse**0.5
+    assert set(results.best("method").runs["method"]) != {"finetune"}
+
+
+def test_the_scores_are_those_of_the_stored_predictions(results, store):
+    run = results.select(method="finetune", seed=1)
+    stored = Store(store).predictions(run.stages["key"].iloc[-1])
+    for position, task in enumerate(TASKS[:2]):
+        assert np.array_equal(stored[f"{position}/test/targets"], task.test.targets)
+        error = np.square(stored[f"{position}/test"].numpy() - task.test.targets).mean()
+        assert run.scores.query("stage == 2")["score"].iloc[position] == pytest.approx(error, rel=1e-5)
+
+
+def test_it_is_shown_in_its_own_units(results):
+    plain, replay = (results.select(method=name) for name in ("finetune", "er"))
+    assert all(words in repr(results) for words in ("final mse", "mae", "Squared error", "lower is better"))
+    assert "units²" in repr(plain.difference(replay))
+    assert r"\downarrow" in results.to_latex("mse")
+    for kind in ("curves", "matrices", "metrics"):
+        labels = " ".join(ax.get_ylabel() + ax.get_xlabel() + ax.get_title() for ax in results.plot(kind).axes)
+        assert "squared error" in labels or "units²" in labels
+        assert not any(word in labels + repr(results) for word in ("%", "nats", "ccuracy"))
+
+
+def test_it_comes_back_from_the_store_and_from_a_folder(results, store, tmp_path):
+    again = study(method=METHODS, seeds=2, store=store)
+    assert again.trained == 0
+    pd.testing.assert_frame_equal(again.summary(), results.summary())
+    results.save(tmp_path / "tables")
+    assert repr(llp.load_results(tmp_path / "tables")) == repr(results)
+
+
+def test_one_seed_is_compared_on_its_rows(results):
+    plain, replay = (results.select(method=name, seed=1) for name in ("finetune", "er"))
+    for metric in ("mse", "forgetting"):
+        gap = plain.difference(replay, metric)
+        assert gap.mean == pytest.approx(plain.runs[metric].item() - replay.runs[metric].item(), rel=1e-4)
+
+
+def test_the_landscape_is_of_its_loss(results):
+    run = results.select(method="finetune", seed=1)
+    ends = run.landscapes(None).interpolation(points=2)["loss"]
+    assert list(ends) == pytest.approx(list(run.scores.query("eval_position == 1")["score"]), rel=1e-4)
+
+
+def test_a_shared_head_is_watched_and_stopped_early():
+    twin = replace(TASKS[0], name="twin")
+    results = study(heads="shared", watch=twin, patience=1, epochs=2)
+    assert list(results.watched["score"]) == pytest.approx(list(results.scores.query("eval_position == 1")["score"]))
+
+
+def test_fractions_of_a_target_enter_its_digest():
+    rows = TASKS[0].train
+    assert replace(rows, targets=rows.targets / 2).digest != rows.digest
+
+
+def test_a_new_version_of_it_is_trained_anew(monkeypatch):
+    assert [study(TASKS[:1], epochs=1).trained for _ in range(2)] == [1, 0]
+    monkeypatch.setattr(Regression, "version", 2)
+    assert study(TASKS[:1], epochs=1).trained == 1
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"method": "lwf"}, "lwf is not for regressors"),
+        ({"method": "kl"}, "kl is not for regressors"),
+        ({"method": "ewc(fisher=exact)"}, "empirical"),
+        ({"heads": "growing"}, "regressors have none"),
+        ({"watch": IMAGES[0]}, "from load_quantities"),
+    ],
+    ids=str,
+)
+def test_what_needs_classes_is_refused(settings, message):
+    with pytest.raises(llp.UserError, match=message):
+        study(**settings)
+
+
+def test_results_refuse_what_it_cannot_give(results, tmp_path):
+    with pytest.raises(llp.UserError, match="not right or wrong"):
+        results.forgotten()
+    with pytest.raises(llp.UserError, match="no format to save regressors"):
+        results.select(method="er", seed=1).save_model(tmp_path / "model")
+    with pytest.raises(llp.UserError, match="regressors and a classifier's scores cannot be in one table"):
+        results + image_study(IMAGES[:1])
+
+
+def test_a_metric_belongs_to_one_objective():
+    with pytest.raises(llp.UserError, match="'quantities' has the metric 'learning_mse', 'mse'"):
+        register_objective(type("Twin", (Regression,), {"name": "twin"}))
+    with pytest.raises(llp.UserError, match=r"Unknown metric 'mase'\. Did you mean 'mse'"):
+        objective_of("mase")
