@@ -14,8 +14,8 @@ if TYPE_CHECKING:
     from ll_pretrain.core.errors import UserError
     from ll_pretrain.data.benchmarks.sequences import Benchmark, benchmark
     from ll_pretrain.data.task import Task
-    from ll_pretrain.data.user.loading import load_tasks
-    from ll_pretrain.data.user.text_files import load_texts
+    from ll_pretrain.data.user.for_classes import load_tasks
+    from ll_pretrain.data.user.for_language import load_texts
     from ll_pretrain.deployed.callback import WatchCallback
     from ll_pretrain.deployed.diff import diff
     from ll_pretrain.deployed.exporting import export

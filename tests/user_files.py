@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from ll_pretrain.data.user.loading import open_examples
+from ll_pretrain.data.user.examples import open_examples
 from ll_pretrain.data.user.options import Options
 
 LABELS = ["bad", "good", "plain"]

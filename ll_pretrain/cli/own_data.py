@@ -60,11 +60,11 @@ def inspect(
 ) -> None:
     """Show how a data set is read: its rows, columns, labels and splits."""
     os.environ.setdefault("USE_TORCH", "0")  # or `datasets` imports it for a hub id
-    from ll_pretrain.data.user.loading import inspect_source, inspection_text
+    from ll_pretrain.data.user.for_classes import inspect_source, inspection_text
     from ll_pretrain.data.user.options import Options
 
     if as_texts or prompt or completion or messages:
-        from ll_pretrain.data.user.text_files import inspect_texts, texts_inspection
+        from ll_pretrain.data.user.for_language import inspect_texts, texts_inspection
 
         if label or cut_by or cut_classes or features or exact_labels:
             raise UserError("Texts for a language model have no labels or features, and are not cut into tasks.")

@@ -20,7 +20,7 @@ import torch
 from ..core.digests import array_digest
 from ..core.errors import UserError, choose, some, whole_number
 from ..data.user.options import Options
-from ..data.user.vectors import is_arrays
+from ..data.user.sources import is_arrays
 from .changes import Changes, changes_of
 from .gate import judge
 from .limits import enforce, read_limits

@@ -12,11 +12,13 @@ from pathlib import Path
 from typing import Any
 
 from ..core.errors import notify
+from ..data.images import ImageReader
 from ..data.task import Task
-from ..data.user.images import ImageReader
-from ..data.user.loading import in_order_of, load_tasks, open_examples
+from ..data.user.examples import open_examples
+from ..data.user.for_classes import load_tasks
+from ..data.user.inputs import in_order_of
 from ..data.user.options import Options
-from ..data.user.together import without_others_tests
+from ..data.user.splits import without_others_tests
 from .adopting import as_saved_model, image_side
 from .diff import Model, as_list
 from .lessons import manifest_of

@@ -18,9 +18,8 @@ from PIL import Image
 
 from ..core.environment import progress_bar
 from ..core.errors import UserError, choose, existing_path, notify, some
-from ..data.pixels import is_deep, strips, usual_range
-from ..data.user.images import ImageReader
-from ..data.user.loading import new_rows
+from ..data.images import ImageReader, is_deep, strips, usual_range
+from ..data.user.for_predicting import new_rows
 from ..data.user.options import Options
 from ..models.blueprint import cut_note
 from ..models.checkpoints import unmap

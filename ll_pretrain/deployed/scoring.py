@@ -18,11 +18,12 @@ from torch import Tensor, nn
 
 from ..core.environment import progress_bar
 from ..core.errors import UserError, choose, notify, some
+from ..data.images import ImageReader
 from ..data.task import Task, kind_of
-from ..data.user.images import ImageReader
-from ..data.user.loading import open_examples, source_names
+from ..data.user.examples import Examples, open_examples, read_rows, sample_rows
+from ..data.user.labels import loose_label
 from ..data.user.options import Options
-from ..data.user.tasks import Examples, loose_label, read_rows, sample_rows
+from ..data.user.sources import source_names
 from .predicting import BLOCK, SavedModel
 from ..models.devices import find_device
 from ..models.manifest import MANIFEST

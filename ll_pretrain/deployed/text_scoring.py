@@ -19,7 +19,7 @@ from ..core.environment import progress_bar
 from ..core.errors import UserError, some
 from ..data.benchmarks.prose import general_text
 from ..data.texts import Texts, in_words
-from ..data.user.text_files import as_texts
+from ..data.user.for_language import as_texts
 from .text_changes import WHEN, TextChanges
 from ..models.causal import Causal
 from ..models.devices import computing_on, moved_to

@@ -18,7 +18,7 @@ import pandas as pd
 
 from ..core.errors import UserError, choose, some
 from ..data.task import Split, Task
-from ..data.user.loading import in_order_of
+from ..data.user.inputs import in_order_of
 from ..models.classifier import HeadedNetwork
 from ..models.heads import Heads
 from ..models.network import Encoder, Evaluation, Network, Rows

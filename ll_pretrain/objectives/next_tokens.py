@@ -16,7 +16,7 @@ import pandas as pd
 from ..core.errors import UserError, some
 from ..data.task import Split, Task
 from ..data.texts import Texts
-from ..data.user.text_files import as_texts
+from ..data.user.for_language import as_texts
 from ..metrics.intervals import pseudo_values
 from ..models.language import LanguageModel
 from ..models.network import Evaluation

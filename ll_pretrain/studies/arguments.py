@@ -22,7 +22,7 @@ from ..core.errors import UserError, choose, notify, repeated, some, whole_numbe
 from ..core.settings import MOST_VALUES, axis
 from ..data.benchmarks.sequences import Benchmark, benchmark
 from ..data.task import Task
-from ..data.user.tasks import loose_label
+from ..data.user.labels import loose_label
 from ..methods.base import Method, SavedStart
 from ..methods.registry import METHODS
 from ..models.adapters import check_lora

@@ -21,8 +21,8 @@ from ..core.errors import UserError, notify, some
 from ..data.sampling import input_keys
 from ..data.task import Split, Task
 from ..data.texts import Texts
-from ..data.user.loading import in_order_of
-from ..data.user.text_files import as_texts
+from ..data.user.for_language import as_texts
+from ..data.user.inputs import in_order_of
 from ..models.classifier import Classifier
 from ..models.devices import moved_to
 from ..models.heads import labels_of

@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ll_pretrain as llp
-from ll_pretrain.data.benchmarks import sources
-from ll_pretrain.data.benchmarks.corpora import CORPORA
+from ll_pretrain.data.benchmarks import corpora
+from ll_pretrain.data.benchmarks.corpora import CORPORA, MissingCorpus, sentence_order_pairs
 from ll_pretrain.data.benchmarks.sequences import BENCHMARKS
-from ll_pretrain.data.benchmarks.sources import MissingCorpus, hub_tables, sentence_order_pairs
+from ll_pretrain.data.hub import hub_tables
 from ll_pretrain.data.sampling import hold_out, stratified_sample
 from ll_pretrain.data.task import Split
 
@@ -30,7 +30,7 @@ def no_hub(monkeypatch):
     def unreachable(hub_id):
         raise ConnectionError("no route")
 
-    monkeypatch.setattr(sources, "hub_tables", unreachable)
+    monkeypatch.setattr(corpora, "hub_tables", unreachable)
 
 
 def only_task(name, **options):
@@ -154,7 +154,7 @@ def test_a_missing_corpus_is_an_error_or_is_named(data):
 def test_split_yahooqa_through_the_hub_s_loader(tmp_path, monkeypatch):
     import datasets
 
-    monkeypatch.setattr(sources, "hub_tables", hub_tables)  # the real loader, over a local stand-in for the hub
+    monkeypatch.setattr(corpora, "hub_tables", hub_tables)  # the real loader, over a local stand-in for the hub
     monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path / "cache")
     monkeypatch.setattr(datasets.config, "HF_HUB_OFFLINE", True)
     topics = CORPORA["yahoo"].labels

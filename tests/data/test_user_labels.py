@@ -24,7 +24,8 @@ from user_files import (
 )
 
 import ll_pretrain as llp
-from ll_pretrain.data.user.loading import inspect_source, new_rows
+from ll_pretrain.data.user.for_classes import inspect_source
+from ll_pretrain.data.user.for_predicting import new_rows
 from ll_pretrain.data.user.options import Options
 
 TEXTS = [text for text, _ in ROWS]

@@ -15,10 +15,10 @@ from user_files import LABELS, LAYOUTS, ONE_HOT, PRODIGY, ROWS, chat, jsonl, lin
 
 import ll_pretrain as llp
 from ll_pretrain.cli.options import read_parameters
-from ll_pretrain.data.pixels import rgb_pixels
-from ll_pretrain.data.sampling import reorder
+from ll_pretrain.data.images import reorder, rgb_pixels
 from ll_pretrain.data.task import with_labels
-from ll_pretrain.data.user.loading import inspect_source, new_rows
+from ll_pretrain.data.user.for_classes import inspect_source
+from ll_pretrain.data.user.for_predicting import new_rows
 from ll_pretrain.data.user.options import Options
 from ll_pretrain.studies.suggestions import suggest_heads
 

@@ -18,6 +18,7 @@ from openpyxl.xml.constants import SHARED_STRINGS, SHEET_MAIN_NS
 from user_files import (
     ROWS,
     frame,
+    image_folder,
     jsonl,
     lines,
     picture,
@@ -26,8 +27,9 @@ from user_files import (
 )
 
 import ll_pretrain as llp
-from ll_pretrain.data.user import limits
-from ll_pretrain.data.user.text_files import as_texts
+from ll_pretrain.data import images
+from ll_pretrain.data.user import files
+from ll_pretrain.data.user.for_language import as_texts
 
 
 @given(*[st.lists(st.integers(0, 30), min_size=1, max_size=12)] * 3)
@@ -156,8 +158,8 @@ BOMBS = {
 
 @pytest.mark.parametrize("name", BOMBS)
 def test_a_file_that_unpacks_past_the_limit_is_refused_in_little_memory(tmp_path, monkeypatch, name):
-    monkeypatch.setattr(limits, "ALWAYS_ALLOWED", 2_000_000)
-    monkeypatch.setattr(limits, "MOST_GROWTH", 20)
+    monkeypatch.setattr(files, "ALWAYS_ALLOWED", 2_000_000)
+    monkeypatch.setattr(files, "MOST_GROWTH", 20)
     BOMBS[name](tmp_path / name)
     for load in (llp.load_tasks, llp.load_texts):
         tracemalloc.start()
@@ -191,3 +193,12 @@ def test_a_chat_or_a_completion_has_a_limit():
         with pytest.raises(llp.UserError, match="row 1: it has over 1,000,000 characters"):
             llp.load_texts([row])
     assert len(llp.load_texts([{"prompt": "q", "completion": long[10:]}])[0].test) == 1
+
+
+def test_a_container_s_memory_limits_files_and_images(tmp_path, monkeypatch):
+    for module in (files, images):
+        monkeypatch.setattr(module, "machine_memory", lambda: 2000)
+    with pytest.raises(llp.UserError, match="a quarter of this machine's memory"):
+        llp.load_tasks(write(tmp_path, {"a.tsv": lines("{}\t{}")}))
+    with pytest.raises(llp.UserError, match="Lower --image-size or --max-rows"):
+        llp.load_tasks(image_folder(tmp_path / "pets"))

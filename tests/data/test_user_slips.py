@@ -6,7 +6,7 @@ import pytest
 from shared_kernel import command_here
 
 import ll_pretrain as llp
-from ll_pretrain.data.user.loading import new_rows
+from ll_pretrain.data.user.for_predicting import new_rows
 from ll_pretrain.data.user.options import Options
 
 ROWS = [f"the parcel number {k} has not come yet,{('late', 'lost')[k % 2]}" for k in range(60)]

@@ -12,8 +12,11 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import ll_pretrain as llp
-from ll_pretrain.data.user import columns, grids
-from ll_pretrain.data.user.loading import inspect_source, new_rows, open_examples
+from ll_pretrain.data.user import delimited, inputs, tables
+from ll_pretrain.data.user.examples import open_examples
+from ll_pretrain.data.user.files import encoding_of
+from ll_pretrain.data.user.for_classes import inspect_source
+from ll_pretrain.data.user.for_predicting import new_rows
 from ll_pretrain.data.user.options import Options
 from ll_pretrain.models.words.embedding import Vocabulary, read_vectors
 
@@ -201,7 +204,7 @@ def test_utf8_is_read_however_late_its_first_odd_letter(read, last):
 @given(st.text(st.characters(exclude_categories=["Cs", "Cc"]), max_size=30))
 def test_utf8_is_never_misread(text):
     data = f"text,label\n{text},a\n".encode()
-    assert data.decode(grids.encoding_of(data)) == data.decode()
+    assert data.decode(encoding_of(data)) == data.decode()
 
 
 REVIEWS = [("nice kettle", "bad")] + [(f"The kettle {k} works", ["good", "bad"][k % 2]) for k in range(30)]
@@ -286,8 +289,9 @@ def test_a_quoted_cell_that_holds_rows_is_refused(read):
     ],
 )
 def test_a_broken_file_gets_a_message_that_names_the_cause(read, content, name, message):
-    with pytest.raises(llp.UserError, match=message):
+    with pytest.raises(llp.UserError, match=message) as caught:
         read(content, name)
+    assert caught.type is llp.UserError  # a notebook's kernel reports only the name of the class
 
 
 def test_limits(read, monkeypatch):
@@ -295,7 +299,7 @@ def test_limits(read, monkeypatch):
     assert read(written([(long, "0"), *ROWS]))[0] == (long, "0")
     with pytest.raises(llp.UserError, match="30,000 different values, and the limit is 25,000"):
         read(written([("a b", k) for k in range(30_000)]))
-    for module in (grids, columns):
+    for module in (delimited, tables, inputs):
         monkeypatch.setattr(module, "MOST_CHARACTERS", 1000)
     for content, name in [(written([(long, "0")]), "a.csv"), (json.dumps({"text": long, "label": 0}), "a.jsonl")]:
         with pytest.raises(llp.UserError, match="over 1,000 characters"):

@@ -17,8 +17,9 @@ from shared_kernel import command_here
 from user_files import frame, image_folder, sizes
 
 import ll_pretrain as llp
-from ll_pretrain.data.arrow import take_rows
-from ll_pretrain.data.user import images, loading
+from ll_pretrain.data import images
+from ll_pretrain.data.hub import take_rows
+from ll_pretrain.data.user import sources
 from ll_pretrain.studies.suggestions import MINILM, suggest_settings
 from ll_pretrain.testing.tasks import toy_texts
 
@@ -63,7 +64,7 @@ def test_a_hub_data_set_with_class_names_and_secret_test_labels(monkeypatch):
         train=split(50, [0, 1], 0), validation=split(8, [0, 0, 0, 1], 50), test=split(9, [-1], 60)
     )
     monkeypatch.setattr(
-        loading, "hub_tables", {"an-owner/set:one": {k: v.data.table for k, v in made.items()}}.__getitem__
+        sources, "hub_tables", {"an-owner/set:one": {k: v.data.table for k, v in made.items()}}.__getitem__
     )
     (task,), (in_memory,) = llp.load_tasks("an-owner/set:one"), llp.load_tasks(made)
     assert (task.labels, sizes(task), task.digest) == (("no", "yes"), [45, 5, 8], in_memory.digest)

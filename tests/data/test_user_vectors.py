@@ -17,8 +17,8 @@ from torch import nn
 from torch.utils.data import TensorDataset
 
 import ll_pretrain as llp
-from ll_pretrain.data.user.formats import frame_table
-from ll_pretrain.data.user.vectors import read_vectors
+from ll_pretrain.data.user.inputs import read_numbers
+from ll_pretrain.data.user.tables import frame_table
 
 X = (np.random.default_rng(0).normal(size=(40, 3)).round(2) + np.arange(40)[:, None] % 2 * 3).astype(np.float32)
 y = np.arange(40) % 2
@@ -72,7 +72,7 @@ def test_so_does_every_form_in_python(source):
 @given(arrays(np.float32, (5, 2), elements=st.floats(width=32, allow_nan=False, allow_infinity=False)))
 def test_a_number_survives_being_written_as_text(matrix):
     cells = pd.read_csv(io.StringIO(pd.DataFrame(matrix, columns=["a", "b"]).to_csv(index=False)), dtype=str)
-    assert (read_vectors([(frame_table(cells, "cells"), ["a", "b"])]) == matrix).all()
+    assert (read_numbers([frame_table(cells, "cells")], ["a", "b"]) == matrix).all()
 
 
 @pytest.mark.parametrize("cell", ["3,501.75", "3.501,75", "3 501,75", "3'501.75", "\uff13501.75"])
@@ -162,7 +162,7 @@ def test_inspect_describes_them(tmp_path):
 
 
 def numbers_of(**columns):
-    return read_vectors([(frame_table(pd.DataFrame(columns), "cells"), list(columns))])[:, 0].tolist()
+    return read_numbers([frame_table(pd.DataFrame(columns), "cells")], list(columns))[:, 0].tolist()
 
 
 @pytest.mark.parametrize(

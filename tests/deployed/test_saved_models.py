@@ -18,7 +18,7 @@ from transformers import AutoModel, AutoTokenizer
 
 import ll_pretrain as llp
 from ll_pretrain.cli.main import main
-from ll_pretrain.data.user.loading import new_rows
+from ll_pretrain.data.user.for_predicting import new_rows
 from ll_pretrain.data.user.options import Options
 from ll_pretrain.results.spreadsheets import csv_text
 from ll_pretrain.studies.suggestions import suggest_settings

@@ -19,7 +19,7 @@ from huggingface_hub import constants
 from PIL import Image
 
 import ll_pretrain as llp
-from ll_pretrain.data.benchmarks.sources import MissingCorpus, open_corpus
+from ll_pretrain.data.benchmarks.corpora import MissingCorpus, open_corpus
 from ll_pretrain.models.checkpoints import Checkpoint
 from ll_pretrain.models.resolver import find_blueprint
 

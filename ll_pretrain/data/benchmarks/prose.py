@@ -11,10 +11,10 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from ...core.errors import UserError, choose, notify, some, whole_number
-from .corpora import Corpus
-from .sources import open_tables
-from ..task import Split
+from ...core.errors import UserError, choose, notify, some
+from ...core.settings import Count, check
+from .corpora import Corpus, open_tables
+from ..task import SPLITS, Split
 from ..texts import Row, Texts, joined, make_texts, passages, text_split
 
 # %% ../../../nbs/data/benchmarks/prose.ipynb #b6790af0
@@ -33,13 +33,14 @@ PROSE = {corpus.name: corpus for corpus in [
 
 # %% ../../../nbs/data/benchmarks/prose.ipynb #c131909d
 def as_written(text: str) -> str:
-    for spaced in (" @-@ ", " @,@ ", " @.@ "):
-        text = text.replace(spaced, spaced[2])
+    """Return one of WikiText's lines as people write it."""
+    for mark in "-,.":
+        text = text.replace(f" @{mark}@ ", mark)
     for spaced in (" .", " ,", " ;", " :", " ?", " !", " )", "( ", " 's", " %"):
         text = text.replace(spaced, spaced.strip())
     return text.strip()
 
-
+# %% ../../../nbs/data/benchmarks/prose.ipynb #55963a5b
 def _rows(corpus: Corpus, table: pa.Table, size: int) -> list[Row]:
     if missing := [name for name in (*corpus.inputs, corpus.label) if name and name not in table.column_names]:
         raise UserError(f"This copy of {corpus.name!r} has no column {some(missing)}.")
@@ -49,33 +50,38 @@ def _rows(corpus: Corpus, table: pa.Table, size: int) -> list[Row]:
         return [{"prompt": f"{text}\n", "completion": answer} for text, answer in zip(texts, answers, strict=True)]
     if corpus.name == "wikitext2":
         texts = [as_written(text) for text in texts if not text.strip().startswith("=")]
-    return [{"text": passage} for text in texts for passage in passages(text, size) if len(passage) > size / 4]
+    rows = []
+    for text in texts:
+        rows += [{"text": passage} for passage in passages(text, size) if len(passage) > size / 4]
+    return rows
+
+# %% ../../../nbs/data/benchmarks/prose.ipynb #d07586e0
+def _sample(split: Split, size: int) -> Split:
+    return joined(split[np.random.default_rng(0).permutation(len(split))[:size]])
 
 
 def prose(name: str, train: int, validation: int, test: int, passage: int = 500) -> Texts:
-    """A fixed sample of at most so many rows of each split. Plain text is in passages of so many characters."""
+    """Return at most so many rows of each split of a corpus. Plain text is in passages of so many characters."""
     corpus = PROSE[choose("corpus", name, PROSE)]
     tables = open_tables(corpus)
     if missing := [split for split in ("train", "test") if split not in tables]:
         raise UserError(f"This copy of {name!r} has no split {some(missing)}.")
-    wanted = [split for split in ("train", "validation", "test") if split in tables]
-    whole = make_texts(
-        name, {split: text_split(_rows(corpus, tables[split], passage)) for split in wanted}, 0.2, 0.1, 0
+    given = {split: text_split(_rows(corpus, tables[split], passage)) for split in SPLITS if split in tables}
+    whole = make_texts(name, given, test_share=0.2, validation_share=0.1, seed=0)
+    return replace(
+        whole,
+        train=_sample(whole.train, train),
+        validation=_sample(whole.validation, validation),
+        test=_sample(whole.test, test),
     )
 
-    def sample(split: Split, size: int) -> Split:
-        return joined(split[np.random.default_rng(0).permutation(len(split))[:size]])
-
-    sizes = map(sample, whole.splits.values(), (train, validation, test))
-    return replace(whole, **dict(zip(whole.splits, sizes, strict=True)))  # type: ignore[arg-type]
-
-
+# %% ../../../nbs/data/benchmarks/prose.ipynb #253151d5
 def general_text(rows: int = 100) -> Texts:
-    """What is watched for a user who gives nothing. They are told."""
+    """Return so many passages of general text to test on."""
     corpus = PROSE["wikitext2"]
-    rows = whole_number("max_rows", rows)
+    rows = check("max_rows", rows, Count)
     try:
-        task = prose(corpus.name, 0, 30, rows)
+        task = prose(corpus.name, train=0, validation=30, test=rows)
     except UserError as error:
         raise UserError(
             f"You gave no texts to watch, and the default cannot be had, so give a file. {error}"

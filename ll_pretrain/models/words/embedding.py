@@ -24,7 +24,7 @@ from ...core.digests import array_digest, digest, file_digest
 from ...core.environment import budget_bytes
 from ...core.errors import UserError, notify
 from ...data.task import Task
-from ...data.user.grids import encoding_of
+from ...data.user.files import encoding_of
 from ..network import to_device
 from ..speedups.cpu_layers import dropout
 from ..speedups.padding_free import Packed, hidden_states
