@@ -15,8 +15,7 @@ from .evidence import SEEDS_ONLY, Evidence, with_their_basis
 from ..reports.claims import Claim, forgets_less, helps, judge
 from ..reports.learning import at_the_end, when_learned
 from ..reports.report import differing_axes
-from ..results.names import as_typed
-from ..results.plots.names import readable_names
+from ..results.names import as_typed, readable_names
 from ..results.results import Results
 
 # %% ../../nbs/compare/comparison.ipynb #e69a5e65

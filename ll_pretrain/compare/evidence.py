@@ -18,7 +18,7 @@ from ..core.digests import digest
 from ..metrics.intervals import Interval, interval_over_rows, mean_interval
 from ..reports.claims import Claim
 from ..results.results import Results
-from ..results.row_scores import Parts, row_parts
+from ..results.rows import Parts, row_parts
 
 # %% ../../nbs/compare/evidence.ipynb #cbb2b0e2
 NAMES = ["cell", "against", "metric"]

@@ -14,7 +14,7 @@ from .recommendation import Candidate, candidates, no_recommendation, rivals
 from ..reports.claims import Claim
 from ..reports.learning import unlearned_tasks
 from ..reports.pages import escape
-from ..results.plots.names import readable_names
+from ..results.names import readable_names
 from ..results.results import Results
 
 # %% ../../nbs/compare/headline.ipynb #c52285e7

@@ -18,9 +18,8 @@ from ..objectives.base import units_of
 from ..objectives.units import WATCHED
 from ..reports.claims import Claim, ends_higher, forgets_less, judge
 from ..reports.learning import at_the_end
-from ..results.names import as_typed
+from ..results.names import as_typed, readable_names
 from ..results.overview import in_figures, mean_and_deviation
-from ..results.plots.names import readable_names
 from ..results.results import Results
 
 # %% ../../nbs/compare/trade.ipynb #73d3dbad

@@ -11,9 +11,9 @@ from collections.abc import Mapping
 import pandas as pd
 from matplotlib.figure import Figure
 
+from ..results.names import readable_names
 from ..results.overview import mean_and_deviation, size_in_words
 from ..results.plots.figures import add_legend, named, panels, plain
-from ..results.plots.names import readable_names
 from ..results.plots.style import PALETTE
 from ..results.results import Results
 

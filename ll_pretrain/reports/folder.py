@@ -18,7 +18,7 @@ from typing import Any
 from ..core.errors import UserError, notify
 from .catalogue import PLACE_PARAMETERS, default_folder
 from .provenance import data_digest, read_provenance, values_of
-from ..results.damage import check_digests
+from ..results.loading import check_digests
 from ..store.folders import Destination
 from ..store.listing import our_files, read_listing
 

@@ -43,10 +43,11 @@ from ll_pretrain.reports.provenance import (
     save_provenance,
     without_folders,
 )
-from ..results.idle import idle_methods
 from ..results.names import as_typed
-from ..results.results import NAMES, Results
+from ..results.results import Results
+from ..results.run_study import idle_methods
 from ..results.spreadsheets import write_csv
+from ..results.tables import NAMES
 from ..store.stages import Store
 from ..studies.place import Place
 from ..training.recipe import SETTINGS, Recipe

@@ -17,7 +17,7 @@ from ll_pretrain.metrics.scores import task_scores
 from ll_pretrain.models.classifier import Classifier
 from ll_pretrain.models.heads import plan_heads
 from ll_pretrain.models.network import Rows
-from ll_pretrain.results.idle import idle_methods
+from ll_pretrain.results.run_study import idle_methods
 from ll_pretrain.studies.plan import Study
 from ll_pretrain.testing.models import Scale
 from ll_pretrain.testing.tasks import own_labels, toy_texts, toy_vectors

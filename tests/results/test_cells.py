@@ -47,6 +47,13 @@ def test_every_run_is_in_one_group(results, by, but, sizes):
     assert sorted(sum(cells.values()).runs["run"]) == sorted(results.runs["run"])
 
 
+def test_a_plot_names_cells_by_fewer_axes_only_if_those_tell_them_apart(results):
+    legend = results.plot(by=["init", "method", "sam"]).legends[0]
+    assert legend.texts[1].get_text() == "pre-trained, replay"
+    with pytest.raises(llp.UserError, match="Several cells have the same 'init'"):
+        results.plot(by="init")
+
+
 def test_a_lone_cell_is_named_by_its_method(results):
     assert list(results.select(method="er").cells()) == ["replay"]
 

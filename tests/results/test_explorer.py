@@ -21,12 +21,20 @@ from matplotlib.colors import to_hex
 import ll_pretrain as llp
 from ll_pretrain.results.plots.figures import AnyScriptFigure
 from ll_pretrain.testing.digits import DIGITS
+from ll_pretrain.testing.tasks import toy_vectors
 
 AWKWARD = ["007", "=1+1", "NA", "'<script>"]
 
 
+@pytest.fixture(scope="module")
+def shared_store(tmp_path_factory):
+    return tmp_path_factory.mktemp("store")
+
+
 @pytest.fixture
-def results():
+def results(shared_store, monkeypatch):
+    """Fresh results, with no landscapes yet, of stages that are trained only once."""
+    monkeypatch.setenv("LL_PRETRAIN_STORE", str(shared_store))
     tasks = [replace(task, name=name, labels=("<b>", "=x")) for task, name in zip(TEXTS, AWKWARD, strict=True)]
     return text_study("cnn(width=2)", tasks, method=["finetune", "er"], sam=[None, 0.05], seeds=2, lr=0.1, epochs=2)
 
@@ -106,9 +114,9 @@ def test_a_landscape_says_which_runs_it_was_measured_for(results):
     results.select(method="er", sam=0.05, seed=1).landscapes().interpolation(to=2, points=2)
     explorer = results.explore()
     explorer.view.value = "Interpolation"
-    assert "Drawn for er, sam=0.05 (seed 1)." in explorer.text.value
+    assert "Drawn for replay, SAM (seed 1)." in explorer.text.value
     explorer.controls["seed"].value = "2"
-    assert "not measured for these runs, but for er, sam=0.05 (seed 1)" in explorer.text.value
+    assert "not measured for these runs, but for replay, SAM (seed 1)" in explorer.text.value
     with pytest.raises(llp.UserError, match=r"there are '0\.05' and None"):
         results.select(sam="off")
 
@@ -117,7 +125,7 @@ def test_forgotten_examples_are_offered_only_where_there_are_some(tmp_path):
     results = llp.run_study(**DIGITS | {"seeds": 1, "lr": [1e30, 0.03]}, freeze=[True, False])
     explorer = results.explore()
     explorer.view.value = "Forgotten examples"
-    assert "finetune, lr=0.03 (seed 1)" in explorer.text.value
+    assert "fine-tuning, lr=0.03 (seed 1)" in explorer.text.value
     for control, value in [("freeze", "True"), ("lr", "1e+30")]:  # nothing was forgotten; the run failed
         explorer.controls["freeze"].value = "False"
         explorer.controls[control].value = value
@@ -125,6 +133,13 @@ def test_forgotten_examples_are_offered_only_where_there_are_some(tmp_path):
     results.save(tmp_path / "saved")
     assert "Forgotten examples" in llp.load_results(tmp_path / "saved").explore().view.options
     assert "Forgotten examples" not in llp.load_results(tmp_path / "saved", tmp_path / "other").explore().view.options
+
+
+def test_forgotten_vectors_are_shown_by_their_first_numbers():
+    results = llp.run_study([toy_vectors(0), toy_vectors(1)], "mlp", heads="growing", epochs=30, lr=0.01, seeds=1)
+    explorer = results.explore()
+    explorer.view.value = "Forgotten examples"
+    assert any(f"<td>{vector[0]!s} | " in explorer.text.value for vector in results.forgotten()["input"])
 
 
 def test_an_arm_keeps_its_colour_from_view_to_view(results, monkeypatch):

@@ -1,24 +1,26 @@
 """Every figure can be read on a phone, as measured on what is drawn, with short names and with very long ones."""
 
-from itertools import combinations, product
+from itertools import product
 
 import numpy as np
 import pandas as pd
 import pytest
-from matplotlib.backends.backend_agg import FigureCanvasAgg
-from matplotlib.text import Text
+from legibility import faults
 
-from ll_pretrain.results.names import as_typed
-from ll_pretrain.results.plots.contours import plot_contours
-from ll_pretrain.results.plots.costs import plot_costs
+from ll_pretrain.results.names import as_typed, cell_name
 from ll_pretrain.results.plots.figures import panels, plain
-from ll_pretrain.results.plots.flatness import TERMS, plot_curvature, plot_sharpness, plot_tracking
-from ll_pretrain.results.plots.orders import plot_orders, plot_task_curves
-from ll_pretrain.results.plots.paths import plot_connection, plot_interpolation
+from ll_pretrain.results.plots.landscapes import (
+    TERMS,
+    plot_connection,
+    plot_contours,
+    plot_curvature,
+    plot_interpolation,
+    plot_sharpness,
+    plot_tracking,
+)
 from ll_pretrain.results.plots.scores import plot_curves, plot_matrices, plot_metrics
 from ll_pretrain.results.plots.style import styled_cells
 
-PHONE = 390 - 2 * 16  # pixels, within the page's margins
 AXES = ["init", "method"]
 SHORT = ["finetune"]
 LONG = ["W" * 70, "a method of my own, which costs $5 or $x_$ and has a very long name", "ewc(strength=1000, rows=50)"]
@@ -42,8 +44,8 @@ def scores(methods, tasks=4):
 
 
 def per_seed(methods):
-    table = numbers(grid(methods), "forgetting", "learning_accuracy", "accuracy", "seconds")
-    return table.assign(failed=False, unstable=0, examples_kept=500, order=table["method"], remedy=table["method"])
+    table = numbers(grid(methods), "forgetting", "learning_accuracy", "accuracy")
+    return table.assign(failed=False)
 
 
 def planes(methods):
@@ -64,50 +66,17 @@ def minima(methods):
 PLOTS = {
     "curves": lambda methods: plot_curves(scores(methods), AXES),
     "metrics": lambda methods: plot_metrics(per_seed(methods), AXES),
-    "task curves": lambda methods: plot_task_curves(scores(methods), AXES),
     "contours": lambda methods: plot_contours(planes(methods), AXES),
     "interpolation": lambda methods: plot_interpolation(paths(methods), AXES),
     "connection": lambda methods: plot_connection(paths(methods)),
     "sharpness": lambda methods: plot_sharpness(minima(methods), AXES),
     "curvature": lambda methods: plot_curvature(minima(methods), AXES),
     "tracking": lambda methods: plot_tracking(minima(methods), AXES),
-    "orders": lambda methods: plot_orders(per_seed(methods), {"accuracy": "F_Seq", "forgetting": "Raw (points)"}, {}),
     "matrices": lambda methods: plot_matrices(scores(methods), AXES),
     "matrices of 10": lambda methods: plot_matrices(scores(methods[:1], 10), AXES),
     "matrices of 25": lambda methods: plot_matrices(scores(methods[:1], 25), AXES),
-    "costs": lambda methods: plot_costs(per_seed(methods)),
 }
-TALL = {"matrices of 10", "matrices of 25", "matrices", "costs"}
-
-
-def drawn_texts(figure):
-    """Each text that is drawn, with its extent. A figure also holds ticks that it never draws."""
-    found, draw = {}, Text.draw
-
-    def record(text, renderer):
-        draw(text, renderer)
-        if text.get_visible() and text.get_text():
-            found[text] = text.get_window_extent(renderer)
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Text, "draw", record)
-        FigureCanvasAgg(figure).draw()
-    return found
-
-
-def faults(figure):
-    texts, page = drawn_texts(figure), figure.bbox.padded(1)
-    found = [f"too wide: {figure.get_figwidth()}"] if figure.get_figwidth() > 7.11 else []
-    for text, box in texts.items():
-        formula = "$" in text.get_text().replace(r"\$", "")  # its exponents and indices are set smaller
-        points = text.get_fontsize() * (0.7 if formula else 1)
-        if points < 10 or points / 72 * PHONE / figure.get_figwidth() < 7:
-            found.append(f"too small: {text.get_text()}")
-        if not (page.contains(*box.min) and page.contains(*box.max)):
-            found.append(f"cut off: {text.get_text()}")
-    upright = [text for text in texts if text.get_rotation() % 90 == 0]  # the box of a slanted text is mostly empty
-    pairs = [(a, b) for a, b in combinations(upright, 2) if texts[a].padded(-1).overlaps(texts[b])]
-    return found + [f"overlap: {a.get_text()} and {b.get_text()}" for a, b in pairs]
+TALL = {"matrices of 10", "matrices of 25", "matrices"}
 
 
 @pytest.mark.filterwarnings("error:constrained_layout not applied")
@@ -150,8 +119,14 @@ def test_figures_spell_out_our_shorthand_and_leave_other_names(axis, values, nam
     assert [cell.name for cell in styled_cells(pd.DataFrame({axis: values}), [axis])] == names
 
 
-def test_a_cells_name_outside_figures_is_the_one_that_selects_it():
-    assert as_typed({"init": "pretrained", "method": "er"}) == "pretrained, er"
+def test_a_cell_has_a_name_and_the_words_that_select_it():
+    settings = {"init": "pretrained", "method": "er"}
+    assert (cell_name(settings), as_typed(settings)) == ("pre-trained, replay", "pretrained, er")
+
+
+def test_a_name_that_starts_with_an_underscore_is_in_the_legend():
+    (legend,) = plot_curves(scores(["_mine", "er"]), ["method"]).legends
+    assert [text.get_text() for text in legend.texts] == ["_mine", "replay"]
 
 
 def test_a_control_character_in_a_name_is_not_drawn():

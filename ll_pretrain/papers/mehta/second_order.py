@@ -12,7 +12,7 @@ import pandas as pd
 from ...metrics.intervals import mean_interval
 from .starts import judge_overall
 from ...reports.claims import Claim
-from ...results.plots.flatness import TERMS
+from ...results.plots.landscapes import TERMS
 from ...results.results import Results
 
 # %% ../../../nbs/papers/mehta/second_order.ipynb #f2233f1e

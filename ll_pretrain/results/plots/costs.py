@@ -12,8 +12,8 @@ from itertools import cycle, product
 import pandas as pd
 from matplotlib.figure import Figure
 
+from ..names import readable_names
 from .figures import add_legend, named, page_panels, plain
-from .names import readable_names
 from .style import PALETTE, set_scale
 
 # %% ../../../nbs/results/plots/costs.ipynb #4109c4f8

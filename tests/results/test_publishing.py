@@ -53,7 +53,8 @@ def test_best_goes_by_validation_rows_and_keeps_every_seed(scored, over, kept):
 
 def test_best_says_what_it_chose_and_owns_up_to_a_tie(scored, caplog):
     scored.best()
-    assert caplog.messages == ["The best of 6 on validation rows is ewc(rows=2), lr=0.01 (accuracy 71.5)."]
+    winner = "EWC (default strength, rows=2), lr=0.01"
+    assert caplog.messages == [f"The best of 6 on validation rows is {winner} (accuracy 71.5)."]
     scored.best(metric="forgetting")
     assert "first of 6 that tie" in caplog.messages[-1]
 
@@ -122,7 +123,9 @@ def test_the_least_forgetting_is_bold_in_each_benchmark_and_names_stay_text(awkw
     for block in table.split(r"\midrule")[1:]:
         assert set(re.findall(r"mathbf\{(.*?)\}", block)) == {least}
         assert "& failed" in block
-    assert r"{[}a] \& 5\% of \$x\_1\textasciicircum{}2\$ \{\#\} \textbackslash{}input\textasciitilde{}" in table
+    assert r"{[}a] \& 5\% of \$x\_1\textasciicircum 2\$ \{\#\} \textbackslash input\textasciitilde " in table
+    assert r"\textless{}\textbar{}\textgreater{} & " in table
+    assert table.count(r"\midrule {*}b & ") == 1
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="LaTeX is not installed")
@@ -156,6 +159,14 @@ def test_every_kind_of_plot_takes_axes():
         assert plot(axes) is figure
         assert all(ax.has_data() for ax in axes.flat)
         figure.savefig(io.BytesIO())
+
+
+def test_the_users_own_lines_stay_in_or_out_of_the_legend(scored):
+    ax = Figure().subplots()
+    ax.axhline(50, label="chance")
+    ax.axhline(100, label="_hidden")
+    scored.select(method="finetune").plot(ax=ax)
+    assert [text.get_text() for text in ax.get_legend().texts] == ["chance", "lr=0.01", "lr=0.1"]
 
 
 def test_the_wrong_axes_are_refused(scored):
