@@ -150,6 +150,9 @@ class Space:
         return Point(_affine([point.x for point in points], c), rest)
 
 # %% ../../nbs/landscape/surface.ipynb #3f5ebb7b
+Loss = Callable[[Any, Any], Tensor]  # from the model and a batch to that batch's mean loss
+
+
 def _private_copy(model: nn.Module) -> nn.Module:
     """Return a copy in eval mode, with dense gradients, and in fp32 unless the model is in fp64."""
     try:
@@ -185,9 +188,6 @@ def _derivative(y: Tensor, weights: Sequence[Tensor], again: bool = False) -> Se
     return torch.autograd.grad(y, weights, create_graph=again, allow_unused=True)
 
 # %% ../../nbs/landscape/surface.ipynb #8fd64f86
-Loss = Callable[[Any, Any], Tensor]  # from the model and a batch to that batch's mean loss
-
-
 class Surface:
     """The `loss` of `model` over `batches`, which hold `sizes` rows."""
 

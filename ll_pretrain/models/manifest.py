@@ -124,7 +124,7 @@ class Manifest:
 
 # %% ../../nbs/models/manifest.ipynb #9da2b3e2
 def _tensors_to_save(manifest: Manifest) -> dict[str, Tensor]:
-    tensors = {}
+    tensors: dict[str, Tensor] = {}
     for number, head in enumerate(manifest.heads):
         tensors |= {f"{number}.{name}": tensor.clone() for name, tensor in head.tensors().items()}
     if manifest.expansion:

@@ -87,9 +87,6 @@ def check_vectors(tasks: Sequence[Task], length: int, columns: Sequence[str], ow
             )
 
 # %% ../../nbs/models/vectors.ipynb #fd1ff3ec
-SAVED_TYPE = "ll_pretrain-mlp"
-
-
 @dataclass(frozen=True)
 class MLP(Blueprint):
     """So many `layers` of ReLUs, each `width` wide. A saved one has a `checkpoint`."""
@@ -157,6 +154,7 @@ class MLP(Blueprint):
         (folder / "config.json").write_text(json.dumps({"model_type": SAVED_TYPE} | self._config), encoding="utf-8")
 
 # %% ../../nbs/models/vectors.ipynb #482c5997
+SAVED_TYPE = "ll_pretrain-mlp"
 _USUAL_WIDTH = 256
 _USUAL_LAYERS = 2
 
