@@ -20,7 +20,7 @@ from ..core.calls import as_call
 from ..data.task import Task
 from .about import About
 from ..models.classifier import Classifier
-from ..models.network import Rows
+from ..models.network import Network, Rows
 
 # %% ../../nbs/methods/base.ipynb #d0e6e013
 @dataclass
@@ -30,7 +30,7 @@ class Context:
     The loop seeds `rng`, and the global generators of Python, NumPy and torch.
 
     Attributes:
-        model: the encoder and its heads. `model.losses([rows])[0]` is the loss of each of those rows.
+        model: the encoder, with its heads if it has any. `model.losses([rows])[0]` is each row's loss.
         earlier: the training rows of each earlier task. Index one with an array or a slice to get some of its rows.
         current: the training rows of this task, with their `inputs`, `targets` and the number of their `head`.
         state: a dict of tensors. It is stored with the weights, and is all that reaches the next task.
@@ -49,7 +49,7 @@ class Context:
         >>> llp.run_study(tasks, model, method=CountRows())
     """
 
-    model: Classifier
+    model: Network
     earlier: Sequence[Rows]
     current: Rows
     state: dict[str, Tensor]
@@ -66,6 +66,11 @@ class Context:
         self.old_heads = self.old_heads or sorted({rows.head for rows in self.previous})
         if self.unrecorded is None:
             self.unrecorded = self.previous[-1:]
+
+    @property
+    def classifier(self) -> Classifier:
+        """The `model` as a type checker should see it, in a method that `needs` "logits"."""
+        return cast(Classifier, self.model)
 
 # %% ../../nbs/methods/base.ipynb #bf0caae0
 Keeps = Literal["rows", "weights", "sums"]
@@ -143,7 +148,7 @@ class Method:
     # It speaks for the class that sets it. Hooks that a subclass adds are called all the same.
     acts_on_first_task: ClassVar[bool] = True
 
-    needs: ClassVar[tuple[str, ...]] = ()  # what must be true of the objective, such as "has_classes" or "can_write"
+    needs: ClassVar[tuple[str, ...]] = ()  # of the objective: "logits" over classes, or "samples" that the model writes
     needs_old_rows: ClassVar[bool] = True  # if False, it can protect a saved model's tasks without their rows
     takes_steps: ClassVar[bool] = True  # if False, the encoder is frozen, and `after_task` sets the head
 

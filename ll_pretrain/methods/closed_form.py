@@ -71,7 +71,7 @@ BLOCK = 8192  # rows whose features are held at once
 class ClosedForm(Method):
     """The base of the methods that need no gradients. A subclass says how to `solve` for the head."""
 
-    needs = ("has_classes",)
+    needs = ("logits",)
     needs_old_rows = False
     takes_steps = False
     keeps = "sums"
@@ -107,7 +107,7 @@ class ClosedForm(Method):
 
     @torch.no_grad()
     def after_task(self, context: Context) -> None:
-        model = context.model
+        model = context.classifier
         first_layer = model.blocks(context.current.head)[0]  # it names the head, however that has grown
         sums = _read_sums(context.state, f"{first_layer}/train/")
         held_out = _read_sums(context.state, f"{first_layer}/validation/")

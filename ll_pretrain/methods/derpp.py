@@ -45,7 +45,7 @@ class DERPP(ER):
 
     about = About("derpp", "DER++", "rehearses a few old examples, with the answers once given to them")
     acts_on_first_task = False
-    needs = ("has_classes",)
+    needs = ("logits",)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -58,18 +58,18 @@ class DERPP(ER):
         tasks, numbers = self._memory.T
         for task, rows in enumerate(context.previous):
             if f"logits/{task}" not in context.state:
-                context.state[f"logits/{task}"] = _logits_of(context.model, rows[numbers[tasks == task]])
+                context.state[f"logits/{task}"] = _logits_of(context.classifier, rows[numbers[tasks == task]])
 
     def _drift(self, context: Context, logits: Tensor, places: np.ndarray) -> Tensor:
         """Return each row's mean squared distance from its stored logits. The `places` are all of one task."""
         task = self._memory[places[0], 0]
         first = np.searchsorted(self._memory[:, 0], task)
-        stored = context.state[f"logits/{task}"][to_device(places - first, context.model.device)]
+        stored = context.state[f"logits/{task}"][to_device(places - first, context.classifier.device)]
         return (logits[:, : stored.shape[1]] - stored).square().mean(1)  # a growing head has more logits by now
 
     @from_second_task
     def loss(self, context: Context, batch: Rows) -> Tensor:
-        model = context.model
+        model = context.classifier
         matched = self.draw(context, len(batch))
         labelled = self.replay(context, len(batch))
         now, *old = model([batch, *(rows for rows, _ in matched), *labelled])

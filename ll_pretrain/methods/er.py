@@ -42,7 +42,7 @@ class ER(Method):
         self.per_class = check(f"{type(self).__name__}'s per_class", self.per_class, Count)
 
     def examples_kept(self, tasks: Sequence[Task]) -> int:
-        return sum(int(np.bincount(task.train.targets).clip(max=self.per_class).sum()) for task in tasks)
+        return sum(int(np.bincount(task.train.groups).clip(max=self.per_class).sum()) for task in tasks)
 
     def rehearsed(self, context: Context) -> Sequence[Rows]:
         """Return the tasks that the memory has examples of."""
@@ -54,9 +54,9 @@ class ER(Method):
         first_new = kept[-1][0] + 1 if kept else 0
         tasks = self.rehearsed(context)
         for task in range(first_new, len(tasks)):
-            targets = tasks[task].targets
-            for label in np.unique(targets):
-                chosen = context.rng.permutation(np.flatnonzero(targets == label))[: self.per_class]
+            classes = tasks[task].groups
+            for label in np.unique(classes):
+                chosen = context.rng.permutation(np.flatnonzero(classes == label))[: self.per_class]
                 kept += [[task, row] for row in chosen]
         self._memory = np.array(kept)
         context.state["memory"] = torch.from_numpy(self._memory)

@@ -34,7 +34,7 @@ class ERACE(ER):
 
     about = About("er-ace", "ER-ACE", "rehearses a few examples, and stops new rows from pushing the old labels down")
     acts_on_first_task = False
-    needs = ("has_classes",)
+    needs = ("logits",)
     asymmetric = True
 
     def rehearsed(self, context: Context) -> Sequence[Rows]:
@@ -43,12 +43,12 @@ class ERACE(ER):
     @from_second_task
     def before_task(self, context: Context) -> None:
         super().before_task(context)
-        absent = ~np.isin(np.arange(context.model.classes[context.current.head]), context.current.targets)
-        self._absent = to_device(absent, context.model.device)
+        absent = ~np.isin(np.arange(context.classifier.classes[context.current.head]), context.current.targets)
+        self._absent = to_device(absent, context.classifier.device)
 
     @from_second_task
     def loss(self, context: Context, batch: Rows) -> Tensor:
-        model = context.model
+        model = context.classifier
         memory = self.replay(context, len(batch))
         now, *logits = model([batch, *memory])
         replayed = torch.cat([model.cross_entropy(z, rows) for z, rows in zip(logits, memory, strict=True)])

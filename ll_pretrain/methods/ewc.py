@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['FISHER_KINDS', 'PIECE', 'AUTO_PULL', 'fisher_row_by_row', 'fisher_diagonal', 'laid_out_as', 'add_pull', 'add_spring',
-           'of_length_one', 'EWC']
+           'springs', 'of_length_one', 'EWC']
 
 # %% ../../nbs/methods/ewc.ipynb #a3b75ceb
 import math
@@ -24,19 +24,18 @@ from ..data.task import Task
 from .about import About
 from .base import Context, Method, PlannedArm, SavedStart, from_second_task
 from .self_replay import SampleCount
-from ..models.classifier import Classifier
-from ..models.language import LanguageModel
 from ..models.modes import differentiating, sparse_gradients
-from ..models.network import Rows, to_device
+from ..models.network import Network, Rows, to_device
 from ..models.speedups.row_gradients import Unsupported, add_squared_gradients
+from ..objectives.base import common_objective
 
 # %% ../../nbs/methods/ewc.ipynb #e151019e
 FISHER_KINDS = ("empirical", "sampled", "exact")
 
 
-def _weighted_labels(model: Classifier, row: Rows, kind: str, rng: np.random.Generator) -> list[tuple[Tensor, float]]:
+def _weighted_labels(model: Network, row: Rows, kind: str, rng: np.random.Generator) -> list[tuple[Tensor, float]]:
     """Return log p(y | x) and q(y) for each label y that this `kind` asks about, on one `row`."""
-    if isinstance(model, LanguageModel):  # without classes, the row's own target is the one label
+    if "logits" not in model.offers:  # without classes, the row's own target is the one label
         return [(-model.losses([row])[0][0], 1.0)]
     log_p = model([row])[0][0].log_softmax(0)
     if kind == "empirical":
@@ -56,7 +55,7 @@ def _add_square(total: Tensor, g: Tensor, share: float) -> None:
 
 
 def fisher_row_by_row(
-    model: Classifier, weights: Mapping[str, Tensor], rows: Rows, kind: str, rng: np.random.Generator
+    model: Network, weights: Mapping[str, Tensor], rows: Rows, kind: str, rng: np.random.Generator
 ) -> dict[str, Tensor]:
     """Return F for each of `weights`, over `rows`. The model and its gradients are left as they were."""
     F = {name: torch.zeros_like(w) for name, w in weights.items()}
@@ -83,7 +82,7 @@ def _label_weights(kind: str, p: np.ndarray, targets: np.ndarray, u: np.ndarray)
 
 
 def _fisher_in_batches(
-    model: Classifier, weights: Mapping[str, Tensor], rows: Rows, kind: str, rng: np.random.Generator
+    model: Network, weights: Mapping[str, Tensor], rows: Rows, kind: str, rng: np.random.Generator
 ) -> dict[str, Tensor]:
     """Return what `fisher_row_by_row` does, and leave `rng` where that would."""
     totals = {w: torch.zeros_like(w) for w in weights.values()}
@@ -109,10 +108,10 @@ def _agree(found: Mapping[str, Tensor], expected: Mapping[str, Tensor]) -> bool:
 
 
 def fisher_diagonal(
-    model: Classifier, weights: Mapping[str, Tensor], rows: Rows, kind: str, rng: np.random.Generator
+    model: Network, weights: Mapping[str, Tensor], rows: Rows, kind: str, rng: np.random.Generator
 ) -> dict[str, Tensor]:
     """Return F for each of `weights`, over `rows`: in batches where that gives the same as row by row."""
-    if len(rows) > 16 and not isinstance(model, LanguageModel):
+    if len(rows) > 16 and "logits" in model.offers:
         with suppress(Unsupported):
             found = _fisher_in_batches(model, weights, rows[:2], kind, deepcopy(rng))
             expected = fisher_row_by_row(model, weights, rows[:2], kind, deepcopy(rng))
@@ -139,13 +138,27 @@ def add_pull(gradient: Tensor, stiffness: Tensor, w: Tensor, m: Tensor) -> None:
         piece = slice(start, start + rows)
         gradient[piece].addcmul_(stiffness[piece], w[piece] - m[piece])
 
-
+# %% ../../nbs/methods/ewc.ipynb #ce81f9bc
 def add_spring(state: dict[str, Tensor], name: str, w: Tensor, F_k: Tensor) -> None:
     """Join a spring of stiffness `F_k`, anchored at `w`, to the one that `state` has for the weight of this `name`."""
     F = F_k + state.get(f"fisher/{name}", 0)
     m = torch.empty_like(w).copy_(state.get(f"centre/{name}", w))
     state[f"fisher/{name}"] = F
     state[f"centre/{name}"] = m.lerp_(w, torch.where(F > 0, F_k / F, 1))
+
+
+def springs(
+    state: Mapping[str, Tensor], weights: Mapping[str, Tensor], strength: float, sgd_lr: float | None
+) -> list[tuple[Tensor, Tensor, Tensor]]:
+    """Return w, its stiffness and m, for each of the `weights` that has a spring."""
+    stiffest = 1 / sgd_lr if sgd_lr else torch.inf
+    found = []
+    for name, w in weights.items():
+        if f"fisher/{name}" in state:
+            F = laid_out_as(w, state[f"fisher/{name}"])
+            m = laid_out_as(w, state[f"centre/{name}"])
+            found.append((w, (strength * F).clamp_(max=stiffest), m))
+    return found
 
 # %% ../../nbs/methods/ewc.ipynb #e9088e49
 AUTO_PULL = 3.0
@@ -157,6 +170,18 @@ def of_length_one(F: Mapping[str, Tensor]) -> dict[str, Tensor]:
     largest = max((float(t.max()) for t in parts), default=0.0) or 1.0  # or tiny values would vanish when squared
     length = math.hypot(*(float((t / largest).norm()) for t in parts)) or 1.0
     return {name: t / largest / length for name, t in F.items()}
+
+# %% ../../nbs/methods/ewc.ipynb #9b0c7729
+def _record(ewc: "EWC", context: Context, rows: Rows, weights: Mapping[str, Tensor], kind: str) -> None:
+    """Add the springs of the task that has these `rows`, anchored at the present weights."""
+    scaled = ewc.strength == "auto"
+    rng = np.random.default_rng(len(rows)) if scaled else context.rng
+    sample = rows[rng.permutation(len(rows))[: ewc.rows]]
+    fisher = fisher_diagonal(context.model, weights, sample, kind, rng) if weights else {}
+    if scaled:
+        fisher = of_length_one(fisher)
+    for name, F_k in fisher.items():
+        add_spring(context.state, name, weights[name].detach(), F_k)
 
 # %% ../../nbs/methods/ewc.ipynb #e7804961
 @dataclass
@@ -191,10 +216,11 @@ class EWC(Method):
         choose("kind of Fisher information", self.fisher, FISHER_KINDS)
 
     def check(self, arm: PlannedArm, tasks: Sequence[Task]) -> None:
-        if tasks[0].kind == "language":
-            if self.fisher != "empirical":
-                raise UserError("For a language model, EWC's only kind of Fisher information is 'empirical'.")
-            check("For a language model, which writes so many texts, EWC's rows", self.rows, SampleCount)
+        objective = common_objective(tasks)
+        if self.fisher != "empirical" and "logits" not in objective.offers:
+            raise UserError(f"For {objective.models}, EWC's only kind of Fisher information is 'empirical'.")
+        if "samples" in objective.offers:
+            check(f"For {objective.models}, which write so many texts, EWC's rows", self.rows, SampleCount)
 
     def check_saved_start(self, start: SavedStart) -> str:
         if start.has_state:
@@ -213,16 +239,6 @@ class EWC(Method):
     def state_kind(self) -> str:
         return "ewc, scaled" if self.strength == "auto" else "ewc"
 
-    def _record(self, context: Context, rows: Rows, weights: Mapping[str, Tensor], kind: str) -> None:
-        """Add the springs of the task that has these `rows`, anchored at the present weights."""
-        rng = np.random.default_rng(len(rows)) if self.strength == "auto" else context.rng
-        sample = rows[rng.permutation(len(rows))[: self.rows]]
-        fisher = fisher_diagonal(context.model, weights, sample, kind, rng) if weights else {}
-        if self.strength == "auto":
-            fisher = of_length_one(fisher)
-        for name, F_k in fisher.items():
-            add_spring(context.state, name, weights[name].detach(), F_k)
-
     @from_second_task
     def before_task(self, context: Context) -> None:
         model = context.model
@@ -232,19 +248,13 @@ class EWC(Method):
         current = model.trainable(context.current.head)  # another task's head gets no gradient, and needs no holding
         for rows in tasks:
             shared = {name: w for name, w in model.trainable(rows.head).items() if name in current}
-            self._record(context, rows, shared, kind)
+            _record(self, context, rows, shared, kind)
 
         strength = AUTO_PULL / context.lr if isinstance(self.strength, str) else self.strength
-        stiffest = 1 / context.sgd_lr if context.sgd_lr else torch.inf
-        self._terms = []
-        for name, w in current.items():
-            if f"fisher/{name}" in context.state:
-                F = laid_out_as(w, context.state[f"fisher/{name}"])
-                m = laid_out_as(w, context.state[f"centre/{name}"])
-                self._terms.append((w, (strength * F).clamp_(max=stiffest), m))
+        self._terms = springs(context.state, current, strength, context.sgd_lr)
 
     def carry(self, context: Context) -> dict[str, Tensor]:
-        self._record(context, context.current, context.model.trainable(context.current.head), self.fisher)
+        _record(self, context, context.current, context.model.trainable(context.current.head), self.fisher)
         return context.state
 
     @from_second_task

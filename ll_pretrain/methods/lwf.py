@@ -37,7 +37,7 @@ class LwF(Method):
 
     about = About("lwf", "LwF", "keeps the old heads' answers on the new task's inputs")
     acts_on_first_task = False
-    needs = ("has_classes",)
+    needs = ("logits",)
     needs_old_rows = False
 
     def __post_init__(self) -> None:
@@ -46,10 +46,10 @@ class LwF(Method):
 
     @from_second_task
     def before_task(self, context: Context) -> None:
-        self._teacher = deepcopy(context.model).eval().requires_grad_(False)
+        self._teacher = deepcopy(context.classifier).eval().requires_grad_(False)
         for layer in self._teacher.modules():
             if isinstance(layer, nn.modules.batchnorm._BatchNorm):
-                layer.train(not context.model.frozen and layer not in self._teacher.encoder.held)
+                layer.train(not context.classifier.frozen and layer not in self._teacher.encoder.held)
         self._heads = list(context.old_heads)
 
     def _softened(self, heads: Classifier, features: Tensor) -> Tensor:
@@ -61,7 +61,7 @@ class LwF(Method):
 
         If other rows were encoded `beside` the batch, the teacher gets those too, for BatchNorm's statistics.
         """
-        model = context.model
+        model = context.classifier
         log_p = self._softened(self._teacher, self._teacher.features([batch, *beside])[0])
         trains_an_old_head = not set(self._heads).isdisjoint(model.blocks(batch.head))  # a shared or growing one
         log_q = self._softened(model if trains_an_old_head else self._teacher, features)
@@ -70,7 +70,7 @@ class LwF(Method):
 
     @from_second_task
     def loss(self, context: Context, batch: Rows) -> Tensor:
-        model = context.model
+        model = context.classifier
         (features,) = model.features([batch])
         drift = self.drift(context, batch, features)
         return model.cross_entropy(model.logits(batch.head, features), batch).mean() + drift

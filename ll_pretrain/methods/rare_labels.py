@@ -51,25 +51,25 @@ class LwFAmongOwnLabels(LwF):
 
     def before_task(self, context: Context) -> None:
         super().before_task(context)
-        self._log_s = log_presence(context.model, [context.current])
+        self._log_s = log_presence(context.classifier, [context.current])
 
     def loss(self, context: Context, batch: Rows) -> Tensor:
-        (features,) = context.model.features([batch])
-        return _losses(context.model, batch, features, self._log_s).mean() + self.drift(context, batch, features)
+        (features,) = context.classifier.features([batch])
+        return _losses(context.classifier, batch, features, self._log_s).mean() + self.drift(context, batch, features)
 
     @property
     def label(self) -> str:
         return "lwf among the file's own labels"
 
-# %% ../../nbs/methods/rare_labels.ipynb #1236279c
+# %% ../../nbs/methods/rare_labels.ipynb #a38f0668
 def _has_a_label_without_rows(context: Context, head: int) -> bool:
     rehearsed: set[int] = set()
     for rows in context.previous:
         if rows.head == head:
             rehearsed.update(np.unique(rows.targets))
-    return len(rehearsed) < context.model.classes[head]
+    return len(rehearsed) < context.classifier.classes[head]
 
-
+# %% ../../nbs/methods/rare_labels.ipynb #1236279c
 @dataclass
 class ReplayAndLwF(Method):
     """Replay, with LwF's term for each old head that has a label without rows."""
@@ -77,7 +77,7 @@ class ReplayAndLwF(Method):
     replay: ER
 
     acts_on_first_task = False
-    needs = ("has_classes",)
+    needs = ("logits",)
     needs_old_rows = False
     keeps = "rows"
 
@@ -86,15 +86,15 @@ class ReplayAndLwF(Method):
 
     def before_task(self, context: Context) -> None:
         self.replay.before_task(context)
-        self._of_every_task = log_presence(context.model, [*context.earlier, context.current])
-        self._of_this_task = log_presence(context.model, [context.current])
+        self._of_every_task = log_presence(context.classifier, [*context.earlier, context.current])
+        self._of_this_task = log_presence(context.classifier, [context.current])
         uncovered = [head for head in context.old_heads if _has_a_label_without_rows(context, head)]
         self._lwf = LwF() if uncovered else None
         if self._lwf:
             self._lwf.before_task(replace(context, old_heads=uncovered))
 
     def loss(self, context: Context, batch: Rows) -> Tensor:
-        model = context.model
+        model = context.classifier
         memory = self.replay.replay(context, len(batch)) if context.earlier else []
         features, *of_memory = model.features([batch, *memory])
         log_s = self._of_this_task if self.replay.asymmetric else self._of_every_task

@@ -40,7 +40,7 @@ class SelfReplay(Method):
     length: int = 48
 
     about = About("self-replay", "replay of own samples", "rehearses texts that the model wrote before the task")
-    needs = ("can_write",)
+    needs = ("samples",)
     needs_old_rows = False
 
     def __post_init__(self) -> None:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import pytest
-from helpers import IMAGES, image_study
+from helpers import IMAGES, ROOT, image_study
 
 import ll_pretrain as llp
 from ll_pretrain.methods.registry import METHODS, describe
@@ -17,6 +17,11 @@ def test_a_built_in_method_is_public_and_has_words_that_fit_a_sentence(name):
     assert kind().label == described.name == name
     assert described.summary[0].islower() and not described.summary.endswith(".")
     assert [describe(other).title for other in METHODS].count(described.title) == 1
+
+
+def test_every_built_in_method_has_its_row_in_the_manual():
+    manual = (ROOT / "docs/methods.md").read_text(encoding="utf-8")
+    assert [name for name in METHODS if f'`"{name}"`' not in manual] == []
 
 
 def test_a_label_gives_the_name_and_the_settings():
@@ -44,7 +49,7 @@ def test_a_subclass_inherits_what_its_parent_needs_and_keeps_but_not_its_name():
     class Mine(llp.ERACE):
         about = "a user's own attribute"
 
-    assert (Mine(2).label, Mine.keeps, Mine.needs) == ("mine(per_class=2)", "rows", ("has_classes",))
+    assert (Mine(2).label, Mine.keeps, Mine.needs) == ("mine(per_class=2)", "rows", ("logits",))
 
 
 def test_a_user_s_method_can_refuse_a_study_before_any_training():

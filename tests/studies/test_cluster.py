@@ -1,5 +1,6 @@
 """A real scheduler and two worker processes, on loopback."""
 
+import gc
 import os
 import signal
 import subprocess
@@ -10,17 +11,17 @@ from pathlib import Path
 import psutil
 import pytest
 import torch
-from helpers import IMAGE_SETTINGS, IMAGES, ROOT, image_study, text_study
+from helpers import IMAGE_SETTINGS, IMAGES, ROOT, image_study, stored, text_study
 from shared_kernel import command_here
 
 import ll_pretrain as llp
 from ll_pretrain.store.stages import Store
 from ll_pretrain.studies.estimate import dry_run
+from ll_pretrain.studies.place import local_workers
 from ll_pretrain.studies.plan import Study
 from ll_pretrain.testing.models import tiny_cnn
 
 pytest.importorskip("distributed", reason="Dask is not installed")
-from ll_pretrain.studies.cluster import local_workers
 
 GRID = {"method": ["finetune", "ewc", "er"], "seeds": 2}
 
@@ -51,6 +52,18 @@ def test_scores_on_a_cluster_equal_the_serial_run_s(client, bert, tmp_path, one_
     spread = text_study(bert, scheduler=client.scheduler.address, **GRID)
     assert spread.trained == 14
     assert spread.scores.equals(text_study(bert, store=tmp_path / "serial", **GRID).scores)
+
+
+def test_a_job_runs_without_dask_s_callback_on_garbage_collection(client):
+    """With it, Python 3.11.7 can fail in an import that parses source while the worker logs another's death."""
+
+    class Counting(llp.Method):
+        def before_task(self, context):
+            dask_s = [call for call in gc.callbacks if call.__module__.startswith("distributed")]
+            context.state["callbacks"] = torch.tensor(len(dask_s))
+
+    results = image_study(IMAGES[:1], method=Counting(), scheduler=client.scheduler.address)
+    assert stored(results, 1, "method")["callbacks"] == 0
 
 
 def test_killing_a_worker_loses_only_its_unfinished_stage(client, tmp_path, one_thread):

@@ -9,11 +9,13 @@ from helpers import DIALECTS, IMAGES, ROOT, TEXTS, image_study, language_study, 
 import ll_pretrain as llp
 from ll_pretrain.core.digests import digest
 from ll_pretrain.core.environment import machine_memory
+from ll_pretrain.data.task import Split
 from ll_pretrain.models.devices import find_device
 from ll_pretrain.store.stages import Store
 from ll_pretrain.studies.estimate import dry_run
 from ll_pretrain.studies.plan import Study
 from ll_pretrain.studies.suggestions import by_rate
+from ll_pretrain.studies.watching import read_watched
 from ll_pretrain.testing.models import tiny_cnn
 from ll_pretrain.testing.tasks import own_labels, toy_texts, toy_vectors
 
@@ -90,6 +92,17 @@ def test_watched_rows_that_are_trained_on_are_left_out(llama):
     found, right = (language_study(llama, [learned], watch=[task]) for task in (mixed, clean))
     assert list(found.watched["loss"]) == list(right.watched["loss"])
     assert "3 rows of 'dialect 1' are also trained on, so they are not watched." in found.notes
+
+
+def test_a_watched_text_that_differs_from_a_trained_one_only_by_case_and_spacing_is_left_out():
+    learned = TEXTS[0]
+    shouted = np.array([text.upper().replace(" ", "  ") for text in learned.train.inputs[:5]], dtype=object)
+    test = Split(
+        inputs=np.concatenate([shouted, TEXTS[1].test.inputs]),
+        targets=np.concatenate([learned.train.targets[:5], TEXTS[1].test.targets]),
+    )
+    (watched,) = read_watched([replace(TEXTS[1], labels=learned.labels, test=test)], [learned])
+    assert list(watched.test.inputs) == list(TEXTS[1].test.inputs)
 
 
 def test_a_watched_task_may_have_the_learned_texts_under_its_own_labels(bert, tmp_path):
