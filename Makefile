@@ -2,17 +2,17 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: quickstart quick test test-suite test-notebooks test-lowest lab export lint chapters book bench reports scorecard install-check
+.PHONY: quickstart quick test test-suite test-notebooks test-lowest lab export lint pins chapters book bench reports scorecard install-check
 
 quickstart: $(INSTALLED)  ## Run the first experiment into outputs/runs/quickstart/
 	$(BIN)/ll-pretrain run quickstart
 
-QUICK := layers metrics methods training compatibility own_files own_layouts
+QUICK := project/test_layers.py project/test_notebooks_are_literate.py core metrics stored
 
-quick: $(INSTALLED)  ## About a minute's checks, for use while editing; `make quick QUICK="store studies"` runs other files
+quick: $(INSTALLED)  ## About a minute's checks, for use while editing; `make quick QUICK="store studies"` runs other folders of tests/
 	$(BIN)/python tools/notebooks.py check
 	$(BIN)/ruff check .
-	OMP_NUM_THREADS=1 $(BIN)/pytest --quiet -m "not (slow or download or corpora or cuda)" $(QUICK:%=tests/test_%.py)
+	OMP_NUM_THREADS=1 $(BIN)/pytest --quiet -m "not (slow or download or corpora or cuda)" $(QUICK:%=tests/%)
 
 test: $(INSTALLED)  ## Everything that CI runs
 	$(MAKE) --jobs 3 lint test-notebooks test-suite book
@@ -36,6 +36,9 @@ lint: $(INSTALLED)  ## The package matches the notebooks; style; types
 
 export: $(INSTALLED)  ## Format and clean the notebooks, and write the package from them
 	$(BIN)/python tools/notebooks.py export
+
+pins: $(INSTALLED)  ## Add what is new to the pinned public API, stage keys and golden losses
+	for file in project/test_public_api stored/test_stage_keys stored/test_golden; do PYTHONPATH=tests $(BIN)/python tests/$$file.py || exit; done
 
 chapters: $(INSTALLED)  ## Run the tour and the chapters, and store their outputs in them; `ONLY=nbs/methods/ewc.ipynb` runs one
 	$(BIN)/python tools/chapters.py $(ONLY)

@@ -4679,6 +4679,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                            'll_pretrain/store/features.py'),
                                             'll_pretrain.store.features.Features.fill': ( 'store/features.html#features.fill',
                                                                                           'll_pretrain/store/features.py'),
+                                            'll_pretrain.store.features._encode': ( 'store/features.html#_encode',
+                                                                                    'll_pretrain/store/features.py'),
                                             'll_pretrain.store.features._name': ( 'store/features.html#_name',
                                                                                   'll_pretrain/store/features.py'),
                                             'll_pretrain.store.features.features_in': ( 'store/features.html#features_in',

@@ -13,6 +13,7 @@ from chapters import ROOT, TOUR, chapters
 SOURCE, SITE = ROOT / "build/book-source", ROOT / "build/book"
 LINK = re.compile(r"\[([^\[\]]*)\]\((?!http)([^)#]+)(#[^)]*)?\)")
 FOLDED = {"setup": "the imports", "drawing": "the drawing code", "check": "the check", "detail": "the code"}  # by tag
+WITH_MEMBERS = ("Results", "Method", "Landscape", "Landscapes", "SavedModel", "Benchmark")
 
 
 def linked_to_reports(text: str, page: Path) -> str:
@@ -71,9 +72,9 @@ def write_reference() -> Path:
     text = (ROOT / "tools/book/reference.md").read_text(encoding="utf-8")
     for path in sections:
         name = path.rpartition(".")[2]
-        members = ":members:" * (name in ("Results", "Method", "Landscape", "Landscapes", "SavedModel", "Benchmark"))
-        text += f"\n## {name}\n\n```{{eval-rst}}\n.. auto{'class' if name[0].isupper() else 'function'}:: {path}\n"
-        text += f"   {members}\n```\n"
+        directive = "autoclass" if name[0].isupper() else "autofunction"
+        members = "   :members:\n   :inherited-members:\n" if name in WITH_MEMBERS else ""
+        text += f"\n## {name}\n\n```{{eval-rst}}\n.. {directive}:: {path}\n{members}```\n"
     staged(page := ROOT / "reference.md").write_text(text, encoding="utf-8")
     return page
 

@@ -6,6 +6,7 @@
 __all__ = ['FILE_ROWS', 'Features', 'features_in']
 
 # %% ../../nbs/store/features.ipynb #a896bf38
+import math
 import os
 import time
 from collections.abc import Sequence
@@ -20,7 +21,7 @@ from filelock import FileLock
 from xxhash import xxh3_128_digest
 
 from ..core.environment import progress_bar
-from ..models.classifier import Classifier
+from ..models.classifier import HeadedNetwork
 from ..models.devices import mixed_precision
 from ..models.modes import evaluating
 from .files import read_tensors, write_tensors, writing
@@ -28,20 +29,46 @@ from .stages import FEATURES_FILE
 from ..training.recipe import Recipe
 
 # %% ../../nbs/store/features.ipynb #8d77db9f
+def _name(row: Any) -> bytes:
+    """Sixteen bytes that stand for a row, as the encoder takes it."""
+    if not isinstance(row, np.ndarray):
+        return xxh3_128_digest(ascii(row).encode())
+    if row.dtype == object:
+        return xxh3_128_digest(ascii(row.tolist()).encode())
+    return xxh3_128_digest(row.tobytes(), len(row))
+
+
+def _encode(model: HeadedNetwork, inputs: np.ndarray, recipe: Recipe) -> dict[str, torch.Tensor]:
+    """The content of a file: the rows' names, their features, and the seconds that these took."""
+    batches = model.encoder.evaluation_batches(inputs, math.ceil(recipe.batch_size / recipe.accumulation))
+    started = time.monotonic()
+    found = []
+    with (
+        torch.no_grad(),
+        evaluating(model),
+        mixed_precision(model.device, recipe.precision),
+        progress_bar(len(inputs) if len(batches) > 8 else 0, "Encoding", "row") as bar,
+    ):
+        for batch in batches:
+            found.append(model.encoder([inputs[batch]], model.device).float().cpu())
+            bar.update(len(batch))
+    names = bytearray(b"".join(_name(row) for batch in batches for row in inputs[batch]))
+    return {
+        "names": torch.frombuffer(names, dtype=torch.uint8).view(-1, 16),
+        "features": torch.cat(found),
+        "seconds": torch.tensor(time.monotonic() - started),
+    }
+
+
 FILE_ROWS = 4096  # the most that a killed study loses
 
-
-def _name(row: Any) -> bytes:
-    if isinstance(row, np.ndarray) and row.dtype != object:
-        return xxh3_128_digest(row.tobytes(), len(row))
-    return xxh3_128_digest(ascii(row.tolist() if isinstance(row, np.ndarray) else row).encode())
-
-
+# %% ../../nbs/store/features.ipynb #06bc23a1
 class Features:
-    """One encoder's, in `folder`."""
+    """The features that one encoder has made, which are kept in `folder`."""
 
     def __init__(self, folder: Path) -> None:
-        self.folder, self._files = folder, set[str]()
+        self.folder = folder
+        self._files: set[str] = set()
         self._rows: dict[bytes, tuple[np.ndarray, float]] = {}
 
     def __deepcopy__(self, _memo: object) -> "Features":
@@ -73,27 +100,14 @@ class Features:
             else:
                 path.unlink(missing_ok=True)
 
-    def _compute(self, model: Classifier, inputs: np.ndarray, recipe: Recipe) -> None:
-        size = -(-recipe.batch_size // recipe.accumulation)
-        batches, started = model.encoder.evaluation_batches(inputs, size), time.monotonic()
-        with (
-            torch.no_grad(),
-            evaluating(model),
-            mixed_precision(model.device, recipe.precision),
-            progress_bar(len(inputs) if len(batches) > 8 else 0, "Encoding", "row") as bar,
-        ):
-            found = []
-            for batch in batches:
-                found.append(model.encoder([inputs[batch]], model.device).float().cpu())
-                bar.update(len(batch))
-        names = bytearray(b"".join(_name(row) for batch in batches for row in inputs[batch]))
-        tensors = {"names": torch.frombuffer(names, dtype=torch.uint8).view(-1, 16), "features": torch.cat(found)}
-        tensors["seconds"] = torch.tensor(time.monotonic() - started)
-        file = write_tensors(draft := self.folder / "draft.safetensors", tensors)
+    def _compute(self, model: HeadedNetwork, inputs: np.ndarray, recipe: Recipe) -> None:
+        tensors = _encode(model, inputs, recipe)
+        draft = self.folder / "draft.safetensors"
+        file = write_tensors(draft, tensors)
         draft.replace(self.folder / f"{file}.safetensors")
         self._take(file, tensors)
 
-    def fill(self, model: Classifier, parts: Sequence[np.ndarray], recipe: Recipe) -> list[float]:
+    def fill(self, model: HeadedNetwork, parts: Sequence[np.ndarray], recipe: Recipe) -> list[float]:
         """Compute the rows that are not known. Returns, for each part, the seconds that its known rows once took."""
         saved = []
         with writing(self.folder):
@@ -109,8 +123,8 @@ class Features:
                     self._compute(model, inputs[missing[start : start + FILE_ROWS]], recipe)
         return saved
 
-
+# %% ../../nbs/store/features.ipynb #c1fba7a4
 @lru_cache(maxsize=1)
 def features_in(folder: Path) -> Features:
-    """Consecutive stages share an encoder, so the last one's features stay in memory."""
+    """The features in a folder. Consecutive stages share an encoder, so the last one's stay in memory."""
     return Features(folder)

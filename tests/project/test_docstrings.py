@@ -18,7 +18,7 @@ from ll_pretrain.testing.models import tiny_transformer
 PUBLIC = {name: getattr(llp, name) for name in llp.__all__} | {
     f"{kind.__name__}.{name}": member
     for kind in (llp.Results, llp.Landscape, llp.Benchmark, Landscapes, SavedModel)
-    for name, member in vars(kind).items()
+    for name, member in inspect.getmembers(kind)
     if inspect.isfunction(member) and not name.startswith("_")
 }
 MADE_FOR_YOU = {"Results", "Task", "UserError"}  # so their constructors are not explained

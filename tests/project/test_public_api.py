@@ -39,7 +39,7 @@ def public_api():
         SavedModel,
         *(getattr(llp, name) for name in ("Results", "Landscape", "Method", "Task", "Benchmark")),
     ):
-        for name, member in vars(kind).items():
+        for name, member in inspect.getmembers(kind):
             if name.startswith("_") or not re.search(rf"[.`]{name}\b", MANUAL):
                 continue
             if inspect.isfunction(member):
