@@ -12,11 +12,10 @@ from collections.abc import Sequence
 
 from typer import Typer
 
+from .deployed import diff, export, learn, predict
 from .experiments import list_experiments, render_report, run, show_store
 from .options import TAKES_PARAMETERS
 from .own_data import compare, inspect
-from .predict import predict
-from .updates import diff, export, learn
 from ..core.errors import Unfinished, UserError
 from ..core.terminal import printable_output
 

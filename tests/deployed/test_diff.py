@@ -1,8 +1,10 @@
 """Two classifiers on the same rows, against the stock pipeline's answers and SciPy's paired interval."""
 
 import json
+import pickle
 import re
 import shutil
+import weakref
 from dataclasses import replace
 
 import numpy as np
@@ -19,9 +21,8 @@ from shared_kernel import command_here
 from transformers import AutoModelForSequenceClassification, AutoTokenizer, BitImageProcessor, pipeline
 
 import ll_pretrain as llp
-from ll_pretrain.deployed.changes import changes_of
-from ll_pretrain.deployed.predicting import BLOCK, SavedModel
-from ll_pretrain.deployed.scoring import Answers, Labelled
+from ll_pretrain.deployed.labelled import AnswerChanges, answers_table
+from ll_pretrain.deployed.predictor import BLOCK, Answers, Labelled, OwnClassifier
 from ll_pretrain.testing.models import tiny_classifier
 from ll_pretrain.testing.tasks import own_labels, toy_vectors
 
@@ -71,11 +72,8 @@ def test_two_checkpoints_from_elsewhere_show_the_lost_skill(after, elsewhere):
 @given(st.lists(st.tuples(*[st.sampled_from("abc")] * 3), max_size=30))
 def test_the_interval_is_the_paired_one_and_the_examples_add_up(rows):
     label, before, after = np.array([("a", "a", "b"), *[("b", "b", "b")] * 9, *rows], object).T
-    changes = changes_of(
-        [Labelled("t", label, label, np.arange(len(label)))],
-        [Answers(before, list("abc"))],
-        [Answers(after, list("abc"))],
-    )
+    data = Labelled("t", label, label, np.arange(len(label)))
+    changes = AnswerChanges(answers_table([data], [Answers(before, list("abc"))], [Answers(after, list("abc"))]))
     expected = stats.ttest_rel((after == label) * 1.0, (before == label) * 1.0).confidence_interval()
     (task,) = changes.tasks.itertuples()
     assert (task.ci_low, task.ci_high) == pytest.approx(tuple(expected))
@@ -202,10 +200,33 @@ def test_a_page_is_drawn_again_but_replaces_no_other_and_holds_no_path_or_escape
 def test_logits_are_held_a_block_of_rows_at_a_time(tmp_path, monkeypatch):
     task = toy_vectors(0, classes=5, held=2 * BLOCK + 7)
     llp.run_study(task, "mlp", method="ncm", seeds=1).save_model(model := tmp_path / "model")
-    expected, sizes, logits = llp.load_model(model).predict(task.test)["prediction"], [], SavedModel._logits
-    monkeypatch.setattr(SavedModel, "_logits", lambda *given: sizes.append(len(given[2])) or logits(*given))
+    expected = llp.load_model(model).predict(task.test)["prediction"]
+    sizes, outputs = [], OwnClassifier.outputs
+
+    def counting(self, head, inputs):
+        sizes.append(len(inputs))
+        return outputs(self, head, inputs)
+
+    monkeypatch.setattr(OwnClassifier, "outputs", counting)
     assert list(llp.diff(model, model, task).answers["after"]) == list(expected)
     assert sizes == [BLOCK, BLOCK, 7] * 2
+
+
+def test_one_model_is_in_memory_at_a_time(tmp_path, monkeypatch):
+    llp.run_study(task := toy_vectors(0), "mlp", method="ncm", seeds=1).save_model(tmp_path / "model")
+    nets, most, load = weakref.WeakSet(), 0, OwnClassifier.load
+
+    def counting(self):
+        nonlocal most
+        nets.add(net := load(self))
+        most = max(most, len(nets))
+        return net
+
+    monkeypatch.setattr(OwnClassifier, "load", counting)
+    comparison = llp.diff(tmp_path / "model", tmp_path / "model", task)
+    assert most == 1 and not nets
+    assert pickle.loads(pickle.dumps(comparison)).classes.equals(comparison.classes)
+    assert "classes" in dir(comparison) and not hasattr(comparison, "completions")
 
 
 def test_a_stock_classifier_reads_texts_up_to_its_own_limit_and_the_cut_ones_are_counted(tmp_path):
@@ -255,10 +276,10 @@ def test_an_adopted_image_classifier_is_judged_against_itself_as_it_was_used(pho
 @pytest.mark.parametrize("command", ["learn", "diff"])
 def test_every_flag_that_a_message_can_advise_exists(command):
     package = ROOT / "ll_pretrain"
-    of_learn = {"learn", "routes", "lessons", "material"}
+    of_learn = {"learn", "routes", "lessons"}
     files = [*package.glob("data/user/*.py"), *package.glob("deployed/*.py"), package / "store/folders.py"]
     others = {"text_files", "text_rows"} if command == "learn" else of_learn
-    code = " ".join(file.read_text(encoding="utf-8") for file in files if file.stem not in others)
+    code = " ".join(file.read_text(encoding="utf-8") for file in files if file.stem not in {"exporting", *others})
     advised = set(re.findall(r"--[a-z][a-z-]+", re.sub(r"`ll-pretrain [^`]*`", "", code)))
     if command == "diff":
         advised.remove("--image-size")  # for images that fill the memory, and diff holds only a block of them

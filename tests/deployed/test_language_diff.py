@@ -22,7 +22,7 @@ from transformers import (
 )
 
 import ll_pretrain as llp
-from ll_pretrain.deployed.text_changes import TextChanges
+from ll_pretrain.deployed.losses import set_scores
 from ll_pretrain.testing.models import tiny_language_model
 
 TUNED_ON, OTHER = (
@@ -185,8 +185,8 @@ def test_two_tokenizers_are_compared_in_bits_a_byte(llama, tmp_path):
 def test_the_interval_is_students_for_equal_texts_and_covers_for_unequal_ones():
     def tasks(rises, tokens):
         sizes = {f"{name}_{when}": tokens for name in ("tokens", "bytes") for when in ("before", "after")}
-        texts = pd.DataFrame({"task": "t", "nats_before": 3.0 * tokens, "nats_after": (3 + rises) * tokens} | sizes)
-        return TextChanges(texts, "loss", pd.DataFrame()).tasks.iloc[0]
+        texts = pd.DataFrame({"nats_before": 3.0 * tokens, "nats_after": (3 + rises) * tokens} | sizes)
+        return set_scores("t", texts, "loss").main
 
     rng = np.random.default_rng(0)
     row = tasks(rises := rng.normal(size=20), np.full(20, 7))

@@ -6,11 +6,11 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
-import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import IMAGES, ROOT, TEXTS, identical, text_study
+from clouds import REVIEWS, TICKETS, accuracy, clouds
+from helpers import FORMAT_1, IMAGES, TEXTS, contents, identical, text_study
 from peft import LoraConfig, get_peft_model
 from safetensors.torch import load_file
 from shared_kernel import command_here
@@ -23,7 +23,7 @@ from ll_pretrain.deployed.lessons import Teacher
 from ll_pretrain.deployed.stock import StockClassifier
 from ll_pretrain.methods.registry import find_method
 from ll_pretrain.studies import saving
-from ll_pretrain.studies.saved_rows import read_rows
+from ll_pretrain.studies.saving import read_rows
 from ll_pretrain.testing.models import tiny_classifier
 from ll_pretrain.testing.tasks import own_labels, toy_texts, toy_vectors
 
@@ -34,10 +34,6 @@ ANY = {"new": 0, "class": 100}  # for a toy that is trained too little to learn
 
 def weights(folder):
     return load_file(folder / "model.safetensors") | load_file(folder / "heads.safetensors")
-
-
-def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
 
 
 def as_file(task, folder):
@@ -226,7 +222,7 @@ def test_sums_go_on_with_columns_in_any_order_and_not_with_gradients(tmp_path):
 
 
 def test_format_1_can_learn(tmp_path):
-    fixture = ROOT / "tests/fixtures/format-1"
+    fixture = FORMAT_1
     tasks = llp.learn(fixture / "model", NEW[0], tmp_path / "next", keep=fixture / "a.csv", lr=1e-9, limits=ANY).tasks
     assert tasks["before"][0] == tasks["after"][0]
     old, new = (
@@ -281,17 +277,6 @@ def test_mistakes_and_an_interruption_leave_every_folder_whole(saved, bert, tmp_
     assert (contents(saved), contents(out)) == before
 
 
-def clouds(number, labels, seed=0, rows=60):
-    """A table with a cloud for each label, which is in the same place for the same `number` and label."""
-    centres = {label: np.random.default_rng([number, *label.encode()]).normal(0, 2, 8) for label in labels}
-    said = np.resize(labels, rows * len(labels))
-    points = np.random.default_rng(seed).normal([centres[label] for label in said])
-    return pd.DataFrame(points, columns=list("abcdefgh")).assign(label=said)
-
-
-TICKETS, REVIEWS = ["bill", "card", "loan"], ["good", "poor"]
-
-
 @pytest.fixture
 def desk(tmp_path):
     """A model with a head for tickets and one for reviews, beside the files that it learned from."""
@@ -300,10 +285,6 @@ def desk(tmp_path):
     tasks = llp.load_tasks(tmp_path / "tickets.csv", tmp_path / "reviews.csv")
     llp.run_study(tasks, "mlp(width=32)", method="joint", epochs=8, lr=0.01, seeds=1).save_model(tmp_path / "model")
     return tmp_path
-
-
-def accuracy(model, task, rows):
-    return (llp.load_model(model).predict(rows.drop(columns="label"), task)["prediction"] == rows["label"]).mean()
 
 
 @pytest.mark.parametrize("order", ["abcd", "dcab"])

@@ -2,10 +2,9 @@
 
 import pandas as pd
 import pytest
-from test_learn import TICKETS, accuracy, clouds
+from clouds import TICKETS, accuracy, clouds
 
 import ll_pretrain as llp
-from ll_pretrain.deployed.gate import check_takeover
 
 
 def saved(rows, folder, name="tickets"):
@@ -27,21 +26,6 @@ def test_new_labels_are_refused_where_one_old_label_has_too_few_rows_to_check(mo
             llp.learn(model, data, tmp_path / "next", keep=keep)
     llp.learn(model, new, tmp_path / "next", limits={"class": 100})
     assert "fraud" in llp.load_model(tmp_path / "next").tasks["tickets"]
-
-
-@pytest.mark.parametrize(
-    ("afters", "fails"),
-    [
-        ({"a": "nnn", "b": "bbb", "c": "ccc", "d": "ddd", "e": "eee"}, True),
-        ({"a": "nna", "b": "nbb", "c": "ncc"}, True),
-        ({"a": "nna", "b": "bbb", "c": "ccc"}, False),
-        ({"a": "bbb", "b": "bbb"}, False),
-    ],
-    ids=["one class", "a part of each", "two rows", "no new label"],
-)
-def test_a_takeover_need_not_be_clear(afters, fails):
-    rows = pd.DataFrame([(k, k, said) for k in afters for said in afters[k]], columns=["label", "before", "after"])
-    assert bool(check_takeover("t", rows, ["n"]).failure) == fails
 
 
 def test_a_new_label_that_takes_an_old_one_s_rows_is_not_saved(model, tmp_path):
