@@ -17,12 +17,11 @@ from scipy import stats
 
 from ..core.digests import array_digest
 from ..core.errors import UserError, choose, notify, some
+from ..data.images import ImageReader
 from ..data.task import SPLITS, Task
-from ..data.user.images import ImageReader
-from ..data.user.loading import open_examples, source_names
+from ..data.user.examples import Examples, open_examples, read_rows, sample_rows
 from ..data.user.options import Options
-from ..data.user.tasks import Examples, read_rows, sample_rows
-from ..data.user.vectors import is_arrays
+from ..data.user.sources import is_arrays, source_names
 from .comparison import WHEN, Changes, Check, Headline, Measure, Sets, SetScores, printed
 from .gate import CLASSIFIER_LIMITS, GrownHead, judge
 from .predictor import Answers, ClassPredictor, Labelled, head_for, spelled_as

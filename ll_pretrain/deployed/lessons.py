@@ -13,11 +13,13 @@ from pathlib import Path
 from typing import Any, cast
 
 from ..core.errors import Unfinished, notify
+from ..data.images import ImageReader
 from ..data.task import Task
-from ..data.user.images import ImageReader
-from ..data.user.loading import in_order_of, load_tasks, open_examples
+from ..data.user.examples import open_examples
+from ..data.user.for_classes import load_tasks
+from ..data.user.inputs import in_order_of
 from ..data.user.options import Options
-from ..data.user.together import without_others_tests
+from ..data.user.splits import without_others_tests
 from .labelled import held_out, image_files
 from .predictor import Labelled, ModelPath
 from .routes import Route, new_routes, old_route

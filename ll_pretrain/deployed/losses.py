@@ -20,7 +20,7 @@ from ..core.errors import UserError, some
 from ..core.settings import Count, check
 from ..data.benchmarks.prose import general_text
 from ..data.texts import Texts, in_words
-from ..data.user.text_files import as_texts
+from ..data.user.for_language import as_texts
 from ll_pretrain.deployed.comparison import (
     MAX_DROP,
     WHEN,

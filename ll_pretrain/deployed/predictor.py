@@ -21,10 +21,10 @@ from torch import Tensor, nn
 
 from ..core.environment import progress_bar
 from ..core.errors import UserError, choose, existing_path, some
+from ..data.images import ImageReader
 from ..data.task import kind_of
 from ..data.texts import Texts
-from ..data.user.images import ImageReader
-from ..data.user.tasks import loose_label
+from ..data.user.labels import loose_label
 from ..models.checkpoints import unmap
 from ..models.classifier import Classifier
 from ..models.devices import computing_on, find_hardware, moved_to
