@@ -35,7 +35,7 @@ from ll_pretrain.deployed.comparison import (
 )
 from .predictor import LanguagePredictor
 from ..metrics.intervals import mean_interval
-from ..objectives.next_tokens import TEXT_METRICS, text_scores
+from ..objectives.next_tokens import text_scores
 from ..results.overview import in_figures
 from ..studies.arguments import check_distinct
 
@@ -64,7 +64,8 @@ def set_scores(name: str, texts: pd.DataFrame, metric: str) -> SetScores:
         further[when] = text_scores(texts[f"nats_{when}"].sum() / tokens, tokens, texts[f"bytes_{when}"].sum())
     change = mean_interval(terms["after"] - terms["before"])
     main = Measure(means["before"], means["after"], change.mean, change.low, change.high)
-    measures = {other: Measure(further["before"][other], further["after"][other]) for other in TEXT_METRICS}
+    others = [other for other in further["before"] if other != "loss"]
+    measures = {other: Measure(further["before"][other], further["after"][other]) for other in others}
     return SetScores(name, metric, len(texts), main, measures)
 
 

@@ -161,16 +161,16 @@ def _trained_head(stage: Stage, model: Classifier, number: int) -> Head:
     """Return a head that a task of this run has trained."""
     plan = stage.heads
     tasks = [task for task, head in zip(stage.tasks, plan.of_task, strict=True) if head == number]
-    start = plan.saved[model.blocks(number)[0]]
+    start = plan.origin(number)
     names = [task.name for task in tasks]
     levels = {task.name: task.levels for task in tasks if task.levels}
     shared = plan.kind != "per-task"
     if start:
-        levels = {**start.head.levels, **levels}
+        levels = {**start.levels, **levels}
         if stage.history or plan.kind == "shared":  # it goes on from the saved head, and is no mere copy
-            names = [*start.head.tasks, *names]
+            names = [*start.tasks, *names]
         if stage.history:  # one task's head stays that task's
-            shared = start.head.shared
+            shared = start.shared
     example = tasks[-1] if plan.growing else tasks[0]
     return Head(
         tasks=tuple(dict.fromkeys(names)),
@@ -190,9 +190,9 @@ def _untrained_heads(stage: Stage, model: Classifier) -> list[Head]:
         return list(stage.manifest.heads)
     heads = []
     for number in stage.heads.whole:
-        start = stage.heads.saved[model.blocks(number)[0]]
+        start = stage.heads.origin(number)
         if start and number not in stage.heads.of_task:
-            heads.append(replace(start.head, **_weights_of(stage, model, number)))
+            heads.append(replace(start, **_weights_of(stage, model, number)))
     return heads
 
 

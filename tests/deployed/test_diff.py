@@ -277,8 +277,9 @@ def test_an_adopted_image_classifier_is_judged_against_itself_as_it_was_used(pho
 def test_every_flag_that_a_message_can_advise_exists(command):
     package = ROOT / "ll_pretrain"
     of_learn = {"learn", "routes", "lessons"}
-    files = [*package.glob("data/user/*.py"), *package.glob("deployed/*.py"), package / "store/folders.py"]
-    others = {"text_files", "text_rows"} if command == "learn" else of_learn
+    files = [*package.glob("data/user/*.py"), *package.glob("deployed/*.py"), package / "data/images.py"]
+    files.append(package / "store/folders.py")
+    others = {"for_language", "text_rows"} if command == "learn" else of_learn
     code = " ".join(file.read_text(encoding="utf-8") for file in files if file.stem not in {"exporting", *others})
     advised = set(re.findall(r"--[a-z][a-z-]+", re.sub(r"`ll-pretrain [^`]*`", "", code)))
     if command == "diff":
