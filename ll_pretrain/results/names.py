@@ -54,7 +54,7 @@ def _method_titles(labels: Iterable[str]) -> dict[str, str]:
         if len(versions) == 1:
             titles[label] = method.title
             continue
-        arguments = {}
+        arguments: dict[str, str] = {}
         for version in versions:
             arguments |= {name: f"default {name}" for name in version.settings}
         arguments |= {name: f"{name}={value}" for name, value in method.settings.items()}

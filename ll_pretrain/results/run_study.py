@@ -92,7 +92,7 @@ def _watched_rows(
     """Yield the watched scores after the stage with this `number`, or before training if nothing is `trained`."""
     if trained:
         stage = run.last.lineage[number - 1]
-        learned = ()
+        learned: Sequence[Task] = ()
         weights = partial(trained.digest, number), partial(trained.tensors, number)
     else:
         stage = run.last

@@ -76,7 +76,7 @@ def styled_cells(table: pd.DataFrame, axes: Sequence[str]) -> list[StyledCell]:
 @contextmanager
 def styled_among(runs: pd.DataFrame, axes: Sequence[str], chosen: Sequence[str]) -> Iterator[None]:
     """Within this, plots of the `chosen` runs give each the style that it has among all the `runs`."""
-    styles = {}
+    styles: dict[str, Style] = {}
     for cell in styled_cells(runs, axes):
         styles |= dict.fromkeys(cell.rows["run"], cell.style)
     rows = runs[runs["run"].isin(chosen)]
