@@ -1092,6 +1092,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                            'll_pretrain/data/user/splits.py'),
                                               'll_pretrain.data.user.splits._filled': ( 'data/user/splits.html#_filled',
                                                                                         'll_pretrain/data/user/splits.py'),
+                                              'll_pretrain.data.user.splits._is_scored_on_training_rows': ( 'data/user/splits.html#_is_scored_on_training_rows',
+                                                                                                            'll_pretrain/data/user/splits.py'),
                                               'll_pretrain.data.user.splits._keys_and_labels': ( 'data/user/splits.html#_keys_and_labels',
                                                                                                  'll_pretrain/data/user/splits.py'),
                                               'll_pretrain.data.user.splits._leaked_rows': ( 'data/user/splits.html#_leaked_rows',

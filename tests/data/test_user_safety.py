@@ -80,6 +80,11 @@ def test_no_task_trains_on_another_s_test_rows():
     assert [sizes(task) for task in other_question] == [[70, 10, 20]] * 2
 
 
+def test_tasks_that_hold_nothing_out_train_on_the_rows_that_they_share():
+    tasks = llp.load_tasks(frame(40), frame(40, start=20), test_share=0, validation_share=0)
+    assert [len(task.train) for task in tasks] == [40, 40]
+
+
 def test_a_label_has_one_spelling_in_all_the_files():
     sources = frame(labels=["Bill", "bug"]), frame(labels=["bill", "late"], start=100)
     first, second = llp.load_tasks(*sources)

@@ -10,7 +10,7 @@ from ll_pretrain.data.user.for_predicting import new_rows
 from ll_pretrain.data.user.options import Options
 
 ROWS = [f"the parcel number {k} has not come yet,{('late', 'lost')[k % 2]}" for k in range(60)]
-QUICK = ["--method", "finetune", "--seeds", 1]
+QUICK = ["--method", "finetune", "--seeds", 1, "--epochs", 1]
 
 
 def clouds(seed):

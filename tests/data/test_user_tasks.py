@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 import torch
-from helpers import ROOT, command, text_study
+from helpers import ROOT, text_study
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
@@ -246,7 +246,7 @@ def test_an_image_beyond_the_limit_is_named_without_being_decoded(tmp_path, monk
 
 
 def test_inspect_prints_json():
-    found = json.loads(command("inspect", ROOT / "examples" / "reviews.csv", "--json").stdout)
+    found = json.loads(command_here("inspect", ROOT / "examples" / "reviews.csv", "--json").stdout)
     first = (ROOT / "examples" / "reviews.csv").read_text().splitlines()[1].rpartition(",")[0]
     expected = {"rows": 90, "inputs": ["review"], "label": "sentiment", "labels": {"negative": 45, "positive": 45}}
     assert (expected | {"first": first}).items() <= found.items()

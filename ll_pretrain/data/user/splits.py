@@ -182,13 +182,17 @@ def noted(task: T, *notes: str) -> T:
     return replace(task, notes=(*task.notes, *(f"{task.name}: {note}" for note in notes)))
 
 
+def _is_scored_on_training_rows(task: Task) -> bool:
+    return len(task.test) == len(task.train) and task.test.digest == task.train.digest
+
+
 def without_others_tests(tasks: Sequence[Task]) -> list[Task]:
     """Return the `tasks`, each without the training rows that another is tested on."""
     if len(tasks) < 2:
         return list(tasks)
     tested: _Tested = defaultdict(lambda: defaultdict(set))
     for number, task in enumerate(tasks):
-        if task.test is not task.train:
+        if not _is_scored_on_training_rows(task):
             for key, label in _keys_and_labels(task, task.test):
                 tested[key][number].add(label)
     found = []
@@ -196,7 +200,7 @@ def without_others_tests(tasks: Sequence[Task]) -> list[Task]:
         if leaked := _leaked_rows(task, number, tested):
             train = task.train[np.delete(np.arange(len(task.train)), leaked)]
             _refuse_lost_classes(task.name, task.labels, task.train, train)
-            test = train if task.test is task.train else task.test
+            test = train if _is_scored_on_training_rows(task) else task.test
             task = noted(replace(task, train=train, test=test), _LEFT_OUT.format(len(leaked)))
         found.append(task)
     return found
