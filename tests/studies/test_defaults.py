@@ -100,6 +100,7 @@ def test_a_watched_text_that_differs_from_a_trained_one_only_by_case_and_spacing
     test = Split(
         inputs=np.concatenate([shouted, TEXTS[1].test.inputs]),
         targets=np.concatenate([learned.train.targets[:5], TEXTS[1].test.targets]),
+        rows=np.arange(5 + len(TEXTS[1].test)),
     )
     (watched,) = read_watched([replace(TEXTS[1], labels=learned.labels, test=test)], [learned])
     assert list(watched.test.inputs) == list(TEXTS[1].test.inputs)
