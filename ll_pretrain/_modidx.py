@@ -5013,6 +5013,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                               'll_pretrain/studies/place.py'),
                                            'll_pretrain.studies.place.Place.hardware': ( 'studies/place.html#place.hardware',
                                                                                          'll_pretrain/studies/place.py'),
+                                           'll_pretrain.studies.place.Place.local_device': ( 'studies/place.html#place.local_device',
+                                                                                             'll_pretrain/studies/place.py'),
                                            'll_pretrain.studies.place.Place.start': ( 'studies/place.html#place.start',
                                                                                       'll_pretrain/studies/place.py'),
                                            'll_pretrain.studies.place._itself': ( 'studies/place.html#_itself',

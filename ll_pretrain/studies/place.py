@@ -26,7 +26,7 @@ from annotated_types import Le
 from ..core.errors import UserError, first_line, notify
 from ..core.settings import Count, check
 from ..data.task import Task
-from ..models.devices import Hardware, find_hardware
+from ..models.devices import Hardware, find_device, find_hardware
 from ..store.stages import Record, Store
 from .schedule import Workers, run_job
 from ..training.stage import Arm, Stage
@@ -202,6 +202,10 @@ class Place:
         if found.device.type != "cpu" and (self.workers or 1) > gpus:
             raise UserError(f"There is one worker a GPU, so workers can be at most {gpus} on {found.device}.")
         return found
+
+    def local_device(self) -> torch.device:
+        """Return the device for work that this process does itself. With a scheduler, `device` is the workers'."""
+        return find_device("auto" if self.scheduler else self.device)
 
     @contextmanager
     def start(self) -> Iterator[Workers]:

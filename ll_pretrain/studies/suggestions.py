@@ -24,6 +24,7 @@ from ..core.errors import notify, some
 from ..core.settings import Count, axis, check
 from ..data.task import Task, common_labels, with_labels
 from ..models.blueprint import Blueprint, cut_note
+from ..models.manifest import Head
 from ..models.resolver import Model, find_blueprint
 from ..objectives.base import objective_of
 from ..training.recipe import PAPER_DEFAULTS, Recipe
@@ -130,7 +131,7 @@ def suggest_methods(heads: Any) -> Suggestion:
     return Suggestion(["finetune", "ewc", "er", "lwf"], "plain fine-tuning, and one remedy of each kind")
 
 # %% ../../nbs/studies/suggestions.ipynb #7ce6a0fa
-def _with_labels_of_its_head(task: Task, heads_labels: Sequence[Sequence[str]]) -> Task:
+def _with_labels_of_its_head(task: Task, heads_labels: Sequence[tuple[str, ...]]) -> Task:
     """Return the task with the labels of the first head that has all of its own, and fewer than twice as many."""
     for labels in heads_labels:
         if set(task.labels) <= set(labels) and len(labels) < 2 * len(task.labels):
@@ -145,7 +146,7 @@ def fitted_to_heads(
 ) -> dict[int, list[Task]]:
     """Return each seed's tasks, with all the labels of the head that they will train."""
     tasks = list(dict.fromkeys(chain.from_iterable(sequences.values())))
-    saved = []
+    saved: list[Head] = []
     for model in models:
         if manifest := find_blueprint(model, tasks[0]).manifest:
             saved += manifest.heads

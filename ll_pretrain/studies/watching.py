@@ -106,13 +106,13 @@ def check_watched(stage: Stage) -> None:
             )
 
 # %% ../../nbs/studies/watching.ipynb #00bbd35d
-def _score_file(store: Store, stage: Stage, task: Task, weights_digest: str | None) -> Path:
+def _score_file(store: Store, stage: Stage, task: Task, weights_digest: str) -> Path:
     """Return where the task's scores are filed, for these weights or, without any, for the model before training."""
     arm = stage.arm
     seed = False if arm.init == "pretrained" else stage.seed  # every seed has the same pre-trained start
     start = [arm.model_identity, arm.init, seed]
     reading = [arm.input_size, arm.recipe.precision, arm.recipe.pooling, arm.recipe.prefix]
-    state = None if weights_digest is None else [weights_digest, stage.heads.blocks]
+    state = [weights_digest, stage.heads.blocks] if weights_digest else None
     key = digest([TRAINING_VERSION, start, reading, state, task.name, task.labels, task.digest])
     return store.folder / "watched" / f"{key}.json"
 
@@ -131,7 +131,7 @@ def watched_scores(
 
     Without `weights`, return the scores before training. A task that has no head yet has no scores.
     """
-    get_digest, get_tensors = weights or (lambda: None, dict)
+    get_digest, get_tensors = weights or (lambda: "", dict)
 
     @cache
     def model() -> Network:
