@@ -130,10 +130,6 @@ class Suggestions(Origin):
         return {}
 
     @property
-    def own_reading(self) -> dict[str, str]:
-        return {}
-
-    @property
     def suggested_lr(self) -> SuggestedRate:
         """A learning rate for Adam, with the reason for it."""
         if "lr" in self.defaults:
