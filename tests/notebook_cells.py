@@ -1,8 +1,8 @@
-"""Runs an experiment's own cells on made-up results, to see that each claim is the right way round."""
+"""Reaches an experiment's own code: its functions one by one, or all its cells on made-up results."""
 
-from dataclasses import replace
+import ast
 from functools import partial
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 
 import nbformat
 import pandas as pd
@@ -10,14 +10,43 @@ import pytest
 from made_up import SPREAD, assert_claims, made_up
 
 import ll_pretrain as llp
-from ll_pretrain.papers.arora.setting import Arora
+from ll_pretrain import lab
+from ll_pretrain.papers import arora, mehta
 from ll_pretrain.reports import claims as judging
 from ll_pretrain.reports.catalogue import experiments
 from ll_pretrain.reports.report import Report
 from ll_pretrain.results.results import Results
 
 TOOLS = ["interpolation", "contours", "sharpness", "curvature", "connection"]
-SHOWING = {Report: "say figure table warn finish", Arora: "show show_stopping", Results: "plot", llp: "plot_landscape"}
+SHOWING = {
+    Report: "say figure table warn finish",
+    Results: "plot",
+    llp: "plot_landscape",
+    lab: "plot_metrics",
+    arora: "plot_arms",
+    mehta: "plot_starts plot_connection",
+}
+
+
+def code_cells(experiment):
+    """The source of each code cell. The first is that of the parameters."""
+    cells = nbformat.read(experiments()[experiment].path, as_version=4).cells
+    return [cell.source for cell in cells if cell.cell_type == "code"]
+
+
+def _is_a_definition(statement):
+    if isinstance(statement, ast.Assign):
+        return all(isinstance(target, ast.Name) and target.id[0].isupper() for target in statement.targets)
+    return isinstance(statement, ast.Import | ast.ImportFrom | ast.FunctionDef | ast.ClassDef)
+
+
+def definitions(experiment, **variables):
+    """The notebook's functions, classes and CONSTANTS, as a module. `variables` are any others that those read."""
+    statements = ast.parse("\n".join(code_cells(experiment))).body
+    module = ModuleType("__main__")
+    vars(module).update(variables)
+    exec(compile(ast.Module(list(filter(_is_a_definition, statements)), []), experiment, "exec"), vars(module))
+    return module
 
 
 def nothing(*_, **__):
@@ -31,13 +60,10 @@ def claims_of(monkeypatch, tmp_path):
     `world` gives a run's scores as `made_up` takes them, and `landscape` gives its rows for a tool of the landscape.
     """
 
-    def judge(report, *claims, **about):
-        report.claims += (entered := [replace(claim, **about) for claim in claims])
-        return entered
-
-    paper_claim = Report.paper_claim
-    monkeypatch.setattr(Report, "judge", judge)
-    monkeypatch.setattr(Report, "paper_claim", lambda *arguments: paper_claim(*arguments[:-1], stand_in=""))
+    untested = lab.Claim.untested
+    monkeypatch.setattr(
+        lab.Claim, "untested", lambda claim, why: claim if why == "smoke scale" else untested(claim, why)
+    )
     monkeypatch.setattr(judging, "obstacle", nothing)  # every made-up run learns, and the check is slow
     for owner, names in SHOWING.items():
         for name in names.split():
@@ -59,9 +85,8 @@ def claims_of(monkeypatch, tmp_path):
 
         monkeypatch.setattr(Report, "_train", train)
         monkeypatch.setattr(Results, "landscapes", landscapes)
-        cells = nbformat.read(experiments()[name].path, as_version=4).cells
         names = {}
-        for number, source in enumerate(cell.source for cell in cells if cell.cell_type == "code"):
+        for number, source in enumerate(code_cells(name)):
             exec(source, names)
             names |= {name: nothing for name in names if name.startswith("plot_")} | dict(stand_ins)
             if number == 0:
@@ -69,6 +94,14 @@ def claims_of(monkeypatch, tmp_path):
         return names["report"].claims
 
     return run
+
+
+@pytest.fixture
+def answers(monkeypatch):
+    """What the notebooks put on their first screens."""
+    said = []
+    monkeypatch.setattr(Report, "headline", lambda _report, answer, *_: said.append(answer))
+    return said
 
 
 LOST = {"pretrained": 0.1, "shuffled": 0.25, "random": 0.3}

@@ -20,7 +20,7 @@ from shared_kernel import command_here
 
 from ll_pretrain.cli.main import main
 from ll_pretrain.cli.options import read_parameters
-from ll_pretrain.papers.mehta.pretraining import PretrainingClaims
+from ll_pretrain.papers.pretraining import PretrainingClaims
 from ll_pretrain.reports.catalogue import experiments
 from ll_pretrain.reports.claims import Claim, forgets_less
 from ll_pretrain.reports.pages import markdown_table, notebook_markdown, to_html

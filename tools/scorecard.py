@@ -6,10 +6,19 @@ from functools import cache
 import pandas as pd
 
 from ll_pretrain.papers import evidence
-from ll_pretrain.papers.evidence import FEWEST_SEEDS, Evidence, best_evidence, leading, overall, what_was_found
-from ll_pretrain.papers.mehta.published import PUBLISHED_RUNS
-from ll_pretrain.papers.mehta.reproduction import MEASURES, STARTS, agreement
-from ll_pretrain.papers.topics import ARORA, MEHTA, OURS, TOPICS
+from ll_pretrain.papers.evidence import (
+    ARORA,
+    FEWEST_SEEDS,
+    MEHTA,
+    OURS,
+    TOPICS,
+    Evidence,
+    best_evidence,
+    leading,
+    overall,
+    what_was_found,
+)
+from ll_pretrain.papers.published import METRIC_NAMES, PUBLISHED_RUNS, START_NAMES, agreement
 from ll_pretrain.reports.claims import CANNOT_TELL, FULL, REDUCED, STAND_IN
 from ll_pretrain.reports.pages import escape, markdown_table
 from ll_pretrain.results.overview import mean_and_deviation
@@ -46,8 +55,9 @@ a task, which makes F_Seq erratic. EWC, replay and SAM are [remedies](remedies/R
 
 
 def shown(tests: list[Evidence], topic: str) -> list[Evidence]:
-    """The topic's best evidence or, where no test counts, those that were measured."""
-    return best_evidence(tests, topic) or [test for test in tests if test.claim.topic == topic and test.claim.finding]
+    """Return the topic's best evidence or, where no test counts, those that were measured."""
+    measured = [test for test in tests if test.claim.topic == topic and test.claim.finding]
+    return best_evidence(tests, topic) or measured
 
 
 def verdict(tests: list[Evidence], topic: str) -> str:
@@ -59,7 +69,7 @@ def seeds(count: int) -> str:
 
 
 def trust(tests: list[Evidence], topic: str) -> str:
-    """Where the evidence is from and what to beware of, with any other clear verdict from the next best level."""
+    """Say where the evidence is from and what to beware of, with any other clear verdict from the next best level."""
     report, claim = leading(shown(tests, topic))
     sentences = [f"[{RUNS[claim.level].capitalize()}]({report}/README.md), {seeds(claim.n)}"]
     if claim.reason:
@@ -74,32 +84,36 @@ def trust(tests: list[Evidence], topic: str) -> str:
 
 
 def row(tests: list[Evidence], topic: str, claim: str) -> str:
-    if not (found := shown(tests, topic)):
+    found = shown(tests, topic)
+    if not found:
         return f"| {claim} | {NOT_TESTED} | | |"
     finding = what_was_found(found).replace("95% interval ", "")
     return f"| {claim} | **{verdict(tests, topic)}** | {finding} | {trust(tests, topic)} |"
 
 
 def table(claims: dict[str, str]) -> str:
+    """Return a Markdown table with a row for each claim, given by its topic."""
     header = ["| Claim | Did it hold? | What we found | How far to trust it |", "|---|---|---|---|"]
-    return "\n".join([*header, *(row(published(), topic, claim) for topic, claim in claims.items()), ""])
+    rows = [row(published(), topic, claim) for topic, claim in claims.items()]
+    return "\n".join([*header, *rows, ""])
 
 
 def full_size() -> pd.DataFrame:
+    """Return our numbers and the paper's for one epoch of fine-tuning, at the paper's own size."""
     return read_csv(OUTPUTS / "reproduction/comparison.csv", []).query("epochs == 1 and method == 'finetune'")
 
 
 def comparison() -> str:
-    """Our numbers at the paper's own size beside its Table 1, and a verdict. The README has the same."""
-    rows = [
-        {"Start": STARTS[init], "Runs": runs}
-        | {
-            MEASURES[number["metric"]].capitalize(): mean_and_deviation(number[source], number[f"{source}_sd"], 1)
-            for number in numbers.to_dict("records")
-        }
-        for init, numbers in full_size().groupby("init", sort=False)
-        for source, runs in {"ours": f"our {numbers['n'].min()}", "paper": f"the paper's {PUBLISHED_RUNS}"}.items()
-    ]
+    """Return those numbers as a table, with a verdict on them. The README has the same."""
+    rows = []
+    for init, numbers in full_size().groupby("init", sort=False):
+        whose_runs = {"ours": f"our {numbers['n'].min()}", "paper": f"the paper's {PUBLISHED_RUNS}"}
+        for whose, runs in whose_runs.items():
+            entries = {"Start": START_NAMES[init], "Runs": runs}
+            for number in numbers.to_dict("records"):
+                title = METRIC_NAMES[number["metric"]].capitalize()
+                entries[title] = mean_and_deviation(number[whose], number[f"{whose}_sd"], factor=1)
+            rows.append(entries)
     precision = " and ".join(read_csv(OUTPUTS / "reproduction/runs.csv", [])["precision"].unique())
     caption = (
         f"*Split CIFAR-50, one epoch of fine-tuning in {precision}. Percent, ± one standard deviation. As in the "
@@ -109,21 +123,25 @@ def comparison() -> str:
 
 
 def paper(citation: str, *opening: str) -> str:
-    claims = {
-        topic: f"{claim} (§{place})" if place[0].isdigit() else f"{claim} ({place})"
-        for topic, (claim, place) in TOPICS[citation].items()
-    }
+    """Return a paper's section: how its claims fared, any `opening` paragraphs, and its table."""
+    claims = {}
+    for topic, (claim, place) in TOPICS[citation].items():
+        is_a_section = place[0].isdigit()
+        claims[topic] = f"{claim} (§{place})" if is_a_section else f"{claim} ({place})"
     counts = Counter(verdict(published(), topic) for topic in claims)
     *others, last = (f"{counts[answer]} {words}" for answer, words in COUNTED.items() if counts[answer])
     fared = f"{', '.join(others)} and {last}" if others else last
-    full = sum(any(test.claim.level == FULL for test in best_evidence(published(), topic)) for topic in claims)
-    summary = f"Of {len(claims)} claims, {fared}. We judge {full or 'none'} of them at {RUNS[FULL]}.\n"
+
+    best = [best_evidence(published(), topic) for topic in claims]
+    at_full_size = [tests for tests in best if tests and tests[0].claim.level == FULL]
+    summary = f"Of {len(claims)} claims, {fared}. We judge {len(at_full_size) or 'none'} of them at {RUNS[FULL]}.\n"
     return "\n".join([f"## {citation}\n", summary, *opening, table(claims)])
 
 
 def six_orders() -> list[str]:
-    """The paragraphs that set our F_Seq beside that of Arora et al.'s slides, if that report is published."""
-    if not (path := OUTPUTS / "arora-reproduction/comparison.csv").exists():
+    """Return the paragraphs that set our F_Seq beside that of Arora et al.'s slides, if that report is published."""
+    path = OUTPUTS / "arora-reproduction/comparison.csv"
+    if not path.exists():
         return []
     numbers = read_csv(path, [])
     ours = numbers.pivot(index="order", columns="arm", values="mean")[numbers["arm"].unique()]
@@ -137,16 +155,22 @@ def six_orders() -> list[str]:
     return [f"{reran}{too_few} The slides do not name their net.\n", markdown_table(both) + "\n"]
 
 
+def said(topic: str) -> str:
+    """Return the topic's verdict, and the kind of runs that it rests on."""
+    tests = shown(published(), topic)
+    runs = f" (with {RUNS[tests[0].claim.level]})" if tests else ""
+    return f"**{verdict(published(), topic).lower()}**{runs}"
+
+
+def best_remedy(kind: str) -> str:
+    """Return the remedy that added most to the final accuracy on "images" or on "texts", and how much."""
+    claims = [test.claim for test in best_evidence(published(), f"remedy on {kind}")]
+    best = max(claims, key=lambda claim: claim.effect)
+    return f"{best.case} ({100 * best.effect:+.1f} points) on {kind}"
+
+
 def in_short() -> str:
-    def said(topic: str) -> str:
-        runs = "".join(f" (with {RUNS[test.claim.level]})" for test in shown(published(), topic)[:1])
-        return f"**{verdict(published(), topic).lower()}**{runs}"
-
-    def best_remedy(kind: str) -> str:
-        claims = [test.claim for test in best_evidence(published(), f"remedy on {kind}")]
-        best = max(claims, key=lambda claim: claim.effect)
-        return f"{best.case} ({100 * best.effect:+.1f} points) on {kind}"
-
+    """Return the page's first section, which has the main findings in five sentences."""
     final = full_size().query("metric == 'accuracy'").set_index("init")["ours"]
     texts = [test.claim for test in best_evidence(published(), "texts end higher")]
     gains = " and ".join(f"{100 * claim.effect:+.0f} points {claim.case}" for claim in texts)

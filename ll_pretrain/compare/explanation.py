@@ -11,7 +11,7 @@ from contextlib import suppress
 import pandas as pd
 
 from ..landscape.slices import Collinear
-from ..papers.mehta.second_order import equation_table, residual_note
+from ..papers.minima import equation_table, residual_note
 from ..reports.pages import escape
 from ..reports.report import Report, differing_axes
 from ..results.names import as_typed

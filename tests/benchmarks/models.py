@@ -5,7 +5,7 @@ import tempfile
 import ll_pretrain as llp
 from benchmarks.measuring import in_fresh_process, show
 from ll_pretrain.models.checkpoints import Checkpoint, DownloadFailed
-from ll_pretrain.papers.mehta.published import TABLE_2
+from ll_pretrain.papers.published import TABLE_2
 
 
 def _train(model, init):

@@ -19,7 +19,7 @@ from ll_pretrain.models.modes import CPU
 from ll_pretrain.models.words import elmo_files
 from ll_pretrain.models.words.elmo import character_ids
 from ll_pretrain.models.words.elmo_files import OFFICIAL, find_elmo, tiny_elmo
-from ll_pretrain.papers.arora import setting as arora
+from ll_pretrain.papers import arora
 from ll_pretrain.reports.catalogue import experiments
 from ll_pretrain.store.stages import Store
 from ll_pretrain.testing.tasks import toy_texts

@@ -13,7 +13,7 @@ from ll_pretrain.models.modes import CPU
 from ll_pretrain.models.words import embedding as embeddings
 from ll_pretrain.models.words.elmo_files import tiny_elmo
 from ll_pretrain.models.words.embedding import TransformerLayers
-from ll_pretrain.papers.arora.sequence_forgetting import f_seq_by_seed, forgetting_by_task
+from ll_pretrain.papers.f_seq import f_seq_by_seed, forgetting_by_task
 from ll_pretrain.studies.plan import Study
 from ll_pretrain.testing.tasks import toy_texts
 from ll_pretrain.training.loop import draw_batches
