@@ -82,7 +82,7 @@ class HeadedNetwork(Network):
         return [self.logits(rows.head, part) for rows, part in zip(batch, self.features(batch), strict=True)]
 
     def row_losses(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        """Return the loss of each row, given a head's outputs for it."""
+        """Return the loss of each row. A head's `outputs` are always a matrix, even if it has only one."""
         raise NotImplementedError
 
     def losses(self, batch: Sequence[Rows]) -> list[Tensor]:

@@ -46,11 +46,6 @@ class _Training:
         return "logits" in self.offers
 
     @property
-    def can_write(self) -> bool:
-        """Whether its model writes rows of its own."""
-        return "samples" in self.offers
-
-    @property
     def has_heads(self) -> bool:
         """Whether a task needs a new layer. If not, a model has a score on it before any training."""
         return issubclass(self.network, HeadedNetwork)
@@ -214,7 +209,7 @@ def objective_named(name: str) -> Objective:
 def objective_of(task: Task | str) -> Objective:
     """Return the objective of a task, or of a metric's name."""
     metric = task if isinstance(task, str) else task.metric
-    owners = {}
+    owners: dict[str, Objective] = {}
     for objective in objectives().values():
         owners |= dict.fromkeys(objective.metrics, objective)
     return owners[choose("metric", metric, owners)]

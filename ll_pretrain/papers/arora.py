@@ -35,9 +35,8 @@ from ..reports.report import Report
 from ..results.results import Results
 from ..store.files import read_json, write_json
 from ..testing.tasks import toy_texts
-from ..training.evaluation import evaluate
 from ..training.learner import Learner
-from ..training.loop import Watcher, fit, steps_per_epoch
+from ..training.loop import Watcher, evaluate, fit, steps_per_epoch
 from ..training.stage import Stage
 from ..training.trainer import initial_model, task_rows
 

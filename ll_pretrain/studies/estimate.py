@@ -23,8 +23,8 @@ from ..store.eviction import disk_budget
 from ..store.stages import Store
 from .plan import Run, depth_first
 from .schedule import Schedule
-from ..training.evaluation import evaluate
 from ..training.learner import Learner
+from ..training.loop import evaluate
 from ..training.stage import Stage
 from ..training.trainer import initial_model
 

@@ -33,9 +33,8 @@ from ..models.heads import Heads, Saved, heads_of
 from ..models.manifest import Head
 from ..models.modes import same_draws_after, seed_globally, seeded
 from ..models.network import Encoder, Evaluation, Network, Rows
-from .evaluation import evaluate_fully
 from .learner import Learner, Tensors, prefixed
-from .loop import Diverged, Watcher, fit
+from .loop import Diverged, Watcher, evaluate, fit
 from .stage import Arm, Stage
 
 # %% ../../nbs/training/trainer.ipynb #75a5f501
@@ -218,7 +217,7 @@ def _score(stage: Stage, model: Network) -> tuple[list[Scores], Tensors]:
         task, rows = stage.tasks[position], task_rows(stage, position, split)
         if not rows:
             continue
-        predictions, loss = evaluate_fully(model, rows, stage.arm.recipe)
+        predictions, loss = evaluate(model, rows, stage.arm.recipe)
         if not math.isfinite(loss):
             raise Diverged(f"the {split} loss was not finite after the last step")
         evaluation = Evaluation(stage.heads.to_task(position, predictions), loss)
@@ -241,7 +240,7 @@ def watched_task_scores(stage: Stage, model: Network, task: Task, head: Head | i
     for name in HELD_OUT:
         split = task.splits[name]
         if rows := stage.arm.rows(task, split, head, objective.targets_for_head(task, split.targets, labels)):
-            predictions, loss = evaluate_fully(model, rows, stage.arm.recipe)
+            predictions, loss = evaluate(model, rows, stage.arm.recipe)
             evaluation = Evaluation(objective.predictions_for_task(task, predictions, labels), loss)
             scores[name] = objective.scores(task, split, evaluation) | {"loss": loss}
     return scores
@@ -253,7 +252,7 @@ def measured_row_values(stage: Stage, model: Network, task: Task) -> np.ndarray:
         rows = task_rows(stage, stage.tasks.index(task), "test")
     else:
         rows = stage.arm.rows(task, task.test, 0, task.test.targets)
-    return stage.objective.row_values(task, evaluate_fully(model, rows, stage.arm.recipe).predictions)
+    return stage.objective.row_values(task, evaluate(model, rows, stage.arm.recipe).predictions)
 
 # %% ../../nbs/training/trainer.ipynb #59cfb7bb
 def _norm(tensors: Iterable[Tensor]) -> float:

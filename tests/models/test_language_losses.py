@@ -20,8 +20,8 @@ from ll_pretrain.models.resolver import find_language_model
 from ll_pretrain.models.speedups import token_losses
 from ll_pretrain.models.windows import cut, windows_of
 from ll_pretrain.testing.models import tiny_language_model
-from ll_pretrain.training.evaluation import evaluate
 from ll_pretrain.training.learner import Learner
+from ll_pretrain.training.loop import evaluate
 from ll_pretrain.training.recipe import Recipe
 
 SMOL, PYTHIA = "HuggingFaceTB/SmolLM2-135M-Instruct", "EleutherAI/pythia-14m"

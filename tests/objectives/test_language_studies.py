@@ -152,9 +152,9 @@ def test_tied_embeddings_are_shuffled_averaged_and_saved_as_one(llama, tmp_path)
 @pytest.mark.parametrize("kind", ["gpt2", "gemma2"])
 def test_lora_and_sam_train_and_leave_the_embeddings(kind, tmp_path):
     model = tiny_language_model(tmp_path, kind)
-    results = language_study(
-        model, lora=2, sam=0.05, method=["kl(samples=8, length=6)", "ewc(rows=2)"], epochs=2, patience=1
-    )
+    tasks = [toy_language(k, rows=8, held=4, known=6) for k in range(2)]
+    methods = ["kl(samples=2, length=6)", "ewc(rows=2)"]
+    results = language_study(model, tasks, lora=2, sam=0.05, method=methods, batch_size=2, epochs=2, patience=1)
     assert results.runs["learning_loss"].max() < results.before["loss"].mean() - 0.02
     results.save_model(tmp_path / "merged")
     old, new = (load_file(folder / "model.safetensors") for folder in (model, tmp_path / "merged"))

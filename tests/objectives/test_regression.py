@@ -8,13 +8,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import IMAGES, image_study
+from helpers import IMAGES, TEXTS, image_study, text_study
 
 import ll_pretrain as llp
 from ll_pretrain.data.task import Split
 from ll_pretrain.models.classifier import HeadedNetwork
 from ll_pretrain.objectives.base import Objective, objective_of, register_objective
 from ll_pretrain.objectives.units import SPREAD, Units
+from ll_pretrain.results.rows import row_parts
 from ll_pretrain.store.stages import Store
 
 
@@ -122,6 +123,26 @@ def test_one_seed_is_compared_on_its_rows(results):
     for metric in ("mse", "forgetting"):
         gap = plain.difference(replay, metric)
         assert gap.mean == pytest.approx(plain.runs[metric].item() - replay.runs[metric].item(), rel=1e-4)
+
+
+def test_the_explorer_and_the_rows_need_no_classes(results):
+    run = results.select(method="finetune", seed=1)
+    explorer = run.explore()
+    assert explorer.picture.value
+    assert "Forgotten examples" not in explorer.view.options
+    for metric, parts in row_parts(run._origin.run(run.runs["run"].item())).items():
+        assert sum(values.mean() for values in parts.values()) == pytest.approx(run.runs[metric].item(), rel=1e-4)
+
+
+def test_it_is_learned_from_texts_too(bert):
+    """What the input is, is a separate matter. The target is a tenth of the number of words."""
+    splits = [
+        replace(split, targets=np.array([[len(text.split()) / 10] for text in split.inputs]))
+        for split in TEXTS[0].splits.values()
+    ]
+    task = Quantities("lengths", ("words",), *splits)
+    short, long = text_study(bert, [task], epochs=[1, 8]).summary()["mse"]
+    assert long < short
 
 
 def test_the_landscape_is_of_its_loss(results):
