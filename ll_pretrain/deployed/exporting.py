@@ -48,9 +48,9 @@ def _save_tokenizer(model: OwnClassifier, folder: Path) -> None:
 # %% ../../nbs/deployed/exporting.ipynb #d53f54b1
 def _stock_net(model: OwnClassifier, head: Head, folder: Path) -> Any:
     """Return the stock classifier, whose head is still random. Its tokenizer or processor goes into the `folder`."""
-    import transformers
+    from transformers import ViTImageProcessor
 
-    from ll_pretrain.models.hugging_face import load_config, loading
+    from ll_pretrain.models.hugging_face import auto_class, load_config, loading
 
     encoder = model.load().encoder
     with loading(model.blueprint.name):
@@ -64,13 +64,12 @@ def _stock_net(model: OwnClassifier, head: Head, folder: Path) -> Any:
         elif head.kind == "image":
             mean, std = ((values.flatten() / 255).expand(3).tolist() for values in (encoder.mean, encoder.std))
             size = {"height": model.manifest.size, "width": model.manifest.size}
-            transformers.ViTImageProcessor(size=size, image_mean=mean, image_std=std).save_pretrained(folder)
+            ViTImageProcessor(size=size, image_mean=mean, image_std=std).save_pretrained(folder)
         else:
             _save_tokenizer(model, folder)
-        auto_class: Any = transformers.AutoModelForSequenceClassification
-        if head.kind == "image":
-            auto_class = transformers.AutoModelForImageClassification
-        net = auto_class.from_config(config, dtype=torch.float32, trust_remote_code=False).eval()
+        net = (
+            auto_class(f"{model.kind} classes").from_config(config, dtype=torch.float32, trust_remote_code=False).eval()
+        )
     body = getattr(net, "timm_model", net.base_model)
     body.load_state_dict(getattr(encoder.net, "model", encoder.net).state_dict(), strict=False)
     return net

@@ -28,7 +28,7 @@ from ..models.adapters import merge_adapters
 from ..models.blueprint import Blueprint
 from ..models.checkpoints import unmap
 from ..models.classifier import Classifier, Neck
-from ..models.devices import computing_on, find_device
+from ..models.devices import computing_on
 from ..models.manifest import HEADS, MANIFEST, STATE, Head, History, Manifest
 from ..models.modes import seeded
 from ..models.network import Encoder
@@ -229,7 +229,7 @@ def _all_heads(stage: Stage, model: Classifier, quiet: bool) -> list[Head]:
 def _history(trained: Trained, has_state: bool, rows_a_class: int) -> History:
     """Return how the run's model was trained, and its last scores."""
     stage = trained.run.last
-    method = stage.arm.method
+    method = trained.run.arm.method  # a first stage may be shared with plain fine-tuning, and then has that method
     recipe = asdict(stage.arm.recipe) if method.takes_steps else {"precision": stage.arm.recipe.precision}
     recipe = {name: value for name, value in recipe.items() if value is not None}
     if recipe["precision"] != "fp32":  # the next machine may not have it
@@ -244,12 +244,12 @@ def _history(trained: Trained, has_state: bool, rows_a_class: int) -> History:
 def _save_with_heads(trained: Trained, destination: Destination, keep_rows: int, quiet: bool) -> None:
     stage = trained.run.last
     recipe = stage.arm.recipe
-    device = find_device("auto" if trained.place.scheduler else trained.place.device)
+    device = trained.place.local_device()
     learner = make_learner(stage, trained.tensors(len(stage.tasks)), device)
     state = {}
     if not recipe.lora:  # a method's state for adapters would not outlive their merging
         with seeded(stage.random_seed, device), computing_on(device):
-            state = deepcopy(stage.arm.method).carry(learner.context)
+            state = deepcopy(trained.run.arm.method).carry(learner.context)
     model = cast(Classifier, learner.model.cpu())
     merge_adapters(model.encoder)
     unmap(initial_encoder(stage.arm, stage.seed))

@@ -44,6 +44,12 @@ def as_file(task, folder):
     return path
 
 
+@pytest.fixture(scope="module")
+def shared_store(tmp_path_factory):
+    """In it, a model that many tests start from is trained once."""
+    return tmp_path_factory.mktemp("store")
+
+
 class Steps(llp.Method):
     """A user's own, whose state changes the next task."""
 
@@ -69,11 +75,9 @@ class Steps(llp.Method):
         Steps(),
     ],
 )
-def test_saving_loading_and_learning_equals_the_unbroken_study(method, heads, bert, tmp_path):
-    tasks, settings = (
-        (TEXTS if heads == "shared" else NEW)[:3],
-        {"optimizer": "sgd", "lr": 0.05, "epochs": 2, "seeds": [7]},
-    )
+def test_saving_loading_and_learning_equals_the_unbroken_study(method, heads, bert, shared_store, tmp_path):
+    tasks = (TEXTS if heads == "shared" else NEW)[:3]
+    settings = {"optimizer": "sgd", "lr": 0.05, "epochs": 2, "seeds": [7], "store": shared_store}
     text_study(bert, tasks, heads=heads, method=method, **settings).save_model(tmp_path / "whole")
     text_study(bert, tasks[:1], heads=heads, method=method, **settings).save_model(tmp_path / "1")
     for k in (1, 2):
@@ -87,8 +91,8 @@ def test_saving_loading_and_learning_equals_the_unbroken_study(method, heads, be
 
 
 @pytest.fixture
-def saved(bert, tmp_path):
-    text_study(bert, NEW[:1], epochs=8).save_model(tmp_path / "saved")
+def saved(bert, shared_store, tmp_path):
+    text_study(bert, NEW[:1], epochs=8, store=shared_store).save_model(tmp_path / "saved")
     return tmp_path / "saved"
 
 
@@ -278,12 +282,13 @@ def test_mistakes_and_an_interruption_leave_every_folder_whole(saved, bert, tmp_
 
 
 @pytest.fixture
-def desk(tmp_path):
+def desk(shared_store, tmp_path):
     """A model with a head for tickets and one for reviews, beside the files that it learned from."""
     for number, (name, labels) in enumerate({"tickets": TICKETS, "reviews": REVIEWS}.items()):
         clouds(number, labels).to_csv(tmp_path / f"{name}.csv", index=False)
     tasks = llp.load_tasks(tmp_path / "tickets.csv", tmp_path / "reviews.csv")
-    llp.run_study(tasks, "mlp(width=32)", method="joint", epochs=8, lr=0.01, seeds=1).save_model(tmp_path / "model")
+    results = llp.run_study(tasks, "mlp(width=32)", method="joint", epochs=8, lr=0.01, seeds=1, store=shared_store)
+    results.save_model(tmp_path / "model")
     return tmp_path
 
 

@@ -8,14 +8,15 @@ import ll_pretrain as llp
 
 
 def saved(rows, folder, name="tickets"):
+    settings = {"epochs": 8, "lr": 0.01, "seeds": 1, "store": folder / "store", "device": "cpu"}
     tasks = llp.load_tasks(rows, names=name)
-    llp.run_study(tasks, "mlp(width=32)", epochs=8, lr=0.01, seeds=1).save_model(folder / "model")
+    llp.run_study(tasks, "mlp(width=32)", **settings).save_model(folder / "model")
     return folder / "model"
 
 
-@pytest.fixture
-def model(tmp_path):
-    return saved(clouds(0, TICKETS), tmp_path)
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    return saved(clouds(0, TICKETS), tmp_path_factory.mktemp("tickets"))
 
 
 def test_new_labels_are_refused_where_one_old_label_has_too_few_rows_to_check(model, tmp_path):

@@ -3,6 +3,7 @@
 import io
 import json
 import re
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -23,7 +24,7 @@ from ll_pretrain.data.user.options import Options
 from ll_pretrain.results.spreadsheets import csv_text
 from ll_pretrain.studies.suggestions import suggest_settings
 from ll_pretrain.testing.models import tiny_transformer
-from ll_pretrain.testing.tasks import toy_texts
+from ll_pretrain.testing.tasks import toy_texts, toy_vectors
 
 RANDOM = {"init": "random", "image_size": 16, "lr": 0.01}
 STUDIES = {
@@ -58,10 +59,16 @@ def test_a_saved_model_repeats_the_study_s_scores(kind, tmp_path):
     assert not any(str(tmp_path).encode() in path.read_bytes() for path in (tmp_path / "saved").iterdir())
 
 
+@pytest.fixture(scope="module")
+def saved_once(bert, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("saved once")
+    text_study(bert, epochs=3, store=folder / "store", device="cpu").save_model(folder / "saved")
+    return folder / "saved"
+
+
 @pytest.fixture
-def saved(bert, tmp_path):
-    text_study(bert, epochs=3).save_model(tmp_path / "saved")
-    return tmp_path / "saved"
+def saved(saved_once, tmp_path):
+    return shutil.copytree(saved_once, tmp_path / "saved")
 
 
 def test_transformers_opens_it_without_this_package(saved):
@@ -173,6 +180,12 @@ def test_a_shared_head_goes_on_to_a_new_task_with_its_labels(bert, tmp_path):
     torch.testing.assert_close(stored(later, 1), stored(results, 3))
     later.save_model(tmp_path / "later")
     assert len(llp.load_model(tmp_path / "later").predict(["w1"])) == 1
+
+
+def test_a_model_of_one_task_records_its_method_and_that_methods_state(tmp_path):
+    llp.run_study(toy_vectors(0), "mlp(width=8)", method="ewc", seeds=1).save_model(tmp_path / "saved")
+    assert json.loads((tmp_path / "saved/ll_pretrain.json").read_text())["history"]["method"] == "ewc"
+    assert any(name.startswith("fisher/") for name in load_file(tmp_path / "saved/state.safetensors"))
 
 
 def test_of_several_runs_the_best_on_validation_rows_is_saved(bert, tmp_path):
