@@ -103,8 +103,8 @@ class HeadInfo(NamedTuple):
     """One head of a classifier: the names of the `tasks` that it was trained on, and its `labels`."""
 
     number: int
-    tasks: Sequence[str]
-    labels: Sequence[str]
+    tasks: tuple[str, ...]
+    labels: tuple[str, ...]
     shared: bool = False  # whether it answers any task
 
 

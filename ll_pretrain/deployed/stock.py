@@ -147,7 +147,7 @@ def _as_our_head(stock: StockClassifier, last: nn.Linear, task: Task, size: int)
     (head,) = stock.heads
     side = size if stock.kind == "image" else None
     bias = torch.zeros(len(last.weight)) if last.bias is None else last.bias.detach()
-    return Head(tuple(head.tasks), tuple(head.labels), task.kind, (), side, False, last.weight.detach(), bias)
+    return Head(head.tasks, head.labels, task.kind, (), side, False, last.weight.detach(), bias)
 
 
 def adopt(source: ModelPath, task: Task, folder: Path) -> None:
