@@ -11,16 +11,18 @@ from contextlib import chdir, contextmanager, redirect_stderr, redirect_stdout
 from subprocess import CompletedProcess
 from unittest.mock import patch
 
+import nbformat
+import pytest
 from IPython.core.interactiveshell import InteractiveShell
 from IPython.utils.capture import capture_output
-from nbformat.v4 import new_output
+from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook, new_output
 from papermill.iorw import load_notebook_node
 from papermill.parameterize import parameterize_notebook
 from traitlets.config import Config
 
 from ll_pretrain.cli.main import main
 from ll_pretrain.reports import render
-from ll_pretrain.reports.catalogue import DRY_RUN
+from ll_pretrain.reports.catalogue import DRY_RUN, Experiment
 
 
 @contextmanager
@@ -59,3 +61,18 @@ def command_here(*words, cwd="."):
         except SystemExit as stop:
             status = stop.code
     return CompletedProcess(words, status, out.getvalue(), errors.getvalue())
+
+
+def status(*words):
+    """The exit status of a command. Any notebook that it runs gets a real kernel."""
+    with pytest.raises(SystemExit) as stop:
+        main(list(map(str, words)))
+    return stop.value.code
+
+
+def experiment(folder, code):
+    """An experiment whose notebook has this one cell of code."""
+    cells = [new_markdown_cell("# Does it?"), new_code_cell("out = None", metadata={"tags": ["parameters"]})]
+    kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3", "language": "python"}}
+    nbformat.write(new_notebook(cells=[*cells, new_code_cell(code)], metadata=kernel), folder / "tiny.ipynb")
+    return Experiment("tiny", "Does it?", {"out": None}, folder / "tiny.ipynb")

@@ -14,8 +14,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ..metrics.intervals import Interval, mean_interval
-from ..objectives.base import units_of
-from ..objectives.classes import ACCURACY
 from .learning import UNLEARNED, learned_too_little, obstacle
 from ..results.results import Results
 
@@ -224,7 +222,7 @@ def mean_over_seeds(arm: Results, metric: str) -> Interval:
 
 def _in_units_of(arm: Results) -> dict[str, Any]:
     """Return the arguments of `judge` for a change in this arm's scores."""
-    return {"unit": units_of(arm.runs).change, "counted": units_of(arm.runs) is ACCURACY}
+    return {"unit": arm.units.change, "counted": arm.units.is_share}
 
 
 def forgets(claim: str, source: str, arm: Results, *, mean: MeanOf = mean_over_seeds) -> Claim:
@@ -237,9 +235,8 @@ def ends_higher(
     claim: str, source: str, arm: Results, base: Results, *, difference: DifferenceOf = Results.difference
 ) -> Claim:
     """Return the claim that `arm` ends with a better score than `base`: a higher accuracy, or a lower loss."""
-    units = units_of(arm.runs)
-    metric = units.final
-    if units.sign > 0:
+    metric = arm.units.final
+    if arm.units.sign > 0:
         judged = judge(claim, source, metric, difference(arm, base, metric), arm, base, **_in_units_of(arm))
         return judged.worded("it ends {} higher", "it ends {} lower")
     judged = judge(claim, source, f"lower {metric}", difference(base, arm, metric), arm, base, **_in_units_of(arm))
@@ -256,7 +253,7 @@ def with_learning_caution(
         winner, loser, who = more, less, "the one that in fact forgets less"
     else:
         return claim
-    units = units_of(winner.runs)
+    units = winner.units
     gap = difference(loser, winner, units.learning)
     if units.sign * gap.low > 0 and units.sign * gap.high > 0:
         size = units.sign * units.factor * gap.mean

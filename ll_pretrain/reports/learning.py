@@ -11,12 +11,14 @@ import numpy as np
 import pandas as pd
 
 from ..core.errors import UserError
+from ..metrics.scores import within_chance as lead_is_chance
 from ..results.results import Results
 
 # %% ../../nbs/reports/learning.ipynb #e9c59a64
 def when_learned(results: Results) -> pd.DataFrame:
     """Return each task's test score straight after training on it, with its `lead` over the majority class."""
-    return results.scores.query("stage == eval_position").eval("lead = score - majority")
+    rows = results.scores.query("stage == eval_position")
+    return rows.assign(lead=results.units.sign * (rows["score"] - rows["majority"]))
 
 
 def at_the_end(results: Results) -> pd.DataFrame:
@@ -26,7 +28,7 @@ def at_the_end(results: Results) -> pd.DataFrame:
 # %% ../../nbs/reports/learning.ipynb #d202177d
 def within_chance(rows: pd.DataFrame) -> pd.Series:
     """Return whether each row of `when_learned`, or each mean of such rows, could have come from guessing."""
-    return rows["lead"] <= 2 * rows["guessing_error"]
+    return lead_is_chance(rows["lead"], rows["guessing_error"])
 
 
 def _task_means(results: Results) -> pd.DataFrame:
@@ -50,7 +52,7 @@ def obstacle(*arms: Results) -> str:
             return "a run failed"
         for _, rows in when_learned(arm).groupby(arm.axes, dropna=False):
             error_of_the_mean = np.sqrt((rows["guessing_error"] ** 2).mean() / arm.runs["length"].mean())
-            if rows["lead"].mean() <= 2 * error_of_the_mean:
+            if lead_is_chance(rows["lead"].mean(), error_of_the_mean):
                 return f"{UNLEARNED} beat the majority class"
         share_unlearned = _task_means(arm).groupby(arm.axes, dropna=False)["unlearned"].mean()
         if share_unlearned.max() > 0.5:
@@ -65,7 +67,7 @@ SHARE_OF_PERFECT = 1 / 3
 def learned_too_little(*arms: Results) -> str:
     """Return why the forgetting of these arms cannot be compared, or an empty string if it can."""
     means = pd.DataFrame([when_learned(arm)[["score", "majority", "lead"]].mean() for arm in arms])
-    shares = (means["lead"] / (1 - means["majority"])).to_numpy()
+    shares = (means["lead"] / abs(arms[0].units.perfect - means["majority"])).to_numpy()
     if shares.min() < min(SHARE_OF_THE_OTHER * shares.max(), SHARE_OF_PERFECT):
         worst, best = means["score"].iloc[[shares.argmin(), shares.argmax()]]
         return f"{UNLEARNED} learn enough to have much to forget (learning accuracy {worst:.0%} against {best:.0%})"

@@ -69,7 +69,7 @@ class _OwnKernel(AsyncKernelManager):
     interrupt_kernel = _async_interrupt_kernel
 
 # %% ../../nbs/reports/render.ipynb #1cb1d9ce
-USER_ERRORS = {"UserError", "MissingCorpus", "DownloadFailed", "Collinear", "Unfinished", "_Malformed"}
+USER_ERRORS = {"UserError", "MissingCorpus", "DownloadFailed", "Collinear", "Unfinished"}
 KERNEL_DIED = (
     "The Python process that ran the experiment died, most often because the machine ran out of memory. Run it again "
     "with a smaller batch_size or model, or fewer rows. Finished stages are kept, and so is an earlier report."

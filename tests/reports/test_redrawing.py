@@ -8,14 +8,14 @@ from dataclasses import replace
 import pandas as pd
 import pytest
 from helpers import IMAGES, RELEASED_REPORT, ROOT, image_study
-from shared_kernel import command_here, execute_here, fresh_shell
-from test_nothing_lost import experiment
+from shared_kernel import command_here, execute_here, experiment, fresh_shell
 
 import ll_pretrain as llp
 from ll_pretrain.cli.main import main
 from ll_pretrain.core.errors import Unfinished
 from ll_pretrain.models import devices
 from ll_pretrain.reports.catalogue import DRY_RUN, EXTEND, REDRAW, DryRun, experiments
+from ll_pretrain.reports.claims import Claim
 from ll_pretrain.reports.render import extending, render
 from ll_pretrain.reports.report import Report
 from ll_pretrain.testing.models import tiny_cnn
@@ -130,6 +130,21 @@ def test_what_was_set_by_hand_is_not_forgotten(tmp_path, monkeypatch):
     assert Report("quickstart", "smoke", str(out)).changed == {"epochs": 2}
 
 
+def test_planned_runs_are_checked_before_any_is_trained(tmp_path):
+    def studies():
+        llp.run_study(TASKS, tiny_cnn, seeds=2, image_size=8)
+        llp.run_study(TASKS, tiny_cnn, method="er", seeds=1, image_size=8)
+
+    def refuse(runs):
+        raise llp.UserError(f"{len(runs)} runs are too many.")
+
+    report = Report("quickstart", "smoke", str(tmp_path / "out"))
+    assert [run.description["method"] for run in report.plan(studies)] == ["finetune", "finetune", "er"]
+    with pytest.raises(llp.UserError, match="3 runs are too many"):
+        report.measure(studies, check=refuse)
+    assert not (tmp_path / "store").exists()
+
+
 def test_a_redrawing_refuses_to_train(first, tmp_path, monkeypatch):
     monkeypatch.setenv(REDRAW, str(first))
     with pytest.raises(llp.UserError, match="Give this cell the tag 'measure'"):
@@ -197,8 +212,8 @@ def test_an_earlier_label_keeps_its_meaning_and_a_default_may_be_spelled_out():
 def test_a_failure_is_raised_once_the_report_is_written(by_command, tmp_path, monkeypatch):
     monkeypatch.setattr("ll_pretrain.reports.render.execute", execute_here)
     code = (
-        "import helpers; from ll_pretrain.reports.report import Report; report = Report('tiny', 'smoke', out)\n"
-        "report.run(report.study(helpers.IMAGES[:1], model=helpers.tiny_cnn, seeds=1, image_size=8))\n"
+        "import helpers, ll_pretrain as llp; from ll_pretrain import lab; report = lab.Report('tiny', 'smoke', out)\n"
+        "report.measure(lambda: llp.run_study(helpers.IMAGES[:1], helpers.tiny_cnn, seeds=1, image_size=8))\n"
         "report.finish(failure='No model was saved.')"
     )
     with pytest.raises(Unfinished, match=r"No model was saved\. The report is"):
@@ -220,8 +235,8 @@ def test_a_cell_that_runs_again_replaces_what_it_entered(shell, tmp_path):
     def run(source, cell):
         shell.run_cell(source, store_history=True, cell_id=cell).raise_error()
 
-    shell.user_ns.update(Report=Report, llp=llp, tasks=TASKS, net=tiny_cnn, out=str(tmp_path / "out"))
-    run("from ll_pretrain.reports.claims import Claim; report = Report('quickstart', 'smoke', out)", "setup")
+    shell.user_ns.update(Report=Report, Claim=Claim, llp=llp, tasks=TASKS, net=tiny_cnn, out=str(tmp_path / "out"))
+    run("report = Report('quickstart', 'smoke', out)", "setup")
     study = "report.measure(lambda: llp.run_study(tasks, net, seeds={}, image_size=8))"
     paths = "paths = report.attach('landscape-interpolation', report.results.landscapes(8).interpolation(points=2))"
     for seeds, claim in [([1, 2], "First"), ([1], "Second"), ([1], "Second")]:

@@ -6,27 +6,27 @@ import pandas as pd
 import pytest
 from helpers import ROOT
 from made_up import made_up
+from notebook_cells import definitions
 from shared_kernel import command_here
 
-from ll_pretrain.compare.comparison import forgets
-from ll_pretrain.compare.headline import advice_in_brief, baseline, cells_to_draw, forgetting_in_brief, trust_in_brief
-from ll_pretrain.compare.recommendation import candidates
+from ll_pretrain.compare.evidence import Evidence
 from ll_pretrain.reports.pages import to_html, to_text
 
+compare = definitions("compare")
 TUNED, REPLAY = {"lost": 0.3}, {"method": "er", "lost": 0.1}
 FAILED = {"failure": "the loss is NaN", "lost": float("nan")}
 
 
 def first_screen(*cells):
     results = made_up(*cells)
-    base, found = baseline(results), candidates(results)
-    drawn = cells_to_draw(results, base, found[0])
+    base, found = compare.baseline(results), compare.candidates(results)
+    drawn = compare.cells_to_draw(results, base, found[0])
     parts = [
-        forgetting_in_brief(base, forgets("", "", base.results)),
-        advice_in_brief(base, found),
-        trust_in_brief(with_sizes(results)),
+        compare.forgetting_in_brief(base, Evidence().forgets("", "", base.results)),
+        compare.advice_in_brief(base, found[0], compare.leads_of_the_best(found, Evidence())),
+        compare.trust_in_brief(with_sizes(results)),
     ]
-    return " ".join(parts), [cell.name for cell in candidates(drawn)] if drawn else []
+    return " ".join(parts), [cell.name for cell in compare.candidates(drawn)] if drawn else []
 
 
 def with_sizes(results):

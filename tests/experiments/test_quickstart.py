@@ -9,6 +9,8 @@ from made_up import assert_claims
 from notebook_cells import by_start
 from shared_kernel import command_here
 
+from ll_pretrain.papers.pretraining import PretrainingClaims
+from ll_pretrain.reports.claims import Claim
 from ll_pretrain.reports.report import Report
 from ll_pretrain.testing.models import tiny_cnn
 
@@ -75,3 +77,19 @@ def test_a_released_report_is_redrawn_from_its_tables(in_place, tmp_path):
     pd.testing.assert_frame_equal(new.loc[measured.index, measured.columns], measured)
     page = (out / "README.md").read_text(encoding="utf-8")
     assert all(words in page for words in ("How far to trust it", "Does the start matter?", "A line that rises"))
+
+
+@pytest.mark.parametrize(
+    ("verdicts", "words"),
+    [
+        ("supported supported inconclusive", "no further benefit from knowledge"),
+        ("supported supported contradicted", "shuffled weights forget less than pre-trained"),
+        ("supported inconclusive supported", "Its knowledge matters"),
+        ("supported supported supported", "Both scale and knowledge"),
+        ("inconclusive supported supported", "No benefit is shown"),
+        ("supported untested untested", "forgets less than the random one"),
+        ("supported untested untested", "The shuffled control is untested"),
+    ],
+)
+def test_the_explanation_follows_the_verdicts(verdicts, words):
+    assert words in PretrainingClaims(*(Claim("", "", verdict=v) for v in verdicts.split())).explanation()

@@ -16,11 +16,10 @@ import matplotlib
 import pytest
 from fontTools.fontBuilder import FontBuilder
 from fontTools.pens.ttGlyphPen import TTGlyphPen
-from helpers import IMAGES, ROOT, TEXTS, image_study, text_study
+from helpers import FORMAT_1, IMAGES, ROOT, TEXTS, contents, image_study, text_study
 from matplotlib import font_manager
 from safetensors.torch import load_file, save_file
-from shared_kernel import execute_here
-from test_nothing_lost import FORMAT_1, contents, experiment, status
+from shared_kernel import execute_here, experiment, status
 
 import ll_pretrain as llp
 from ll_pretrain.reports.render import render

@@ -7,47 +7,37 @@ import shutil
 import tempfile
 from pathlib import Path
 
-import nbformat
 import pandas as pd
 import pytest
-from helpers import DIALECTS, IMAGES, RELEASED_REPORT, ROOT, TEXTS, image_study, language_study, text_study
-from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
-from shared_kernel import command_here
+from helpers import (
+    DIALECTS,
+    FORMAT_1,
+    IMAGES,
+    RELEASED_REPORT,
+    ROOT,
+    TEXTS,
+    contents,
+    image_study,
+    language_study,
+    text_study,
+)
+from shared_kernel import command_here, experiment, status
 
 import ll_pretrain as llp
 from ll_pretrain.cli.main import main
-from ll_pretrain.reports.catalogue import Experiment
 from ll_pretrain.reports.render import render
 from ll_pretrain.reports.report import Report
 from ll_pretrain.store.folders import Destination
 from ll_pretrain.store.stages import Store
 from ll_pretrain.testing.models import tiny_cnn
 
-FORMAT_1 = ROOT / "tests/fixtures/format-1"
 LIST = ".ll_pretrain-files.json"
-
-
-def contents(folder):
-    return {str(path.relative_to(folder)): path.is_file() and path.read_bytes() for path in folder.rglob("*")}
-
-
-def status(*words):
-    with pytest.raises(SystemExit) as stop:
-        main(list(map(str, words)))
-    return stop.value.code
-
-
-def experiment(folder, code):
-    cells = [new_markdown_cell("# Does it?"), new_code_cell("out = None", metadata={"tags": ["parameters"]})]
-    kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3", "language": "python"}}
-    nbformat.write(new_notebook(cells=[*cells, new_code_cell(code)], metadata=kernel), folder / "tiny.ipynb")
-    return Experiment("tiny", "Does it?", {"out": None}, folder / "tiny.ipynb")
 
 
 def by_hand(out, overwrite=False, **tables):
     """A report as a notebook in JupyterLab writes it."""
     report = Report("quickstart", "smoke", str(out), overwrite=overwrite)
-    report.run(report.study(IMAGES[:2], model=tiny_cnn, seeds=1, image_size=8))
+    report.measure(lambda: llp.run_study(IMAGES[:2], tiny_cnn, seeds=1, image_size=8))
     report.say("It forgets a little.")
     for name, table in tables.items():
         report.attach(name, table)
@@ -189,7 +179,7 @@ def test_a_report_on_other_data_is_refused_or_in_the_default_folder_moved_aside(
     def on(out, *paths):
         monkeypatch.setattr("ll_pretrain.reports.report.injected_parameters", lambda: {"paths": list(paths)})
         report = Report("compare", None, out)
-        report.run(report.study(IMAGES[:1], model=tiny_cnn, seeds=1, image_size=8))
+        report.measure(lambda: llp.run_study(IMAGES[:1], tiny_cnn, seeds=1, image_size=8))
         report.finish()
 
     monkeypatch.chdir(tmp_path)
