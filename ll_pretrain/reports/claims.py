@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['ANSWERS', 'CANNOT_TELL', 'FULL', 'REDUCED', 'STAND_IN', 'LEVELS', 'MeanOf', 'DifferenceOf', 'has_no_width', 'verdict',
            'Claim', 'judge', 'weakest', 'mean_over_seeds', 'forgets', 'ends_higher', 'with_learning_caution',
-           'forgets_less', 'forgets_more', 'helps']
+           'forgets_less', 'forgets_more']
 
 # %% ../../nbs/reports/claims.ipynb #aef8709d
 import math
@@ -281,13 +281,3 @@ def forgets_more(claim: str, source: str, more: Results, less: Results) -> Claim
     """Return the claim that the arm `more` forgets more than the arm `less`."""
     judged = replace(forgets_less(claim, source, less, more), measure="more forgetting")
     return judged.worded("it forgets {} more", "it forgets {} less")
-
-
-def helps(
-    name: str, than: str, source: str, arm: Results, base: Results, *, difference: DifferenceOf = Results.difference
-) -> tuple[Claim, Claim]:
-    """Return two claims: that `arm` forgets less than `base`, and that it also ends more accurate."""
-    return (
-        forgets_less(f"{name} forgets less than {than}", source, arm, base, difference=difference),
-        ends_higher(f"{name} ends more accurate than {than}", source, arm, base, difference=difference),
-    )

@@ -19,7 +19,6 @@ from typing import Any
 import pandas as pd
 
 from ..core.errors import UserError
-from ..models.devices import find_device
 from .catalogue import DRY_RUN, EXTEND, MEASURE, REDRAW, DryRun
 from .folder import REPORT_KINDS, check_measured
 from .provenance import read_provenance
@@ -266,16 +265,5 @@ class Measurer(NotebookPage):
 
     def _train(self, studies: Sequence[Study], caveat: str) -> Results:
         if os.environ.get(DRY_RUN):
-            device = find_device() if self.place.scheduler else self.place.hardware.device
-            raise DryRun(dry_run(_runs_of(studies), self.store, device) + caveat)
+            raise DryRun(dry_run(_runs_of(studies), self.store, self.place.local_device()) + caveat)
         return run_studies(studies, self.store, self.place, self._landscapes)
-
-    # LEAVING
-    def study(self, tasks: Tasks, **arguments: Any) -> Study:
-        return _collect(lambda: COLLECTOR.get()(tasks, **arguments), self.place, self.earlier)[0]  # type: ignore[misc]
-
-    def run(self, *studies: Study) -> Results:
-        return self._complete(list(studies), self._results, self.earlier.results if self.earlier else None)
-
-    def tune(self, *studies: Study) -> Results:
-        return self._complete(list(studies), self._trials, self.earlier.trials if self.earlier else None)

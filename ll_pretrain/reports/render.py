@@ -69,7 +69,8 @@ class _OwnKernel(AsyncKernelManager):
     interrupt_kernel = _async_interrupt_kernel
 
 # %% ../../nbs/reports/render.ipynb #1cb1d9ce
-USER_ERRORS = {"UserError", "MissingCorpus", "DownloadFailed", "Collinear", "Unfinished"}
+_UNFINISHED = {"Unfinished", "GateFailed"}
+USER_ERRORS = {"UserError", "MissingCorpus", "DownloadFailed", "Collinear", *_UNFINISHED}
 KERNEL_DIED = (
     "The Python process that ran the experiment died, most often because the machine ran out of memory. Run it again "
     "with a smaller batch_size or model, or fewer rows. Finished stages are kept, and so is an earlier report."
@@ -78,7 +79,7 @@ KERNEL_DIED = (
 
 def _own_error(name: str, message: str) -> Exception | None:
     """Return the error to raise here for one that the kernel reports, or None if its traceback should be shown."""
-    if name == "Unfinished":
+    if name in _UNFINISHED:
         return Unfinished(message)
     if name in USER_ERRORS:
         return UserError(message)

@@ -38,9 +38,17 @@ def table(folder, name):
     return found.sort_values(list(found)).reset_index(drop=True)
 
 
+@pytest.fixture(scope="module")
+def made_once(tmp_path_factory):
+    return tmp_path_factory.mktemp("first")
+
+
 @pytest.fixture
-def first(tmp_path, monkeypatch):
-    write(tmp_path / "report", tmp_path / "first store", [1], precision="fp32")
+def first(made_once, tmp_path, monkeypatch):
+    """A report of one seed, which a new report will extend. Each test gets a copy of it and of its store."""
+    if not (made_once / "report").exists():
+        write(made_once / "report", made_once / "first store", [1], precision="fp32")
+    shutil.copytree(made_once, tmp_path, dirs_exist_ok=True)
     monkeypatch.setenv(EXTEND, str(tmp_path / "report"))
     return tmp_path / "report"
 
