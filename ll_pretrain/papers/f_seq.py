@@ -9,6 +9,7 @@ __all__ = ['Arms', 'F_SEQ_CAPTION', 'ClaimsByNet', 'forgetting_by_task', 'f_seq_
 
 # %% ../../nbs/papers/f_seq.ipynb #a14b3885
 from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -38,14 +39,19 @@ def forgetting_by_task(results: Results) -> pd.DataFrame:
     )
 
 
-def f_seq_by_seed(results: Results, by: Sequence[str] = ()) -> pd.DataFrame:
-    """Return `results.per_seed(by)`, with each seed's mean `F_seq` and the share of its runs that are `unstable`."""
+@lru_cache(maxsize=64)  # a page asks many times of each arm
+def _f_seq_by_seed(results: Results, *by: str) -> pd.DataFrame:
     tasks = forgetting_by_task(results).groupby("run")
     runs = results.runs.join(tasks["F"].agg(lambda F: F.sum(skipna=False)).rename("F_seq"), on="run")
     runs = runs.join(tasks["barely_learned"].any().astype(float).rename("unstable"), on="run")
     keys = [*results.axes, *by, "seed"]
     means = runs.groupby(keys, sort=False, dropna=False)[["F_seq", "unstable"]].agg(mean_of_all)
     return results.per_seed(by).merge(means.reset_index(), on=keys)
+
+
+def f_seq_by_seed(results: Results, by: Sequence[str] = ()) -> pd.DataFrame:
+    """Return `results.per_seed(by)`, with each seed's mean `F_seq` and the share of its runs that are `unstable`."""
+    return _f_seq_by_seed(results, *by).copy()
 
 # %% ../../nbs/papers/f_seq.ipynb #669b5ef4
 Arms = Mapping[str, Results]

@@ -10,6 +10,7 @@ __all__ = ['AS_FAR', 'measured', 'record_rows', 'row_departures', 'by_start', 's
 # %% ../../nbs/papers/minima.ipynb #a0648c2f
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 
 import numpy as np
 import pandas as pd
@@ -90,6 +91,11 @@ def starts_table(columns: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
     return pd.DataFrame({title: table.apply(_to_three_figures) for title, table in columns.items()}).reset_index()
 
 # %% ../../nbs/papers/minima.ipynb #ca4df098
+@lru_cache(maxsize=16)  # a benchmark has dozens of claims about the same three starts
+def _start(part: Results, init: str) -> Results:
+    return part.select(init=init)
+
+
 def _other_starts(part: Results) -> list[str]:
     return [init for init in ("random", "shuffled") if init in set(part.runs["init"])]
 
@@ -99,7 +105,7 @@ def _judge_against(
 ) -> Claim:
     """Judge a claim about the pre-trained start beside the `other` one, from each seed's effect."""
     source = "our control" if other == "shuffled" else f"after Mehta et al. {section}"
-    arms = [part.select(init=init) for init in ("pretrained", other)]
+    arms = _start(part, "pretrained"), _start(part, other)
     claim = f"On {part.settings['benchmark']}, {claim}"
     judged = judge(claim, source, measure, mean_interval(effects), *arms, unit="", of_forgetting=of_forgetting)
     return judged.in_case(case_of(part))
