@@ -148,13 +148,15 @@ def plot_matrices(scores: pd.DataFrame, axes: Sequence[str]) -> Figure:
     ]
     values = pd.concat(matrices)
     darkest, palest = units.colour_range(values.min(axis=None), values.max(axis=None))
+    all_below_one = max(abs(darkest), abs(palest)) < 1
+    digits = units.digits if all_below_one else max(0, units.digits - 1)  # a square has little room
     names = [_task_names(cell.rows) for cell in cells]
     same_tasks = all(tasks == names[0] for tasks in names)
     columns, width, height = _matrix_layout(names, same_tasks)
 
     figure, grid = panels(len(cells), columns, width, height)
     for k, ax in enumerate(grid):
-        image = _draw_matrix(ax, matrices[k], darkest, palest, digits=max(0, units.digits - 1))
+        image = _draw_matrix(ax, matrices[k], darkest, palest, digits)
         _name_tasks(ax, names[k])
         ax.set_title(cells[k].name, fontsize=10)
         if same_tasks and k % columns > 0:
