@@ -29,7 +29,7 @@ from ..landscape.sharpness import boxes, check_search, expansion, sharpness, top
 from ..landscape.slices import Collinear, check_slice, line, plane
 from ..landscape.surface import Point, Surface
 from ..models.classifier import HeadedNetwork, chain_of
-from ..models.devices import find_device, moved_to
+from ..models.devices import moved_to
 from .tables import Origin, Tables
 from ..store.files import read_json, write_json
 from ..studies.weights import Trained
@@ -101,7 +101,7 @@ class TaskLoss:
         stage = self.trained.run.last.lineage[latest - 1]
         head = stage.heads.of_task[self.position - 1]
         if head not in self._surfaces:
-            device = find_device("auto" if self.trained.place.scheduler else self.trained.place.device)
+            device = self.trained.place.local_device()
             self._surfaces[head] = _task_surface(stage, self.position, self.split, self.rows, device)
         surface = self._surfaces[head]
         points = [_point(surface, checkpoint, self.position, head) for checkpoint in checkpoints]

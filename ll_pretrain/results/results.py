@@ -412,5 +412,3 @@ class Results(_Views):
         """
         with Destination(folder, "tables", overwrite=overwrite, quick=True).publishing() as draft:
             write_tables(self, draft)
-
-    _write_tables = write_tables

@@ -15,7 +15,7 @@ import pandas as pd
 
 from ..core.errors import UserError
 from ..data.task import Task
-from ..models.devices import find_device, moved_to
+from ..models.devices import moved_to
 from ..objectives.units import WATCHED
 from .tables import Origin, Tables
 from ..studies.weights import Trained
@@ -122,7 +122,7 @@ def _measured_values(trained: Trained, number: int, tasks: Sequence[Task]) -> Pa
     model = initial_model(stage)
     if number > 0:
         model.load_state_dict(trained.weights(number))
-    model = moved_to(model, find_device("auto" if trained.place.scheduler else trained.place.device))
+    model = moved_to(model, trained.place.local_device())
     return {task.name: measured_row_values(stage, model, task) for task in tasks}
 
 

@@ -21,7 +21,6 @@ from ..core.errors import UserError, notify
 from ..data.task import Task
 from ..methods.about import with_method_names
 from ..methods.registry import describe
-from ..models.devices import find_device
 from ..objectives.base import common_objective
 from .results import Results
 from .tables import STAGE_COLUMNS, Origin, score_columns
@@ -99,8 +98,8 @@ def _watched_rows(
         learned = () if stage.objective.has_heads else stage.tasks
         weights = None
     tasks = [*learned, *run.arm.watched]
-    device = partial(find_device, "auto" if place.scheduler else place.device)
-    for task, splits in zip(tasks, watched_scores(stage, tasks, store, device, weights), strict=True):
+    scores = watched_scores(stage, tasks, store, place.local_device, weights)
+    for task, splits in zip(tasks, scores, strict=True):
         where = {"run": run.description["run"], "stage": number, "eval_task": task.name, "learned": task in learned}
         for split, values in splits.items():
             yield where | {"split": split, "metric": task.metric, "score": values[task.metric]} | values
