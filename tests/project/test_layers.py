@@ -7,7 +7,7 @@ from graphlib import CycleError, TopologicalSorter
 import pytest
 from helpers import ROOT
 
-LAYERS = re.findall(r"^      (\w+)/? ", (ROOT / "docs/development.md").read_text(encoding="utf-8"), re.MULTILINE)
+LAYERS = re.findall(r"^      (\w+)/?  ", (ROOT / "docs/development.md").read_text(encoding="utf-8"), re.MULTILINE)
 
 
 def imported(path, root):

@@ -11,6 +11,7 @@ import typer
 from helpers import FIXTURES, ROOT
 
 import ll_pretrain as llp
+from ll_pretrain import lab
 from ll_pretrain.cli.main import app
 from ll_pretrain.deployed.predicting import SavedModel
 from ll_pretrain.reports.catalogue import experiments
@@ -46,6 +47,7 @@ def public_api():
                 yield from arguments(f"{kind.__name__}.{name}", member)
             else:
                 yield f"{kind.__name__}.{name}"
+    yield from (f"lab.{name}" for name in lab.__all__)
     for name, command in typer.main.get_command(app).commands.items():
         yield from (f"ll-pretrain {name} {parameter.opts[0]}" for parameter in command.params)
     for name, experiment in experiments().items():
