@@ -66,12 +66,13 @@ class FirstTask(Method):
 
     def __init__(self, method: Method) -> None:
         self.method = method
-        self._untried = set(added_hooks(method))
-        self._working: set[str] = set()
+        # Each hook is "untried", "works" or is "skipped". The keys never change, since after_task may add no attribute.
+        added = added_hooks(method)
+        self._status = {hook: "untried" if hook in added else "skipped" for hook in HOOKS}
 
     def _call(self, hook: str, context: Context, *batch: Rows) -> Any:
-        if hook in self._untried:
-            self._untried.remove(hook)
+        if self._status[hook] == "untried":
+            self._status[hook] = "skipped"
             undo = _undoer(context)
             try:
                 answer = getattr(self.method, hook)(context, *batch)
@@ -84,9 +85,9 @@ class FirstTask(Method):
                 )
                 undo()
             else:
-                self._working.add(hook)
+                self._status[hook] = "works"
                 return answer
-        owner = self.method if hook in self._working else Method()
+        owner = self.method if self._status[hook] == "works" else Method()
         return getattr(owner, hook)(context, *batch)
 
     def before_task(self, context: Context) -> None:
