@@ -177,6 +177,10 @@ _Watch = Annotated[
         metavar="DATA",
     ),
 ]
+_Keep = Annotated[
+    list[str] | None,
+    Option(help="For a tuned language model, its old data, to rehearse and to watch; repeat for more.", metavar="DATA"),
+]
 
 # %% ../../nbs/cli/experiments.ipynb #2415234a
 def compare(
@@ -213,6 +217,7 @@ def compare(
     messages: Messages = None,
     header: Header = None,
     overwrite: Overwrite = False,
+    keep: _Keep = None,
 ) -> None:
     """Measure forgetting on your own tasks, and write a report.
 

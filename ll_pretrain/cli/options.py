@@ -87,7 +87,7 @@ class _NameLoader(yaml.SafeLoader):
 
 _NameLoader.add_implicit_resolver("tag:yaml.org,2002:int", re.compile(r"^(0|[1-9]\d{0,2})$"), list("0123456789"))
 _NameLoader.add_implicit_resolver("tag:yaml.org,2002:null", re.compile(r"^(null|~)$"), list("n~"))
-_HOLD_NAMES = ("orders", "paths", "text", "label", "cut_by", "sheet", "save_model", "out", "store", "watch")
+_HOLD_NAMES = ("orders", "paths", "text", "label", "cut_by", "sheet", "save_model", "out", "store", "watch", "keep")
 
 
 def _read_value(name: str, text: str) -> Any:

@@ -66,13 +66,19 @@ def methods_in_words(labels: Iterable[str]) -> list[str]:
 
 # %% ../../nbs/compare/steps.ipynb #b5ad1aed
 class ModelFolder:
-    """Where the best model is to go. The files of `paths` and `watch` are inputs, which it must not replace."""
+    """Where the best model is to go. The files of `paths`, `watch` and `keep` are inputs, which it must not replace."""
 
     def __init__(
-        self, folder: str | os.PathLike[str], paths: Any, watch: Any, overwrite: bool, keep_rows: int = 0
+        self,
+        folder: str | os.PathLike[str],
+        paths: Any,
+        watch: Any,
+        overwrite: bool,
+        keep_rows: int = 0,
+        keep: Any = None,
     ) -> None:
         self._folder = folder
-        self._inputs = [*axis("paths", paths), *axis("watch", watch or None)]
+        self._inputs = [*axis("paths", paths), *axis("watch", watch or None), *axis("keep", keep or None)]
         self._overwrite = overwrite
         self._keep_rows = keep_rows
 

@@ -101,6 +101,12 @@ class _Watching:
             raise UserError(f"Here watch must be a list from {self.reader}(...).")
         return [in_order_of(task, learned[0].columns) for task in given]
 
+    def read_kept(self, keep: Any) -> list[Task]:
+        """Return the tasks that a user's `keep` stands for, whose training rows replay can draw on."""
+        raise UserError(
+            f"keep is not for a study of {self.models}. Put the old task first, or give its rows to llp.learn, as keep."
+        )
+
     def target_names(self, task: Task, split: Split) -> list[Any]:
         """Return something hashable for each row's target, which is equal in another task where it means the same."""
         return [target.tobytes() for target in split.targets]

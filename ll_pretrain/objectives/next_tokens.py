@@ -96,6 +96,12 @@ class NextTokens(Objective):
             raise UserError(f"Here watch must be a list from {self.reader}(...).")
         return [task.watched for task in as_texts(watch)]
 
+    def read_kept(self, keep: Any) -> list[Task]:
+        given = keep if isinstance(keep, list | tuple) else [keep]
+        if any(isinstance(task, Task) and not isinstance(task, Texts) for task in given):
+            raise UserError(f"Here keep must be a list from {self.reader}(...).")
+        return list(as_texts(keep))
+
     def target_names(self, task: Task, split: Split) -> list[str]:
         return [""] * len(split)  # a text is its own target
 

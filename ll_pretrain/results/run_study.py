@@ -52,7 +52,7 @@ def _task_row(benchmark: str, task: Task) -> dict[str, Any]:
 
 def _run_row(run: Run) -> dict[str, Any]:
     row = run.description | {"identity": run.identity, "length": len(run.last.tasks), "failure": ""}
-    row["examples_kept"] = run.arm.method.examples_kept(run.last.tasks[:-1])
+    row["examples_kept"] = run.arm.method.examples_kept([*run.arm.kept, *run.last.tasks[:-1]])
     heads = run.last.heads
     if heads.growing:  # no one task has the labels that its predictions are numbered by
         row["labels"] = json.dumps(heads.labels(heads.of_task[-1]), ensure_ascii=False)
@@ -223,6 +223,7 @@ def run_study(
     orders: Orders = None,
     heads: str | list[str] = "per-task",
     watch: Any = None,
+    keep: Any = None,
     device: str | torch.device = "auto",
     workers: int | None = None,
     scheduler: str | None = None,
@@ -245,6 +246,8 @@ def run_study(
         orders: "all", or a list of orders, each a list of task names or positions. Every seed runs every order.
         heads: "per-task"; "shared" for tasks with the same labels; or "growing", one head over all labels seen so far.
         watch: tasks that are never trained on, and are scored before training and after every stage.
+        keep: for a language model, files or tasks that it was tuned on before. Replay rehearses their training rows.
+            Give them as `watch` too, to score their other rows.
         device: "cpu", "cuda", "cuda:1" or "mps"; by default the fastest.
         workers: train in this many processes on this machine, one a GPU where there are GPUs. Needs Dask.
         scheduler: the address or scheduler file of a Dask cluster whose workers can see the store.
@@ -257,15 +260,15 @@ def run_study(
         >>> results = llp.run_study(tasks, "cnn", method=["finetune", "er"], lr=[1e-3, 1e-2], seeds=2)
         >>> print(results.best("lr"))
     """
-    watching = {} if watch is None else {"watch": watch}
+    other_rows = {name: value for name, value in {"watch": watch, "keep": keep}.items() if value is not None}
     collect = COLLECTOR.get()
     if collect:
         if (device, workers, scheduler, store) != ("auto", None, None, None):
             raise UserError("In a report, give device, workers, scheduler and store to Report, not to run_study.")
-        settings |= watching
+        settings |= other_rows
         collect(tasks, model=model, init=init, method=method, seeds=seeds, orders=orders, heads=heads, **settings)
         return cast(Results, None)
     place = Place(device, workers, scheduler)
     check_size(tasks, seeds, orders, model=model, init=init, method=method, heads=heads, **settings)
-    study = Study(tasks, model, init, method, seeds, orders, heads, place.hardware, **watching, **settings)
+    study = Study(tasks, model, init, method, seeds, orders, heads, place.hardware, **other_rows, **settings)
     return run_studies([study], Store(store), place)

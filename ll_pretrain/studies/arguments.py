@@ -122,7 +122,7 @@ MOST_RUNS = 100_000
 
 def check_size(tasks: Tasks, seeds: int | Sequence[int] = 3, orders: Orders = None, **axes: Any) -> None:
     """Refuse a grid that has too many runs. The arguments are those of `run_study`."""
-    sizes = {name: len(axis(name, value)) for name, value in axes.items() if name != "watch"}
+    sizes = {name: len(axis(name, value)) for name, value in axes.items() if name not in ("watch", "keep")}
     sizes["seeds"] = len(read_seeds(seeds))
     given = _as_list(tasks)
     if _are_tasks(given):

@@ -37,6 +37,7 @@ from ll_pretrain.studies.arguments import (
     read_orders,
     read_seeds,
 )
+from .keeping import check_replay, read_kept, rehearses
 from .suggestions import Reading, fitted_to_heads, fitted_to_texts
 from .watching import check_watched, read_watched
 from ..training.recipe import SETTINGS, make_recipe
@@ -54,7 +55,8 @@ class Run:
     @property
     def identity(self) -> str:
         """What the names of the benchmark, model and method stand for. Runs are averaged only if they agree in it."""
-        return "i" + digest([self.source.identity, self.arm.model_identity, self.arm.method_identity])[:11]
+        kept = [task.digest for task in self.arm.kept]
+        return "i" + digest([self.source.identity, self.arm.model_identity, self.arm.method_identity, *kept])[:11]
 
     @property
     def description(self) -> dict[str, Any]:
@@ -108,7 +110,7 @@ def _method_identity(method: Method, notes: list[str]) -> str:
     return _digest_or_unique(fingerprint(method), method.label, notes)
 
 # %% ../../nbs/studies/plan.ipynb #11310006
-_ARGUMENTS = ("init", "method", "seeds", "orders", "heads", "device", "workers", "scheduler", "store", "watch")
+_ARGUMENTS = ("init", "method", "seeds", "orders", "heads", "device", "workers", "scheduler", "store", "watch", "keep")
 
 
 class _Grid(NamedTuple):
@@ -122,6 +124,7 @@ class _Grid(NamedTuple):
     seeds: list[int]
     orders: Orders
     watch: Any
+    keep: Any  # as the user gave it
     kept: tuple[Task, ...]
     hardware: Hardware
 
@@ -167,7 +170,12 @@ def _reading(
 
 # %% ../../nbs/studies/plan.ipynb #f7f76630
 def _arms(
-    blueprint: Blueprint, grid: _Grid, texts: _Texts | None, watched: tuple[Task, ...], notes: list[str]
+    blueprint: Blueprint,
+    grid: _Grid,
+    texts: _Texts | None,
+    watched: tuple[Task, ...],
+    rehearsed: tuple[Task, ...],
+    notes: list[str],
 ) -> Iterator[tuple[Arm, int]]:
     """Yield each arm of one model with each seed, in the order that the results list them."""
     readings = [_reading(blueprint, given, grid.hardware, texts, notes) for given in grid.settings]
@@ -184,7 +192,7 @@ def _arms(
                 method_identity=method_identity,
                 recipe=reading.recipe,
                 heads=heads,
-                kept=grid.kept,
+                kept=(*grid.kept, *rehearsed) if rehearses(method) else grid.kept,
                 watched=watched,
                 most_tokens=reading.most_tokens,
             )
@@ -199,16 +207,17 @@ def _runs_on(source: Benchmark, grid: _Grid, notes: list[str]) -> Iterator[Run]:
     whose_heads_count = [] if grid.heads == ["growing"] else blueprints
     sequences = fitted_to_heads(given, whose_heads_count, shared="shared" in grid.heads)
     every_task = list(dict.fromkeys(chain.from_iterable(sequences.values())))
-    watched = read_watched(grid.watch, every_task)
+    rehearsed = read_kept(grid.keep, every_task, [method for method, _ in grid.methods])
+    watched = read_watched(grid.watch, every_task, rehearsed)
     notes += source.notes
-    for task in (*every_task, *watched):
+    for task in (*every_task, *rehearsed, *watched):
         notes += task.notes
     notes += check_tasks(sequences[first_seed], blueprints, grid.heads)
 
     orders = {seed: read_orders(sequence, grid.orders) for seed, sequence in sequences.items()}
-    texts = None if source.built_in else _Texts([*every_task, *grid.kept], watched)
+    texts = None if source.built_in else _Texts([*every_task, *grid.kept, *rehearsed], watched)
     for blueprint in blueprints:
-        for arm, seed in _arms(blueprint.for_tasks(every_task), grid, texts, watched, notes):
+        for arm, seed in _arms(blueprint.for_tasks(every_task), grid, texts, watched, rehearsed, notes):
             check_arm(sequences[seed], arm)
             for order in orders[seed]:
                 yield Run(source, arm, Stage(arm, seed, order))
@@ -232,6 +241,7 @@ class Study:
         hardware: Hardware | None = None,
         kept: Sequence[Task] = (),
         watch: Any = None,
+        keep: Any = None,
         **settings: Any,
     ) -> None:
         self.notes: list[str] = []
@@ -246,6 +256,7 @@ class Study:
             seeds=read_seeds(seeds),
             orders=orders,
             watch=watch,
+            keep=keep,
             kept=tuple(kept),
             hardware=hardware or find_hardware(),
         )
@@ -256,3 +267,4 @@ class Study:
         for run in self.runs:
             check_watched(run.last)
             _tell(self.notes, check_saved_start(run.arm, run.last))
+            _tell(self.notes, check_replay(run.arm, run.last))

@@ -58,8 +58,8 @@ def _without_rows(task: Task, trained: set[_Row]) -> Task:
     return replace(task, validation=validation, test=test, notes=(*task.notes, note))
 
 # %% ../../nbs/studies/watching.ipynb #eb2775cf
-def read_watched(watch: Any, learned: Sequence[Task]) -> tuple[Task, ...]:
-    """Return the tasks that the `watch` of `run_study` stands for, beside those that are `learned`."""
+def read_watched(watch: Any, learned: Sequence[Task], rehearsed: Sequence[Task] = ()) -> tuple[Task, ...]:
+    """Return the tasks that the `watch` of `run_study` stands for, less any rows that are `learned` or `rehearsed`."""
     if watch is None or (isinstance(watch, list | tuple) and not watch):
         return ()
     learned_names = list(dict.fromkeys(task.name for task in learned))
@@ -72,7 +72,7 @@ def read_watched(watch: Any, learned: Sequence[Task]) -> tuple[Task, ...]:
     check_distinct("task", names, "A task that is watched is not also learned.")
 
     trained: set[_Row] = set()
-    for task in learned:
+    for task in (*learned, *rehearsed):
         trained.update(_rows(task, task.train))
     return tuple(_without_rows(task, trained) for task in tasks)
 
@@ -113,7 +113,9 @@ def _score_file(store: Store, stage: Stage, task: Task, weights_digest: str) -> 
     start = [arm.model_identity, arm.init, seed]
     reading = [arm.input_size, arm.recipe.precision, arm.recipe.pooling, arm.recipe.prefix]
     state = [weights_digest, stage.heads.blocks] if weights_digest else None
-    key = digest([TRAINING_VERSION, start, reading, state, task.name, task.labels, task.digest])
+    key = digest(
+        [TRAINING_VERSION, start, reading, state, task.name, task.labels, task.digest, *stage.objective.identity]
+    )
     return store.folder / "watched" / f"{key}.json"
 
 # %% ../../nbs/studies/watching.ipynb #90927332

@@ -78,7 +78,8 @@ def _kept_rows(stage: Stage, heads: Heads) -> Iterator[Rows]:
     for task in stage.arm.kept:
         saved = stage.manifest.head_that_knows(task.name, task.labels) if stage.manifest else None
         head = heads.going_on_from(saved) or 0
-        targets = stage.objective.targets_for_head(task, task.train.targets, heads.labels(head))
+        labels = heads.labels(head) if stage.objective.has_heads else task.labels
+        targets = stage.objective.targets_for_head(task, task.train.targets, labels)
         yield stage.arm.rows(task, task.train, head, targets)
 
 # %% ../../nbs/training/trainer.ipynb #9ef128fe

@@ -62,9 +62,9 @@ class _Losses(torch.autograd.Function):
         dh = torch.zeros_like(h) if needs_h else None
         dW = torch.zeros_like(W) if needs_W else None
         db = torch.zeros_like(b) if needs_b and b is not None else None
-        losses = h.new_empty(len(h))
+        losses = h.new_empty(len(h), dtype=torch.promote_types(h.dtype, torch.float32))  # bf16 has too few digits
         for rows in chunks(h, W):
-            log_q = nn.functional.linear(h[rows], W, b).log_softmax(1)
+            log_q = nn.functional.linear(h[rows], W, b).log_softmax(1, dtype=losses.dtype)
             target = wanted(rows)
             losses[rows] = divergence(log_q, target)
             if not (needs_h or needs_W or needs_b):
@@ -94,6 +94,6 @@ class _Losses(torch.autograd.Function):
 
 
 def token_losses(h: Tensor, head: nn.Linear, wanted: Wanted) -> Tensor:
-    """Return the loss of each token, in the precision of the `head`'s weights, whatever that of the rest."""
+    """Return each token's loss, from logits in the precision of the `head`'s weights, whatever that of the rest."""
     with torch.autocast(h.device.type, enabled=False):
         return _Losses.apply(h.to(head.weight.dtype), head.weight, head.bias, wanted, torch.is_grad_enabled())
