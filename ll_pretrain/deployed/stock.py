@@ -7,7 +7,8 @@ __all__ = ['BATCH', 'StockClassifier', 'layers_after_the_encoder', 'adopt']
 
 # %% ../../nbs/deployed/stock.ipynb #c67df3ec
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import groupby, islice, product
 from pathlib import Path
@@ -18,15 +19,24 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from ..core.errors import UserError, notify
+from ..core.errors import UserError, notify, some
 from ..data.task import Task
 from .predictor import ClassPredictor, HeadInfo, Labelled, ModelPath, Outputs
 from ..models.blueprint import POOLINGS
 from ..models.classifier import ACTIVATIONS, Neck
 from ..models.devices import computing_on, moved_to
-from ..models.hugging_face import classifier_kind, count_tokens, most_tokens, open_classifier, tokenize
+from ll_pretrain.models.hugging_face import (
+    check_fit,
+    classifier_kind,
+    count_tokens,
+    has_processor,
+    label_names,
+    most_tokens,
+    open_classifier,
+    tokenize,
+)
 from ..models.manifest import Head, History, Manifest
-from ..models.model_files import read_files
+from ..models.model_files import ModelFiles, read_files
 from ..models.modes import CPU
 from ..models.resolver import blueprint_of
 from ..studies.saving import write_model
@@ -69,6 +79,19 @@ def _text_outputs(net: Any, tokenizer: Any, texts: np.ndarray, size: int) -> Out
     return Outputs(torch.cat(logits)[order.argsort()], cut=int((counts > size).sum()))
 
 # %% ../../nbs/deployed/stock.ipynb #a7bb7883
+def _with_spare_reader(files: ModelFiles, kind: str, other: ModelFiles) -> ModelFiles:
+    """Return the files with the `other` model's tokenizer or image processor, if they need it and it suits them."""
+    if kind == "text":
+        suits = files.config.get("vocab_size") == other.config.get("vocab_size")
+        lent = other.own_reader if suits and not files.own_reader else None
+        return replace(files, spare_reader=lent)
+    has_one = any(has_processor(place) for place in (files.adapter, files.checkpoint) if place)
+    if has_one or files.config.get("model_type") != other.config.get("model_type"):
+        return files
+    holders = (place for place in (other.adapter, other.checkpoint) if place and has_processor(place))
+    return replace(files, spare_reader=next(holders, None))
+
+# %% ../../nbs/deployed/stock.ipynb #454526ff
 class StockClassifier(ClassPredictor):
     """A Hugging Face classifier. Once loaded, it has its tokenizer or image processor as `processor`."""
 
@@ -76,12 +99,37 @@ class StockClassifier(ClassPredictor):
 
     def __init__(self, source: ModelPath, device: str | torch.device = "auto", earlier: Any = None) -> None:
         super().__init__(source, device)
-        self.files = read_files(source)
+        self.files = read_files(source, earlier.name if earlier else None)
         self.kind = classifier_kind(self.files)
+        self.names = label_names(self.files)
+        self.notes += self.files.notes
+        if isinstance(earlier, StockClassifier):
+            self._borrow(earlier.files, earlier.names)
+            earlier._borrow(self.files, self.names)
+        elif earlier:
+            self._borrow(read_files(earlier.name), earlier.heads[0].labels if len(earlier.heads) == 1 else ())
+        check_fit(self.files, f"{self.kind} classes")
+        if self.files.adapter and any(self.names) and not all(self.names):
+            self.notes.append(
+                f"{self.name!r} adds labels, which go by their numbers, after {some(filter(None, self.names))}. "
+                "To name them, save the model's config beside the adapter."
+            )
+
+    def _borrow(self, other: ModelFiles, names: Sequence[str | None]) -> None:
+        """Take from the `other` model what this one lacks: a way to read its inputs, and the `names` of its labels."""
+        self.files = _with_spare_reader(self.files, self.kind, other)
+        if self.files.spare_reader:
+            lacking = "tokenizer files" if self.kind == "text" else "image processor"
+            self.notes.append(f"{self.name!r} has no {lacking}, so it reads as {other.given!r} does.")
+        if self.files.adapter and not any(self.names) and any(names) and len(names) <= len(self.names):
+            self.names[: len(names)] = names
+            self.notes.append(
+                f"{self.name!r} does not name its labels, so it takes those of {other.given!r}, in order."
+            )
 
     def _build(self) -> nn.Module:
         net, _, self.processor = open_classifier(self.files)
-        names = (str(net.config.id2label[k]) for k in range(net.config.num_labels))
+        names = (name or str(number) for number, name in enumerate(self.names))
         labels = tuple(re.sub(r"^LABEL_(?=\d+$)", "", name) for name in names)
         self.heads = [HeadInfo(0, (Path(self.files.name).name,), labels)]
         self.most_tokens = most_tokens(net.base_model, self.processor, 512) if self.kind == "text" else 0

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['KINDS', 'OWN_NETS', 'Model', 'blueprint_of', 'find_blueprint', 'find_language_model', 'is_language_model',
-           'objective_served']
+           'checkpoint_serves', 'objective_served']
 
 # %% ../../nbs/models/resolver.ipynb #ecd2d9b7
 import os
@@ -46,7 +46,7 @@ def _of_no_kind(files: ModelFiles, objective: str | None) -> UserError:
     """Return the error for files that no kind can use for this objective."""
     model_type = files.config.get("model_type")
     if objective == NEXT_TOKENS:
-        built_as = "Classification adapter" if files.adapter_adds_a_head else files.architectures or model_type
+        built_as = "text embedding model" if files.is_embedding_model else files.trained_as or model_type
         return UserError(
             f"{files.given!r} is a {built_as}, which is not a causal language model such as GPT-2, Pythia or Llama. "
             "For a classifier, read labelled rows with load_tasks."
@@ -143,9 +143,14 @@ def find_blueprint(model: Model, task: Task | None = None) -> Blueprint:
     return blueprint
 
 # %% ../../nbs/models/resolver.ipynb #e2bcd9b8
-def find_language_model(source: str | os.PathLike[str], reader: Checkpoint | None = None) -> "Causal":
-    """Return the causal model in this folder or under this hub id. Without a tokenizer, it takes that of `reader`."""
-    files = replace(read_files(source), spare_reader=reader)
+def find_language_model(
+    source: str | os.PathLike[str], reader: Checkpoint | None = None, before: str | os.PathLike[str] | None = None
+) -> "Causal":
+    """Return the causal model in this folder or under this hub id.
+
+    Without a tokenizer, it takes that of `reader`. An adapter whose base cannot be used is applied to `before`.
+    """
+    files = replace(read_files(source, before), spare_reader=reader)
     return cast("Causal", blueprint_of(files, NEXT_TOKENS))
 
 
@@ -160,6 +165,11 @@ def is_language_model(model: object) -> bool:
     if "/" not in name and not path.is_dir() and not looks_like_hub_id(name):  # as "cnn" and "resnet18"
         return False
     return read_files(name).is_language_model
+
+
+def checkpoint_serves(source: str | os.PathLike[str], before: str | os.PathLike[str] | None = None) -> str:
+    """Return the name of the objective of the model in this folder or under this hub id, which must hold one."""
+    return NEXT_TOKENS if read_files(source, before).is_language_model else CLASSES
 
 
 def objective_served(model: object) -> str:

@@ -143,7 +143,7 @@ def test_an_adapter_on_tied_layers_or_with_a_new_token_scores_as_in_peft(llama, 
 
 def test_adapters_of_other_kinds_are_refused(llama, tmp_path):
     kinds = {
-        "not a sequence or image classifier": (AutoModelForSequenceClassification, LoraConfig(task_type="SEQ_CLS")),
+        "not a sequence or image classifier": (AutoModelForSequenceClassification, LoraConfig(task_type="TOKEN_CLS")),
         "tunes a prompt": (AutoModelForCausalLM, PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=2)),
     }
     rows = pd.DataFrame({"text": TUNED_ON[:8], "label": [0, 1] * 4})
