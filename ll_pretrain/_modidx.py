@@ -2395,6 +2395,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                                'll_pretrain/models/checkpoints.py'),
                                                 'll_pretrain.models.checkpoints.Checkpoint.find': ( 'models/checkpoints.html#checkpoint.find',
                                                                                                     'll_pretrain/models/checkpoints.py'),
+                                                'll_pretrain.models.checkpoints.Checkpoint.find_if_reachable': ( 'models/checkpoints.html#checkpoint.find_if_reachable',
+                                                                                                                 'll_pretrain/models/checkpoints.py'),
                                                 'll_pretrain.models.checkpoints.Checkpoint.identity': ( 'models/checkpoints.html#checkpoint.identity',
                                                                                                         'll_pretrain/models/checkpoints.py'),
                                                 'll_pretrain.models.checkpoints.Checkpoint.local': ( 'models/checkpoints.html#checkpoint.local',

@@ -130,10 +130,13 @@ def _objective_wanted(model: object, options: dict[str, Any]) -> str:
     """
     if model is None:
         return _USUAL_OBJECTIVE
+    from ll_pretrain.models.model_files import UnusableModel
     from ll_pretrain.models.resolver import objective_served
 
     try:
         return objective_served(model)
+    except UnusableModel:
+        raise
     except UserError:
         if options["prompt"] or options["completion"] or options["messages"]:
             raise

@@ -18,7 +18,7 @@ from transformers import GenerationConfig
 
 from ..core.digests import digest, file_digest
 from ..core.environment import machine_memory
-from ..core.errors import UserError
+from ..core.errors import UserError, notify
 from ..data.task import Split, Task
 from .blueprint import NEXT_TOKENS
 from .checkpoints import Checkpoint
@@ -163,8 +163,8 @@ PROCESSORS = ("preprocessor_config.json", "video_preprocessor_config.json", "pro
 
 def _find_settings(files: ModelFiles, filename: str) -> Path | None:
     """Return the adapter's file of this name, or else the whole model's, or else None."""
-    own = files.adapter.find(filename) if files.adapter else None
-    return own or files.checkpoint.find(filename)
+    own = files.adapter.find_if_reachable(filename) if files.adapter else None
+    return own or files.checkpoint.find_if_reachable(filename)
 
 
 def _save_whole(net: Any, files: ModelFiles, folder: Path) -> None:
@@ -173,6 +173,8 @@ def _save_whole(net: Any, files: ModelFiles, folder: Path) -> None:
     found = {name: path for name in names if (path := _find_settings(files, name))}
     if GENERATION in found:
         net.generation_config = GenerationConfig()  # Transformers refuses to save some settings that it loads
+    elif not files.checkpoint.local:
+        notify(f"No {GENERATION} could be fetched for {files.name!r}, so the saved one is made from its config.")
     net.save_pretrained(folder)
     for name, path in found.items():
         shutil.copyfile(path, folder / name)

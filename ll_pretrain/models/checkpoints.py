@@ -72,6 +72,13 @@ class Checkpoint:
         path = Path(self.source, filename)
         return path if path.is_file() else None
 
+    def find_if_reachable(self, filename: str) -> Path | None:
+        """Return a file that most models lack. Without the hub, one that is not in the cache is taken not to exist."""
+        try:
+            return self.find(filename)
+        except DownloadFailed:
+            return None
+
     def require(self, filename: str) -> Path:
         """Return a file that the model cannot do without."""
         if path := self.find(filename):

@@ -91,7 +91,9 @@ def _class_for(files: ModelFiles, head: str | None) -> Any:
 # %% ../../nbs/models/hugging_face.ipynb #ef48c3fb
 def _head_settings(files: ModelFiles) -> dict[str, Any]:
     """Return the settings of the classifier's head, as far as its files give them."""
-    beside = files.adapter.read_json("config.json") if files.adapter else None
+    beside = None
+    if files.adapter and files.adapter.find_if_reachable("config.json"):
+        beside = files.adapter.read_json("config.json")
     is_classifier = "Classification" in files.architectures
     config = beside or (files.config if is_classifier else {})
     names = ("id2label", "num_labels", "problem_type", "pad_token_id")
@@ -321,7 +323,7 @@ class StockNet(NamedTuple):
 
 def has_processor(checkpoint: Checkpoint) -> bool:
     """Say whether the checkpoint has an image processor's settings."""
-    return any(checkpoint.find(name) for name in ("preprocessor_config.json", "processor_config.json"))
+    return any(checkpoint.find_if_reachable(name) for name in ("preprocessor_config.json", "processor_config.json"))
 
 
 def _processor_holder(files: ModelFiles) -> Checkpoint:

@@ -35,10 +35,7 @@ def is_causal(config: dict[str, Any]) -> bool:
 
 # %% ../../nbs/models/model_files.ipynb #26be2187
 def _pools_its_tokens(checkpoint: Checkpoint) -> bool:
-    try:
-        modules = checkpoint.find("modules.json")
-    except DownloadFailed:  # a language model that is in the cache needs no hub
-        return False
+    modules = checkpoint.find_if_reachable("modules.json")
     return modules is not None and b'Pooling"' in modules.read_bytes()
 
 

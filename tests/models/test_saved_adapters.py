@@ -14,7 +14,7 @@ from safetensors.torch import load_file, save_file
 from shared_kernel import command_here
 
 import ll_pretrain as llp
-from ll_pretrain.deployed.stock import StockClassifier
+from ll_pretrain.deployed.stock import StockClassifier, adopt
 from ll_pretrain.models import checkpoints, hugging_face
 from ll_pretrain.models.adapters import add_adapters, merge_adapters
 from ll_pretrain.models.resolver import find_language_model, is_language_model
@@ -182,6 +182,8 @@ def hub(monkeypatch):
 
     def download(hub_id, filename):
         is_there = hub_id in folders and (folders[hub_id] / filename).exists()
+        if hub_id in folders and not is_there:  # as a mirror, or the cache alone, answers for a file that is not there
+            raise checkpoints.DownloadFailed(filename)
         return folders[hub_id] / filename if is_there else None
 
     monkeypatch.setattr(checkpoints, "_download", download)
@@ -191,6 +193,7 @@ def hub(monkeypatch):
 @pytest.mark.parametrize("named", ["gpt2", "distilbert-base-uncased"])
 def test_a_base_whose_id_has_no_owner(named, hub, tmp_path):
     hub[named] = tiny_language_model(tmp_path, "gpt2")
+    (hub[named] / "generation_config.json").unlink()
     net = tuned_language_model(hub[named], adapter := tmp_path / "adapter")
     hf.AutoTokenizer.from_pretrained(hub[named]).save_pretrained(adapter)
     edit(adapter / "adapter_config.json", base_model_name_or_path=named)
@@ -265,6 +268,17 @@ def test_such_an_adapter_takes_its_labels_names_from_a_config_or_from_the_other_
     assert any("does not name its labels" in note for note in changes.notes)
     net.config.save_pretrained(adapter)
     assert_answers_as(net, earlier, adapter, bare, ["c", "a", "b"])
+
+
+def test_such_an_adapter_can_go_on_learning(tmp_path):
+    bare = tiny_transformer(tmp_path)
+    net = tuned_classifier(bare, adapter := tmp_path / "adapter", num_labels=3)
+    (folder := tmp_path / "ours").mkdir()
+    adopt(adapter, TEXTS[0], folder)
+    rows, logits = labelled_by(net, bare, ["0", "1", "2"])
+    said = llp.load_model(folder).predict(SENTENCES)
+    assert list(said["prediction"]) == list(rows["label"])
+    np.testing.assert_allclose(said["confidence"], logits.softmax(1).max(1).values, atol=1e-3)
 
 
 def test_an_adapter_that_adds_labels(tmp_path):
