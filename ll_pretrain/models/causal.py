@@ -93,12 +93,12 @@ class CausalReader(HuggingFaceNet):
         return vocabulary_of(self.files, self.config)
 
     def _check_length(self, size: int) -> None:
-        if not 4 <= size <= self.most_tokens:
+        if size and not 4 <= size <= self.most_tokens:  # 0 asks for the defaults of `windows_of`
             raise UserError(f"max_length must be between 4 and {self.most_tokens:,} for {self.name!r}, not {size}.")
 
     def prepare(self, inputs: np.ndarray, size: int) -> np.ndarray:
         self._check_length(size)
-        windows = windows_of(self.tokenizer, inputs, size)
+        windows = windows_of(self.tokenizer, inputs, size, self.most_tokens)
         if any(window.ids.max() >= self.vocabulary for window in windows):
             raise UserError(
                 f"The tokenizer of {self.reader.source!r} has tokens that {self.name!r} has no weights for."
@@ -246,7 +246,7 @@ class Causal(CausalReader):
         start = self.tokenizer.bos_token_id
         if start is None:
             start = self.tokenizer.eos_token_id
-        return CausalEncoder(net, start, _stop_tokens(net, self.tokenizer), size)
+        return CausalEncoder(net, start, _stop_tokens(net, self.tokenizer), size or self.most_tokens)
 
     def export(self, encoder: Encoder, folder: Path) -> None:
         net = cast(CausalEncoder, encoder).net

@@ -19,6 +19,7 @@ import pandas as pd
 from ..core.errors import UserError, choose, some
 from ..data.task import Split, Task
 from ..data.user.inputs import in_order_of
+from ..models.blueprint import Blueprint
 from ..models.classifier import HeadedNetwork
 from ..models.heads import Heads
 from ..models.network import Encoder, Evaluation, Network, Rows
@@ -65,6 +66,10 @@ class _Training:
             raise UserError(
                 f"A growing head gains classes, and {self.models} have none. Choose 'per-task' or 'shared'."
             )
+
+    def fit_reading(self, reader: Blueprint, task: Task, splits: Sequence[Split], size: int) -> tuple[int, list[str]]:
+        """Return how many pieces to cut a batch of these splits' rows into, and any notes on how they are read."""
+        return 1, []
 
     def build_model(self, encoder: Encoder, heads: Heads, frozen: bool = False, expansion: Any = None) -> Network:
         """Return the model on this encoder, with the planned heads, if it has any."""

@@ -18,8 +18,10 @@ from ..data.task import Split, Task
 from ..data.texts import Texts
 from ..data.user.for_language import as_texts
 from ..metrics.intervals import pseudo_values
+from ..models.blueprint import Blueprint
 from ..models.language import LanguageModel
 from ..models.network import Evaluation
+from ..models.windows import PLAIN_WINDOW, cut_chats_note
 from .base import Objective, register_objective
 from .units import SPREAD, Units
 
@@ -64,6 +66,7 @@ class NextTokens(Objective):
     reader = "load_texts"
     network = LanguageModel
     metrics = ("loss",)
+    version = 2  # it is also raised when other tokens are read or scored
     units = LOSS
     stores_predictions = False
     saved_as = "checkpoint"
@@ -72,9 +75,12 @@ class NextTokens(Objective):
         "Load it with `transformers.AutoModelForCausalLM`, or compare it with `ll-pretrain diff BASE FOLDER`.\n"
     )
 
-    @property
-    def identity(self) -> list[object]:
-        return []  # TRAINING_VERSION speaks for it
+    def fit_reading(self, reader: Blueprint, task: Task, splits: Sequence[Split], size: int) -> tuple[int, list[str]]:
+        """A batch of whole chats is cut into pieces that need about the memory of a batch of plain windows."""
+        by_split = [reader.rows(task, split, size, 0, split.targets).inputs for split in splits]
+        longest = max((len(window.ids) for windows in by_split for window in windows), default=0)
+        cut = sum(len({window.text for window in windows if window.cut}) for windows in by_split)
+        return math.ceil(longest / PLAIN_WINDOW), [cut_chats_note(cut, task.name)] if cut else []
 
     def check_study(self, tasks: Sequence[Task], model_name: str, heads: str, freeze: bool) -> None:
         super().check_study(tasks, model_name, heads, freeze)

@@ -232,12 +232,26 @@ def _token_counts(reader: Blueprint, task: Task, most: int) -> np.ndarray:
     return known[reader, most]
 
 # %% ../../nbs/studies/suggestions.ipynb #3c65bde0
+def _fitted_by_objective(
+    reader: Blueprint, recipe: Recipe, given: Mapping[str, Any], learned: Sequence[Task], watched: Sequence[Task]
+) -> Reading:
+    """Return the recipe with its batches in as many pieces as the tasks' objective asks for, and that one's notes."""
+    pieces, notes = recipe.accumulation, []
+    for task in (*learned, *watched):
+        splits = list(task.splits.values()) if task in learned else [task.validation, task.test]
+        wanted, own_notes = objective_of(task.metric).fit_reading(reader, task, splits, recipe.input_size)
+        notes += own_notes
+        if task in learned and not given.keys() & {"accumulation", "max_length"}:
+            pieces = max(pieces, min(wanted, recipe.batch_size))
+    return Reading(replace(recipe, accumulation=pieces), None, notes)
+
+
 def fitted_to_texts(
     reader: Blueprint, recipe: Recipe, given: Mapping[str, Any], learned: Sequence[Task], watched: Sequence[Task]
 ) -> Reading:
     """Return the recipe for these tasks' lengths, with a note on each task that has texts which are cut."""
     if reader.kind != "text" or not reader.most_tokens:
-        return Reading(recipe, None, [])
+        return _fitted_by_objective(reader, recipe, given, learned, watched)
     settled = "max_length" in given or reader.manifest  # a saved model reads as it was trained to
     limit = recipe.input_size if settled else reader.most_tokens
     counts = {task: _token_counts(reader, task, limit + 1) for task in (*learned, *watched)}

@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..data.task import Split, Task
-from ..data.texts import Texts, text_split
+from ..data.texts import Texts, passage_row, text_split
 
 # %% ../../nbs/testing/tasks.ipynb #75244ae4
 TOY_WORDS = tuple(f"w{number}" for number in range(60))
@@ -74,5 +74,5 @@ def toy_language(number: int, rows: int = 32, held: int = 8, words: int = 10, kn
             path.append(followers[path[-1], turn])
         return " ".join(TOY_WORDS[k] for k in path)
 
-    split = text_split([{"text": text()} for _ in range(rows + 2 * held)])
+    split = text_split([passage_row(text()) for _ in range(rows + 2 * held)])
     return Texts(f"dialect {number}", (), split[:rows], split[rows:-held], split[-held:])

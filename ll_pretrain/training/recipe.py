@@ -81,7 +81,7 @@ PAPER_DEFAULTS: dict[str, dict[str, Any]] = {
     "text": {"optimizer": "adam", "lr": 2e-5, "batch_size": 32, "max_length": 128},
     "image": {"optimizer": "sgd", "lr": 0.01, "batch_size": 10, "image_size": 224},
     "vector": {"optimizer": "adam", "lr": 1e-3, "batch_size": 32},  # not the paper's, which has no vectors
-    "language": {"optimizer": "adamw", "lr": 5e-5, "batch_size": 8, "clip": 1.0, "max_length": 512},  # nor these
+    "language": {"optimizer": "adamw", "lr": 5e-5, "batch_size": 8, "clip": 1.0, "max_length": None},  # nor these
 }
 
 

@@ -34,11 +34,11 @@ def test_every_form_gives_the_same_rows(rows, tmp_path):
 @pytest.mark.parametrize(
     ("row", "options", "expected"),
     [
-        ({"Question": "q", "Answer": 4, "id": 1}, {}, {"prompt": "q\n", "completion": "4"}),
-        ({"instruction": "q", "input": "", "output": "a"}, {}, {"prompt": "q\n", "completion": "a"}),
-        ({"x": "q", "y": "a"}, {"prompt": "x", "completion": "y"}, {"prompt": "q\n", "completion": "a"}),
+        ({"Question": "q", "Answer": 4, "id": 1}, {}, {"question": "q", "answer": "4"}),
+        ({"instruction": "q", "input": "", "output": "a"}, {}, {"question": "q", "answer": "a"}),
+        ({"x": "q", "y": "a"}, {"prompt": "x", "completion": "y"}, {"question": "q", "answer": "a"}),
         ({"title": "t", "body": "b"}, {"text": "title+body"}, {"text": "t b"}),
-        ({"question": "q", "context": "c", "answer": "a"}, {}, {"prompt": "c\n\nq\n", "completion": "a"}),
+        ({"question": "q", "context": "c", "answer": "a"}, {}, {"question": "c\n\nq", "answer": "a"}),
         (CHATS[0] | {"system": "s"}, {}, {"messages": [{"role": "system", "content": "s"}, *CHATS[0]["messages"]]}),
         ({"review": "r", "label": 1}, {}, {"text": "r"}),
         ({"conversations": [{"from": "human", "value": "q0"}, {"from": "gpt", "value": "a0"}]}, {}, CHATS[0]),

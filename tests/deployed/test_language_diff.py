@@ -47,6 +47,7 @@ def trainer(base, out, callbacks=(), wrap=lambda net: net, **settings):
 
 
 def own_loss(net, base, texts):
+    texts = [f"{text} <end>" for text in texts]
     batch = AutoTokenizer.from_pretrained(base)(texts, padding=True, return_tensors="pt", return_token_type_ids=False)
     return net.eval()(**batch, labels=batch["input_ids"].masked_fill(batch["attention_mask"] == 0, -100)).loss.item()
 
@@ -172,13 +173,16 @@ def test_two_tokenizers_are_compared_in_bits_a_byte(llama, tmp_path):
     shutil.copytree(llama, other := tmp_path / "other")
     reader = json.loads((other / "tokenizer.json").read_text())
     reader["pre_tokenizer"] = {"type": "Split", "pattern": {"Regex": "."}, "behavior": "Isolated", "invert": False}
+    vocabulary = reader["model"]["vocab"]
+    for k, letter in enumerate("w 0123456789"):
+        vocabulary[letter] = vocabulary.pop(f"w{k}")
     (other / "tokenizer.json").write_text(json.dumps(reader))
     changes = llp.diff(llama, other, [{"text": text} for text in OTHER])
-    tokens, size = sum(len(text.split()) for text in OTHER), sum(map(len, OTHER))
+    tokens, size = sum(len(text.split()) + 1 for text in OTHER), sum(map(len, OTHER))
     loss = own_loss(AutoModelForCausalLM.from_pretrained(llama), llama, OTHER)
     assert changes.tasks["metric"].item() == "bits_per_byte"
     assert changes.tasks["before"].item() == pytest.approx(loss * tokens / size / np.log(2), rel=1e-5)
-    assert changes.texts["tokens_after"].sum() == size
+    assert changes.texts["tokens_after"].sum() == size + len(OTHER)
     assert "different tokenizers" in repr(changes)
 
 

@@ -13,7 +13,7 @@ from torch.overrides import TorchFunctionMode
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import ll_pretrain as llp
-from ll_pretrain.data.texts import Texts, text_split
+from ll_pretrain.data.texts import Texts, passage_row, text_split
 from ll_pretrain.methods.base import Context, Finetune
 from ll_pretrain.models.language import LanguageModel
 from ll_pretrain.models.resolver import find_language_model
@@ -97,7 +97,7 @@ def test_accumulation_weighs_by_tokens(llama, pieces):
 
 def test_labels_are_shifted(llama):
     """With its layers silenced, a tied model predicts the token that it has just read: unshifted, a perfect score."""
-    model, rows = ours(llama, [{"text": "w1 w1 w1 w1 w1"}, {"text": "w1 w2 w3 w4 w5"}])
+    model, rows = ours(llama, [passage_row("w1 w1 w1 w1 w1"), passage_row("w1 w2 w3 w4 w5")])
     net = model.encoder.net
     with torch.no_grad():
         for w in net.model.layers.parameters():
@@ -139,14 +139,14 @@ def test_a_batchs_logits_are_never_held_at_once(tmp_path, monkeypatch):
 
     with Spy():
         model.losses([rows])[0].mean().backward()
-    assert (rows.weight, max(sizes)) == (480, 64)
+    assert (rows.weight, max(sizes)) == (488, 64)
 
 
-@given(st.lists(st.booleans(), min_size=1, max_size=80), st.integers(4, 30))
-def test_windows_score_each_token_once_and_after_its_predecessor(marks, size):
+@given(st.lists(st.booleans(), min_size=1, max_size=80), st.integers(4, 30), st.integers(0, 1))
+def test_windows_score_each_token_once_and_after_its_predecessor(marks, size, room):
     scored, counts = np.array([False, *marks]), np.zeros(len(marks) + 1, int)
-    for at, own in cut(scored, size):
-        assert 2 <= len(own) == at.stop - at.start <= size
+    for at, own in cut(scored, size, room):
+        assert 2 <= len(own) == at.stop - at.start <= (size - room if at.start else size)
         assert not own[0]
         counts[at] += own
     assert counts.tolist() == scored.astype(int).tolist()
@@ -170,7 +170,7 @@ def test_only_completions_and_the_assistants_turns_are_scored(llama):
     muted = deepcopy(CHAT)
     muted["messages"][2]["weight"] = 0
     assert scored_text(tokenizer, muted) == ["w6 w7 <end>"]
-    assert " ".join(scored_text(tokenizer, {"text": words(50, 0)}, size=8)) == words(50, 0)
+    assert " ".join(scored_text(tokenizer, {"text": words(50, 0)}, size=8)) == words(50, 0) + " <end>"
     assert " ".join(scored_text(tokenizer, {"prompt": words(50, 0), "completion": " w1 w2"}, size=8)) == "w1 w2 <end>"
 
 
@@ -179,7 +179,7 @@ def test_a_template_that_rewrites_earlier_turns(llama):
     tokenizer.chat_template = tokenizer.chat_template.replace(
         "{{ turn.content }}", "{{ turn.content }}{{ ' w9' if loop.last and turn.role == 'assistant' }}"
     )
-    assert scored_text(tokenizer, CHAT) == ["w4 w9 <end>", "w6 w7 w9 <end>"]
+    assert scored_text(tokenizer, CHAT) == ["w4 <end> w6 w7 w9 <end>"]
 
 
 @pytest.mark.download(SMOL)
@@ -195,7 +195,7 @@ def test_a_real_chat_template():
 @pytest.mark.download(PYTHIA)
 def test_a_real_model_scores_as_in_transformers():
     text = "The café opened in 1901, and it has never closed."
-    ids = AutoTokenizer.from_pretrained(PYTHIA)(text, return_tensors="pt")["input_ids"]
+    ids = AutoTokenizer.from_pretrained(PYTHIA)(text + "<|endoftext|>", return_tensors="pt")["input_ids"]
     loss = AutoModelForCausalLM.from_pretrained(PYTHIA, dtype=torch.float32)(ids, labels=ids).loss.item()
     row = llp.diff(PYTHIA, PYTHIA, [{"text": text}]).tasks.iloc[0]
     bits = loss * (ids.numel() - 1) / math.log(2) / len(text.removeprefix("The").encode())

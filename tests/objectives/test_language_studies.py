@@ -166,7 +166,7 @@ def test_lora_and_sam_train_and_leave_the_embeddings(kind, tmp_path):
 
 def test_a_long_text_is_all_trained_on(llama):
     (task,) = llp.load_texts({"train": [{"text": " ".join(["w1"] * 150)}], "test": [{"text": "w1 w1"}]})
-    assert language_study(llama, task, max_length=16, batch_size=1).stages["steps"].item() == 10
+    assert language_study(llama, task, max_length=16, batch_size=1).stages["steps"].item() == 11
 
 
 @pytest.mark.parametrize(

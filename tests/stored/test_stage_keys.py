@@ -64,7 +64,10 @@ def test_a_users_own_methods_and_models_have_the_keys_that_the_release_gives_the
         assert found["package"].startswith(str(root / "ll_pretrain"))
         return found["keys"]
 
-    assert keys_under(released) == keys_under(ROOT)
+    then, now = keys_under(released), keys_under(ROOT)
+    # The release scored other tokens of a text, so none of its language models' stages may be served.
+    assert not set(then.pop("a language model")) & set(now.pop("a language model"))
+    assert then == now
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ from ...core.errors import UserError, choose, notify, some
 from ...core.settings import Count, check
 from .corpora import Corpus, open_tables
 from ..task import SPLITS, Split
-from ..texts import Row, Texts, joined, make_texts, passages, text_split
+from ..texts import Row, Texts, joined, make_texts, passage_row, passages, text_split
 
 # %% ../../../nbs/data/benchmarks/prose.ipynb #b6790af0
 # fmt: off
@@ -47,12 +47,15 @@ def _rows(corpus: Corpus, table: pa.Table, size: int) -> list[Row]:
     texts = table[corpus.inputs[0]].to_pylist()
     if corpus.label:
         answers = (answer.replace("\r\n", "\n") for answer in table[corpus.label].to_pylist())
-        return [{"prompt": f"{text}\n", "completion": answer} for text, answer in zip(texts, answers, strict=True)]
+        pairs = zip(texts, answers, strict=True)
+        if corpus.inputs == ("question",):  # it is put to a chat model through its template
+            return [{"question": text, "answer": answer} for text, answer in pairs]
+        return [{"prompt": f"{text}\n", "completion": answer} for text, answer in pairs]
     if corpus.name == "wikitext2":
         texts = [as_written(text) for text in texts if not text.strip().startswith("=")]
     rows = []
     for text in texts:
-        rows += [{"text": passage} for passage in passages(text, size) if len(passage) > size / 4]
+        rows += [passage_row(passage) for passage in passages(text, size) if len(passage) > size / 4]
     return rows
 
 # %% ../../../nbs/data/benchmarks/prose.ipynb #d07586e0

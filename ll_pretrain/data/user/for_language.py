@@ -19,7 +19,7 @@ from annotated_types import Gt, Lt
 from ...core.errors import UserError, existing_path, notify
 from ...core.settings import checked
 from ..task import Split
-from ..texts import Row, Texts, in_words, joined, make_texts, passages, text_split
+from ..texts import Row, Texts, in_words, joined, make_texts, passage_row, passages, text_split
 from .for_classes import terminal_lines
 from .layouts import PASSAGE_SIZE, place_within
 from .options import Options, split_in
@@ -37,7 +37,8 @@ def _pieces(row: Row | None) -> list[Row]:
         return []
     if len(row.get("text", "")) <= LONGEST_WHOLE:
         return [row]
-    return [{"text": passage} for passage in passages(row["text"], PASSAGE_SIZE)]
+    *earlier, last = passages(row["text"], PASSAGE_SIZE)
+    return [*map(passage_row, earlier), {"text": last}]
 
 
 def _given_splits(tables: Sequence[Table], contents: Sequence[TextRows]) -> dict[str, Split]:
@@ -104,10 +105,15 @@ def _task(name: str, source: Any, columns: TextColumns, options: Options) -> Tex
     given = _given_splits(tables, contents)
     if not given:
         raise UserError(f"{name!r} has no text.")
+    tests_on_validation = "validation" in given and "test" not in given
+    if tests_on_validation:
+        given["test"] = given.pop("validation")
     sampled = {split: _sample(rows, options) for split, rows in given.items()}
     apart = _without_overlap(sampled)
     task = make_texts(name, apart, options.test_share, options.validation_share, options.seed)
     task = _with_origins(task, source, tables, contents)
+    if tests_on_validation:
+        task = noted(task, "There is no test split, so the validation rows are tested on.")
     if _count(sampled) < _count(given):
         task = noted(task, f"A random {_count(sampled):,} of its {_count(given):,} texts are used.")
     if repeats := _count(sampled) - _count(apart):
@@ -167,7 +173,8 @@ def load_texts(
             Datasets; lists of rows, each a dict; or dicts of the last three by split.
         names: a name for each source, in place of its file's.
         text: the column of texts, of which all is scored. "a+b" joins two; "a|b" is whichever is there.
-        prompt, completion: two columns, of which only the completion is scored.
+        prompt, completion: two columns, of which only the completion is scored. Unless that is called "completion",
+            they go through the model's chat template, if it has one.
         messages: the column of chats, of which only the assistant's turns are scored.
         test_share, validation_share: the shares to hold out where a source lacks that split.
         max_rows: take a random sample of at most this many texts from each split of a source.
@@ -215,7 +222,12 @@ def as_texts(sources: Any, whole: bool = False, **options: Any) -> list[Texts]:
     return [source if isinstance(source, Texts) else read.pop(0) for source in given]
 
 # %% ../../../nbs/data/user/for_language.ipynb #a1628824
-_SCORED = {"text": "all of each text", "prompt": "the completions", "messages": "the assistant's turns"}
+_SCORED = {
+    "text": "all of each text",
+    "prompt": "the completions",
+    "question": "the answers, in the model's chat template if it has one",
+    "messages": "the assistant's turns",
+}
 
 
 def inspect_texts(source: Any, **options: Any) -> dict[str, Any]:

@@ -49,6 +49,7 @@ from .tables import IMAGE_FILE, Table, check_cells, column_text
 PASSAGE_SIZE = 2_000  # characters, at most
 PASSAGES = "passages of plain text"  # the name of their one column
 _PROSE_SUFFIXES = {".txt", ".text", ".md", ".markdown", ".rst", ".tex", ".raw", ".py"}
+_SPARE = re.compile(r"(?i)all|full|input|readme|licen[cs]e")  # plain files that lie beside a folder's splits
 _ONLY_TABLE_SUFFIXES = set(TABLE_SUFFIXES) - _PROSE_SUFFIXES
 
 
@@ -70,6 +71,16 @@ def place_within(folder: Path, table: Table) -> str:
     return readable(table.where.removeprefix(str(folder).removesuffix(os.sep) + os.sep))
 
 
+def _own_splits(files: Sequence[Path]) -> dict[Path, str | None]:
+    """Return the split of each file that is to be read, or nothing if the folder is not divided into splits."""
+    named = {file: split_in(file.parts[0]) for file in files if split_in(file.parts[0])}
+    others = [file for file in files if file not in named]
+    # A table beside the splits is the one that they were cut from. A document may have a split's name by chance.
+    are_spare = all(table_suffix(file) in _ONLY_TABLE_SUFFIXES or _SPARE.fullmatch(file.stem) for file in others)
+    is_divided = not others or (are_spare and len(set(named.values())) > 1)
+    return named if is_divided and "train" in named.values() else {}
+
+
 def prose_folder(source: Source) -> list[Table] | None:
     if not source.wanted.prose:
         return None
@@ -84,12 +95,10 @@ def prose_folder(source: Source) -> list[Table] | None:
     if not chosen:
         endings = some(sorted(_PROSE_SUFFIXES))
         raise UserError(f"The folder {folder} holds no tables, and no files that end in {endings}.")
-    splits = {file: split_in(file.parts[0]) for file in chosen}
-    if None in splits.values() or "train" not in splits.values():
-        splits = dict.fromkeys(chosen)
-    total_bytes = size(chosen)
+    splits = _own_splits(chosen) or dict.fromkeys(chosen)
+    total_bytes = size(list(splits))
     tables = []
-    for file in chosen:
+    for file in splits:
         for table in _read_file(Source(folder / file, source.options, source.wanted, total_bytes)):
             notes = tuple(f"{place_within(folder, table)}: {note}" for note in table.notes)
             tables.append(replace(table, split=table.split or splits[file], notes=notes))
