@@ -126,7 +126,7 @@ _USUAL_OBJECTIVE = "classes"
 def _objective_wanted(model: object, options: dict[str, Any]) -> str:
     """Return the name of the objective that the model is for.
 
-    If the model cannot be found, the usual notebook will say why. One that would refuse the options does not get to.
+    A model that cannot be found is left for the usual notebook to explain, unless that would refuse the options first.
     """
     if model is None:
         return _USUAL_OBJECTIVE

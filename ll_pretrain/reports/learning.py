@@ -7,6 +7,8 @@ __all__ = ['UNLEARNED', 'SHARE_OF_THE_OTHER', 'SHARE_OF_PERFECT', 'when_learned'
            'unlearned_tasks', 'obstacle', 'learned_too_little', 'rate_trials', 'chosen_rates', 'best_at_an_end']
 
 # %% ../../nbs/reports/learning.ipynb #a3d761f7
+from weakref import WeakKeyDictionary
+
 import numpy as np
 import pandas as pd
 
@@ -45,18 +47,29 @@ def unlearned_tasks(results: Results) -> pd.DataFrame:
 UNLEARNED = "an arm did not"  # how each reason starts that is about too little learning
 
 
+_obstacles: WeakKeyDictionary[Results, str] = WeakKeyDictionary()  # many claims ask about the same arm
+
+
+def _find_obstacle(arm: Results) -> str:
+    if arm.failed:
+        return "a run failed"
+    for _, rows in when_learned(arm).groupby(arm.axes, dropna=False):
+        error_of_the_mean = np.sqrt((rows["guessing_error"] ** 2).mean() / arm.runs["length"].mean())
+        if lead_is_chance(rows["lead"].mean(), error_of_the_mean):
+            return f"{UNLEARNED} beat the majority class"
+    share_unlearned = _task_means(arm).groupby(arm.axes, dropna=False)["unlearned"].mean()
+    if share_unlearned.max() > 0.5:
+        return f"{UNLEARNED} learn most of its tasks"
+    return ""
+
+
 def obstacle(*arms: Results) -> str:
     """Return why these arms cannot be compared, or an empty string if they can."""
     for arm in arms:
-        if (arm.runs["failure"] != "").any():
-            return "a run failed"
-        for _, rows in when_learned(arm).groupby(arm.axes, dropna=False):
-            error_of_the_mean = np.sqrt((rows["guessing_error"] ** 2).mean() / arm.runs["length"].mean())
-            if lead_is_chance(rows["lead"].mean(), error_of_the_mean):
-                return f"{UNLEARNED} beat the majority class"
-        share_unlearned = _task_means(arm).groupby(arm.axes, dropna=False)["unlearned"].mean()
-        if share_unlearned.max() > 0.5:
-            return f"{UNLEARNED} learn most of its tasks"
+        if arm not in _obstacles:
+            _obstacles[arm] = _find_obstacle(arm)
+        if _obstacles[arm]:
+            return _obstacles[arm]
     return ""
 
 # %% ../../nbs/reports/learning.ipynb #38948715

@@ -104,7 +104,7 @@ def test_a_read_only_report_folder_is_refused_before_training(earlier, capsys):
 @pytest.mark.parametrize(
     ("grid", "message"),
     [
-        ({"seeds": 1e9}, "seeds can be at most 10,000"),
+        ({"seeds": 1e9}, "seeds must be a whole number"),
         ({"seeds": 10**9}, "seeds can be at most 10,000"),
         ({"seeds": range(10**30)}, "seeds has more than 10,000 values"),
         ({"epochs": range(1, 10**9)}, "epochs has more than 10,000 values"),
