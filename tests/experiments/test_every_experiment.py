@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+from itertools import count
 from pathlib import Path
 
 import nbformat
@@ -15,6 +16,7 @@ from helpers import ROOT, command
 from shared_kernel import command_here
 from web_pages import ParsedPage
 
+from ll_pretrain.reports import writer
 from ll_pretrain.reports.catalogue import experiments
 from ll_pretrain.reports.pages import notebook_markdown
 from ll_pretrain.store.stages import Store
@@ -25,11 +27,17 @@ def tables_and_text(folder):
     return {path.relative_to(folder): path.read_text(encoding="utf-8") for path in paths}
 
 
+@pytest.fixture(scope="module")
+def store(tmp_path_factory):
+    """One for all the experiments, as a user has. Many of them ask for the same stages and landscapes."""
+    return tmp_path_factory.mktemp("shared") / "s ="
+
+
 @pytest.mark.parametrize("name", experiments())
-def test_every_experiment_runs_at_smoke_scale_and_redraws_the_same(name, tmp_path):
+def test_every_experiment_runs_at_smoke_scale_and_redraws_the_same(name, store, tmp_path, monkeypatch):
     out = tmp_path / "a b=c"
     run, seeds = (command, [4, 5]) if name == "quickstart" else (command_here, [4])
-    done = run("run", name, "--scale", "smoke", "-p", "seeds", seeds, "--out", out, "--store", tmp_path / "s =")
+    done = run("run", name, "--scale", "smoke", "-p", "seeds", seeds, "--out", out, "--store", store)
     assert done.returncode == 0, done.stderr
 
     files = "report.ipynb report.html README.md provenance.json scores.csv summary.csv claims.csv figure-1.png"
@@ -43,8 +51,10 @@ def test_every_experiment_runs_at_smoke_scale_and_redraws_the_same(name, tmp_pat
     assert set(pd.read_csv(out / "claims.csv")["verdict"]) == {"untested"}
     assert set(pd.read_csv(out / "scores.csv")["seed"]) == set(seeds)
     assert json.loads((out / "provenance.json").read_text())["scale"] == "smoke"
-    assert not any(str(tmp_path).encode() in path.read_bytes() for path in out.rglob("*.*"))
+    assert not any(str(tmp_path.parent).encode() in path.read_bytes() for path in out.rglob("*.*"))
 
+    numbers = count()  # the redrawn figures are made, but not turned into pixels, which nothing below compares
+    monkeypatch.setattr(writer, "_png", lambda _figure: b"figure %d" % next(numbers))
     done = command_here("render", out, "--out", again := tmp_path / "again")
     assert done.returncode == 0, done.stderr
     assert not Store().folder.exists()
