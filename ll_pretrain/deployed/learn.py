@@ -31,7 +31,8 @@ from ..methods.er import ER
 from ..methods.rare_labels import LwFAmongOwnLabels, ReplayAndLwF, presence
 from ..methods.registry import describe, find_method
 from ..models.manifest import HEADS, MANIFEST, History
-from ..models.resolver import is_language_model
+from ..models.resolver import objective_served
+from ..objectives.base import objective_named
 from ..store.folders import Destination
 from ..store.stages import Store
 from ..studies.place import Place
@@ -121,7 +122,7 @@ def _check_request(model: ModelPath, out: str | os.PathLike[str], sources: list[
     source = Path(model).expanduser().resolve()
     if folder.is_relative_to(source):
         raise UserError("learn never changes its model, so the new one needs a folder outside it.")
-    if (source / "config.json").is_file() and is_language_model(model):
+    if (source / "config.json").is_file() and not objective_named(objective_served(model)).has_classes:
         raise UserError(
             "learn is for classifiers. To tune a language model, run "
             "`ll-pretrain compare TEXTS --model MODEL --save-model DIR`."
