@@ -217,6 +217,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                              'll_pretrain/core/terminal.py'),
                                            'll_pretrain.core.terminal._Filtered.write': ( 'core/terminal.html#_filtered.write',
                                                                                           'll_pretrain/core/terminal.py'),
+                                           'll_pretrain.core.terminal.capitalised': ( 'core/terminal.html#capitalised',
+                                                                                      'll_pretrain/core/terminal.py'),
                                            'll_pretrain.core.terminal.data_output': ( 'core/terminal.html#data_output',
                                                                                       'll_pretrain/core/terminal.py'),
                                            'll_pretrain.core.terminal.printable': ( 'core/terminal.html#printable',

@@ -98,9 +98,9 @@ def main() -> None:
         return page.relative_to(ROOT).with_suffix("").as_posix()
 
     contents = [
-        {"caption": title, "numbered": int(title == "Chapters"), "chapters": [{"file": name(page)} for page in part]}
-        for title, part in parts.items()
+        {"caption": title, "chapters": [{"file": name(page)} for page in part]} for title, part in parts.items()
     ]
+    contents[0]["numbered"] = 1  # the chapters' titles, and not their sections
     (SOURCE / "_toc.yml").write_text(yaml.dump({"format": "jb-book", "root": name(TOUR), "parts": contents}))
     program = Path(sys.executable).with_name("jupyter-book")
     command = [program, "build", "--quiet", "--warningiserror", "--keep-going", SOURCE]
