@@ -64,7 +64,7 @@ def claims_of(monkeypatch, tmp_path):
     monkeypatch.setattr(
         lab.Claim, "untested", lambda claim, why: claim if why == "smoke scale" else untested(claim, why)
     )
-    monkeypatch.setattr(judging, "obstacle", nothing)  # every made-up run learns, and the check is slow
+    monkeypatch.setattr(judging, "why_not_comparable", nothing)  # every made-up run learns, and the check is slow
     for owner, names in SHOWING.items():
         for name in names.split():
             monkeypatch.setattr(owner, name, nothing)

@@ -25,7 +25,8 @@ class ER(Method):
     """Experience replay: keep a few examples of each old task, and rehearse them at every step.
 
     Args:
-        per_class: how many random examples to keep of each class of each task.
+        per_class: how many random examples to keep of each class of each task. A task without classes is dealt
+            round-robin into 100 buckets, which count as classes: it keeps up to 100 times as many rows.
 
     Example:
         >>> llp.run_study(tasks, model, method=llp.ER(per_class=5))

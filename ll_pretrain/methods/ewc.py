@@ -171,6 +171,18 @@ def of_length_one(F: Mapping[str, Tensor]) -> dict[str, Tensor]:
     length = math.hypot(*(float((t / largest).norm()) for t in parts)) or 1.0
     return {name: t / largest / length for name, t in F.items()}
 
+# %% ../../nbs/methods/ewc.ipynb #b26198fe
+def _auto_strength(context: Context, sample_size: int) -> float:
+    """Return the strength that "auto" stands for, at the start of the current task."""
+    model, rows = context.model, context.current
+    if context.sgd_lr or model.offers & {"logits", "samples"}:
+        return AUTO_PULL / context.lr
+    rng = np.random.default_rng(len(rows))
+    sample = rows[rng.permutation(len(rows))[:sample_size]]
+    squares = fisher_diagonal(model, model.trainable(rows.head), sample, "empirical", rng)
+    gradient_length = math.sqrt(sum(float(F.sum()) for F in squares.values()))
+    return AUTO_PULL * gradient_length / context.lr
+
 # %% ../../nbs/methods/ewc.ipynb #9b0c7729
 def _record(ewc: "EWC", context: Context, rows: Rows, weights: Mapping[str, Tensor], kind: str) -> None:
     """Add the springs of the task that has these `rows`, anchored at the present weights."""
@@ -250,7 +262,7 @@ class EWC(Method):
             shared = {name: w for name, w in model.trainable(rows.head).items() if name in current}
             _record(self, context, rows, shared, kind)
 
-        strength = AUTO_PULL / context.lr if isinstance(self.strength, str) else self.strength
+        strength = _auto_strength(context, self.rows) if isinstance(self.strength, str) else self.strength
         self._terms = springs(context.state, current, strength, context.sgd_lr)
 
     def carry(self, context: Context) -> dict[str, Tensor]:

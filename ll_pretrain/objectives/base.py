@@ -17,6 +17,7 @@ import numpy as np
 import pandas as pd
 
 from ..core.errors import UserError, choose, some
+from ..core.terminal import capitalised
 from ..data.task import Split, Task
 from ..data.user.inputs import in_order_of
 from ..models.classifier import HeadedNetwork
@@ -44,6 +45,11 @@ class _Training:
     def has_classes(self) -> bool:
         """Whether a row has one class, so that an answer is right or wrong."""
         return "logits" in self.offers
+
+    @property
+    def writes_texts(self) -> bool:
+        """Whether its model is a language model. That has no constant answer to be compared with."""
+        return "samples" in self.offers
 
     @property
     def has_heads(self) -> bool:
@@ -125,7 +131,8 @@ class Objective(_Training, _Watching):
 
     units: ClassVar[Units]
     scores_are: ClassVar[str] = ""  # its scores in a sentence, as in "a classifier's scores"
-    # How a model is saved: as an encoder with its "heads", as one "checkpoint" of its own library, or not at all.
+    baseline: ClassVar[str] = "a constant answer"  # what `chance` scores, in a sentence
+    # How a model is saved: a classifier with its "heads", a language model as a "checkpoint", any other not at all.
     saved_as: ClassVar[str | None] = None
     readme: ClassVar[str] = ""  # the README.md beside a checkpoint
 
@@ -143,8 +150,16 @@ class Objective(_Training, _Watching):
         return [*self.units.lifelong, *self.units.extras, WATCHED]
 
     def chance(self, task: Task) -> dict[str, float]:
-        """Return the "majority" score of a constant answer and its "guessing_error", or nothing if there is none."""
+        """Return the test score of a model that learned nothing, as "majority", and its "guessing_error".
+
+        Verdicts use it to tell whether a task was learned. Only a language model has none. See `constant_baseline`.
+        """
         return {}
+
+    def constant_baseline(self, task: Task, answer: Any) -> dict[str, float]:
+        """Return the `chance` of a model whose outputs are always `answer`, such as the mean training target."""
+        values = self.row_values(task, np.tile(answer, (len(task.test), 1)))
+        return {"majority": float(values.mean()), "guessing_error": float(values.std() / np.sqrt(len(values)))}
 
     def extra_measures(self, table: pd.DataFrame, last_scores: pd.DataFrame) -> dict[str, pd.Series]:
         """Return each of the units' extras by run, from a `table` of metrics by run and the last stages' scores."""
@@ -171,6 +186,25 @@ class Objective(_Training, _Watching):
         if self.saved_as is None:
             raise UserError(f"There is no format to save {self.models} in.")
 
+# %% ../../nbs/objectives/base.ipynb #f0f6b7ff
+def _check_definition(objective: Objective) -> None:
+    if type(objective).chance is Objective.chance and not objective.writes_texts:
+        raise UserError(
+            f"The objective {objective.name!r} needs a method chance(task), to tell whether a task was learned. It "
+            "can return self.constant_baseline(task, answer)."
+        )
+    formats = {
+        "heads": ("classifiers", objective.has_classes),
+        "checkpoint": ("language models", objective.writes_texts),
+    }
+    if objective.saved_as is not None:
+        owners, fits = formats[choose("format", objective.saved_as, formats)]
+        if not fits:
+            raise UserError(
+                f"saved_as={objective.saved_as!r} is the format of {owners}, and {objective.models} would be read "
+                "back as such. Leave saved_as unset."
+            )
+
 # %% ../../nbs/objectives/base.ipynb #a562a2d6
 _REGISTERED: dict[str, Objective] = {}
 _Subclass = TypeVar("_Subclass", bound=type[Objective])
@@ -184,7 +218,9 @@ def register_objective(subclass: _Subclass) -> _Subclass:
             raise UserError(
                 f"The objective {other.name!r} has the metric {some(sorted(shared))}. Name yours otherwise."
             )
-    _REGISTERED[subclass.name] = subclass()
+    objective = subclass()
+    _check_definition(objective)
+    _REGISTERED[subclass.name] = objective
     return subclass
 
 
@@ -220,8 +256,7 @@ def common_objective(tasks: Iterable[Task | str]) -> Objective:
     found = {objective_of(task) for task in tasks}
     if len(found) > 1:
         words = sorted((one.scores_are or f"the scores of {one.models}" for one in found), reverse=True)
-        both = " and ".join(words)
-        raise UserError(f"{both[0].upper()}{both[1:]} cannot be in one table.")
+        raise UserError(f"{capitalised(' and '.join(words))} cannot be in one table.")
     return found.pop()
 
 

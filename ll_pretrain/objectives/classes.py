@@ -83,6 +83,7 @@ class Classes(Objective):
     network = Classifier
     metrics = METRICS
     units = ACCURACY
+    baseline = "the majority class"
     saved_as = "heads"
 
     @property

@@ -9,7 +9,7 @@ __all__ = ['WATCHED', 'SPREAD', 'Units']
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from ..core.errors import choose
+from ..core.errors import UserError, choose
 
 # %% ../../nbs/objectives/units.ipynb #88da9083
 WATCHED = "watched_forgetting"
@@ -30,8 +30,15 @@ class Units:
     is_share: bool = False  # whether a score is a fraction, which is shown in percent
     digits: int = 2  # the decimals that are shown
     extras: tuple[str, ...] = ()  # more metrics of the final model, which are shown beside `final`
+    # For each extra, 1 if more of it is better and -1 if less is. The default covers a language model's.
+    extra_signs: Mapping[str, int] = field(default_factory=lambda: {"perplexity": -1, "bits_per_byte": -1})
     other_words: Mapping[str, str] = field(default_factory=dict)  # for a metric whose name does not read well
     other_digits: Mapping[str, int] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for name in self.extras:
+            if self.extra_signs.get(name) not in (1, -1):
+                raise UserError(f"Say which way {name!r} is better: extra_signs={{{name!r}: 1}} for more, -1 for less.")
 
     @property
     def factor(self) -> int:
@@ -60,6 +67,8 @@ class Units:
 
     def better(self, metric: str) -> int:
         """Return 1 if more of this metric is better, and otherwise -1."""
+        if metric in self.extras:
+            return self.extra_signs[metric]
         if metric.endswith("forgetting"):
             return -1
         return 1 if metric == "backward_transfer" else self.sign
@@ -78,6 +87,10 @@ class Units:
     def digits_of(self, metric: str) -> int:
         """Return the decimals that this metric is shown with."""
         return self.other_digits.get(metric, self.digits)
+
+    def in_sentence(self, score: float) -> str:
+        """Return a score with its unit."""
+        return f"{score:.0%}" if self.is_share else f"{score:.{self.digits}f} {self.score}"
 
     def colour_range(self, low: float, high: float) -> tuple[float, float]:
         """Return the shown scores that get the darkest and the palest colour, where they run from `low` to `high`."""

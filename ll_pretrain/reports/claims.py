@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ..metrics.intervals import Interval, mean_interval
-from .learning import UNLEARNED, learned_too_little, obstacle
+from .learning import UNLEARNED, learned_too_little, why_not_comparable
 from ..results.results import Results
 
 # %% ../../nbs/reports/claims.ipynb #962422df
@@ -191,7 +191,7 @@ def judge(
     rows. A comparison `of_forgetting` also needs every arm to have learned enough beside the others.
     """
     judged = Claim(claim, source, *interval, verdict(interval, margin, counted), measure, unit)
-    reason = obstacle(*arms)
+    reason = why_not_comparable(*arms)
     if of_forgetting and not reason:
         reason = learned_too_little(*arms)
     if reason:

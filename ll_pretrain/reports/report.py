@@ -20,6 +20,8 @@ from matplotlib.figure import Figure
 
 from ..core.errors import Unfinished, UserError, choose, some
 from ..core.settings import Flag, check
+from ..core.terminal import capitalised
+from ..objectives.base import objective_of_table
 from ll_pretrain.reports.catalogue import (
     DRY_RUN,
     FAILURE,
@@ -56,20 +58,23 @@ def unlearned_in_words(results: Results) -> list[str]:
     """Return a sentence or two for each benchmark on which some task was not learned."""
     axes = [axis for axis in results.differing_axes if axis != "benchmark"]
     several_benchmarks = results.runs["benchmark"].nunique() > 1
+    objective = objective_of_table(results.runs)
+    baseline = "Always giving the commonest label" if objective.has_classes else capitalised(objective.baseline)
+    shown = results.units.in_sentence
     lines = []
     for benchmark, rows in unlearned_tasks(results).groupby("benchmark", sort=False):
         line = f"On {benchmark}, " if several_benchmarks else ""
-        line += f"{some(rows['eval_task'].unique(), 3)} scored {rows['score'].mean():.0%}"
+        line += f"{some(rows['eval_task'].unique(), 3)} scored {shown(rows['score'].mean())}"
         cells = list(dict.fromkeys(as_typed(cell) for cell in rows[axes].to_dict("records")))
         if cells:
             line += f" with {'; '.join(cells[:3])}"
         if len(cells) > 3:
             line += f" and {len(cells) - 3} more settings"
-        line += f". Always giving the commonest label scores {rows['majority'].mean():.0%}."
+        line += f". {baseline} scores {shown(rows['majority'].mean())}."
 
         tasks = results.tasks[results.tasks["benchmark"] == benchmark]
         for task in tasks[tasks["task"].isin(rows["eval_task"])].itertuples():
-            if task.metric != "accuracy":
+            if task.metric != results.units.final:
                 line += f" {task.task} is scored by {str(task.metric).upper()}."
         lines.append(line)
     return lines
@@ -116,7 +121,7 @@ def _span(values: pd.Series) -> str:
 def tasks_table(results: Results) -> pd.DataFrame:
     """Return the tasks' sizes and, if they have classes, their majority scores in percent."""
     tasks = results.tasks.drop(columns="labels")
-    if not tasks["classes"].any():
+    if not objective_of_table(tasks).has_classes:
         return tasks[["task", "train", "validation", "test"]].drop_duplicates()
     tasks["majority"] = (100 * tasks["majority"]).round(1)
     if len(tasks) > _MOST_TASKS_LISTED:

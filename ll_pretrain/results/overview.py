@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from ..core.terminal import printable
+from ..core.terminal import capitalised, printable
 from ..objectives.base import objective_of_table, units_of
 from ..objectives.units import WATCHED
 from .names import readable_names, setting_text, varying_axes
@@ -73,8 +73,7 @@ _HEADINGS = {"init": "start", "lr": "learning rate", "sam": "SAM", "lora": "LoRA
 
 
 def _heading(column: str) -> str:
-    words = _HEADINGS.get(column, column.replace("_", " "))
-    return words[0].upper() + words[1:]
+    return capitalised(_HEADINGS.get(column, column.replace("_", " ")))
 
 
 def _names(summary: pd.DataFrame, axis: str) -> list[str]:
@@ -109,15 +108,17 @@ def _formulas(summary: pd.DataFrame, metric: str, digits: int) -> list[str]:
     return formulas
 
 # %% ../../nbs/results/overview.ipynb #7888ac9c
-def latex_table(summary: pd.DataFrame, metrics: Sequence[str], digits: int, split: str = "test") -> str:
-    """Return `summary` as a LaTeX `tabular`, with a column for each of `metrics`."""
+def latex_table(summary: pd.DataFrame, metrics: Sequence[str], digits: int | None, split: str = "test") -> str:
+    """Return `summary` as a LaTeX `tabular`, with a column for each of `metrics`. Each has its own `digits` if None."""
+    units = units_of(summary)
     summary = pd.concat([rows for _, rows in summary.groupby("benchmark", sort=False)], ignore_index=True)
     names = {_heading(axis): _names(summary, axis) for axis in _naming_axes(summary)}
     numbers = {"Seeds": list(map(str, summary["n"]))} if summary["n"].nunique() > 1 else {}
     for metric in metrics:
         heading = _heading(metric) if split == "test" else f"{_heading(metric)} ({split})"
-        arrow = r"$\uparrow$" if units_of(summary).better(metric) > 0 else r"$\downarrow$"
-        numbers[f"{heading} {arrow}"] = _formulas(summary, metric, digits)
+        arrow = r"$\uparrow$" if units.better(metric) > 0 else r"$\downarrow$"
+        decimals = units.digits_of(metric) if digits is None else digits
+        numbers[f"{heading} {arrow}"] = _formulas(summary, metric, decimals)
 
     table = pd.DataFrame(names | numbers)
     later_benchmarks = summary.drop_duplicates("benchmark").index[1:]

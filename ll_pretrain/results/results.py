@@ -133,10 +133,11 @@ def _caption(results: "Results") -> str:
     return "\n".join([results.units.caption, results.scenario, *warnings])
 
 
-def _latex(results: "Results", metrics: Sequence[str], split: str, digits: int) -> str:
+def _latex(results: "Results", metrics: Sequence[str], split: str, digits: int | None) -> str:
     results._tables.require_split(split)
     names = [results.units.metric(name, metric_names(results._tables)) for name in metrics]
-    digits = check("digits", digits, Annotated[WholeNumber, Le(10)])
+    if digits is not None:
+        digits = check("digits", digits, Annotated[WholeNumber, Le(10)])
     table = latex_table(results.summary(split=split), names, digits, split)
     return f"{table}\n% {printable(results.scenario)}\n"
 
@@ -325,16 +326,16 @@ class Results(_Views):
         metrics: str | Sequence[str] = ("accuracy", "forgetting", "learning_accuracy"),
         *,
         split: str = "test",
-        digits: int = 1,
+        digits: int | None = None,
     ) -> str:
-        """A LaTeX `tabular` of mean ± deviation over seeds, in percent, with each benchmark's best in bold.
+        """A LaTeX `tabular` of mean ± deviation over seeds, in percent or the loss's units, with the best in bold.
 
         It needs the package booktabs.
 
         Args:
             metrics: the columns; "backward_transfer" can be one too.
             split: "test" or "validation".
-            digits: after the decimal point.
+            digits: after the decimal point. By default, as many as when the results are printed.
 
         Example:
             >>> print(results.to_latex(["accuracy", "forgetting"]))

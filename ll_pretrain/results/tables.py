@@ -30,7 +30,9 @@ STAGE_COLUMNS += ["steps", "seconds", "weight_norm", "distance", "hardware", "ke
 def score_columns(objective: Objective) -> list[str]:
     """Return the columns of the table of scores, in a study of this objective."""
     where = ["run", "stage", "trained_task", "eval_task", "eval_position", "split"]
-    usual = [*where, "metric", "score", "loss", *METRICS, "majority", "guessing_error"]
+    # The stored format of a language model's table has a classifier's columns too, and they are empty.
+    class_metrics = METRICS if objective.has_classes or objective.writes_texts else ()
+    usual = [*where, "metric", "score", "loss", *class_metrics, "majority", "guessing_error"]
     return list(dict.fromkeys([*usual, *objective.reported]))
 
 # %% ../../nbs/results/tables.ipynb #923d9b61

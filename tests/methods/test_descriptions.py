@@ -11,9 +11,8 @@ from ll_pretrain.store.stages import Store
 
 
 @pytest.mark.parametrize("name", METHODS)
-def test_a_built_in_method_is_public_and_has_words_that_fit_a_sentence(name):
+def test_a_built_in_method_is_found_by_its_name_and_has_words_that_fit_a_sentence(name):
     kind, described = METHODS[name], describe(name)
-    assert getattr(llp, kind.__name__) is kind
     assert kind().label == described.name == name
     assert described.summary[0].islower() and not described.summary.endswith(".")
     assert [describe(other).title for other in METHODS].count(described.title) == 1

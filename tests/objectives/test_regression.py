@@ -3,18 +3,23 @@
 All that it takes is the first part of this file. A test here fails if some other module assumes classes or nats.
 """
 
+import re
 from dataclasses import dataclass, replace
+from importlib import import_module
 
+import nbformat
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import IMAGES, TEXTS, image_study, text_study
+from helpers import IMAGES, ROOT, TEXTS, image_study, text_study
 
 import ll_pretrain as llp
+from ll_pretrain import lab
 from ll_pretrain.data.task import Split
 from ll_pretrain.models.classifier import HeadedNetwork
 from ll_pretrain.objectives.base import Objective, objective_of, register_objective
 from ll_pretrain.objectives.units import SPREAD, Units
+from ll_pretrain.reports.report import tasks_table, unlearned_in_words
 from ll_pretrain.results.rows import row_parts
 from ll_pretrain.store.stages import Store
 
@@ -43,14 +48,26 @@ class Regression(Objective):
     network = Regressor
     metrics = ("mse",)
     units = Units(
-        "mse", "learning_mse", "units²", "units²", "squared error", f"Squared error: {SPREAD}", extras=("mae",)
+        "mse",
+        "learning_mse",
+        "units²",
+        "units²",
+        "squared error",
+        f"Squared error: {SPREAD}",
+        digits=3,
+        extras=("mae", "r2"),
+        extra_signs={"mae": -1, "r2": 1},
     )
 
     def scores(self, task, split, evaluation):
-        return {"mse": evaluation.loss, "mae": float(np.abs(evaluation.predictions - split.targets).mean())}
+        mae = float(np.abs(evaluation.predictions - split.targets).mean())
+        return {"mse": evaluation.loss, "mae": mae, "r2": 1 - evaluation.loss / float(split.targets.var())}
 
     def row_values(self, task, predictions):
         return np.square(predictions - task.test.targets).mean(1)
+
+    def chance(self, task):
+        return self.constant_baseline(task, task.train.targets.mean(0))
 
 
 def quantities(number):
@@ -198,3 +215,118 @@ def test_a_metric_belongs_to_one_objective():
         register_objective(type("Twin", (Regression,), {"name": "twin"}))
     with pytest.raises(llp.UserError, match=r"Unknown metric 'mase'\. Did you mean 'mse'"):
         objective_of("mase")
+
+
+def with_targets(task, change):
+    return replace(task, **{name: replace(rows, targets=change(rows.targets)) for name, rows in task.splits.items()})
+
+
+@pytest.mark.parametrize(
+    ("members", "message"),
+    [
+        ({"saved_as": "heads"}, "format of classifiers, and regressors would be read back as such"),
+        ({"saved_as": "checkpoint"}, "format of language models"),
+        ({"saved_as": "pickle"}, "Unknown format 'pickle'"),
+        ({"chance": Objective.chance}, "needs a method chance"),
+    ],
+)
+def test_an_objective_that_would_answer_wrongly_is_not_registered(members, message):
+    with pytest.raises(llp.UserError, match=message):
+        register_objective(type("Faulty", (Regression,), members))
+    assert type(objective_of("mse")) is Regression
+
+
+def test_stars_are_trained_alike_as_integers_and_as_floats(tmp_path):
+    found = []
+    for dtype in ("int64", "float32", "float64"):
+        tasks = [with_targets(task, lambda y, dtype=dtype: np.rint(3 + 2 * y[:, 0]).astype(dtype)) for task in TASKS]
+        assert llp.ER().examples_kept(tasks[:1]) == 96
+        tasks = [replace(with_targets(task, lambda y: y[:, None]), labels=("stars",)) for task in tasks[:2]]
+        results = study(tasks, method="er", epochs=1, store=tmp_path / dtype)
+        found.append((results.stages["key"].iloc[-1], results.runs["mse"].item()))
+    assert len(set(found)) == 1
+
+
+def test_classes_are_classes_even_as_floats():
+    task = with_targets(IMAGES[0], lambda y: y.astype(float))
+    assert task.digest == IMAGES[0].digest
+    assert np.array_equal(task.train.groups, IMAGES[0].train.targets)
+    with pytest.raises(llp.UserError, match="outside its"):
+        with_targets(IMAGES[0], lambda y: y / 2)
+
+
+def test_an_extra_metric_has_its_own_direction(results):
+    validation = results.summary(split="validation").set_index("method")
+    assert set(results.best("method", metric="r2").runs["method"]) == {validation["r2"].idxmax()}
+    table = results.to_latex("r2")
+    assert r"\uparrow" in table
+    assert re.findall(r"mathbf\{(.*?)\}", table) == [f"{results.summary()['r2'].max():.3f}"]
+    with pytest.raises(llp.UserError, match="which way 'r2' is better"):
+        replace(Regression.units, extra_signs={"mae": -1})
+
+
+def test_ewc_s_default_is_the_same_at_any_scale_of_the_loss(results, monkeypatch, tmp_path):
+    usual = results.select(method="ewc", seed=1).runs["forgetting"].item()
+    row_losses = Regressor.row_losses
+    monkeypatch.setattr(Regressor, "row_losses", lambda *given: 4096 * row_losses(*given))
+    scaled = study(method="ewc(rows=32)", store=tmp_path).runs["forgetting"].item()
+    assert scaled / 4096 == pytest.approx(usual, rel=0.02, abs=1e-5)
+
+
+def test_ewc_s_default_protects_large_targets():
+    tasks = [with_targets(task, lambda y: 150 + 100 * y) for task in TASKS[:2]]
+    plain, ewc = study(tasks, method=METHODS[:2], lr=0.1, epochs=20).summary().itertuples()
+    assert ewc.forgetting < plain.forgetting / 4
+    assert ewc.mse < plain.mse
+
+
+def test_an_untrained_model_does_not_forget_less(results, store):
+    still, moving = study(lr=1e-9, seeds=2, store=store), results.select(method="finetune")
+    claim = lab.forgets_less("It forgets less", "", still, moving)
+    assert (claim.answer, claim.reason) == ("Cannot tell", "an arm did not beat a constant answer")
+    assert lab.forgets("It forgets", "", moving).verdict != "untested"
+    (warning,) = unlearned_in_words(still)
+    assert "A constant answer scores 0." in warning and "%" not in warning
+
+    trials = lab.rate_trials(still + moving)
+    assert lab.chosen_rates(trials) == {"mlp(width=8)": 0.02}
+    assert trials["learning mse"].max() < 1
+
+
+def test_without_a_score_of_chance_nobody_can_tell(results, store, monkeypatch):
+    monkeypatch.setattr(Regression, "chance", lambda self, task: {})
+    assert lab.forgets("It forgets", "", study(seeds=2, store=store)).answer == "Cannot tell"
+
+
+def test_its_tables_have_no_columns_of_a_classifier(results):
+    assert list(tasks_table(results)) == ["task", "train", "validation", "test"]
+    assert not {"accuracy", "mcc", "f1"} & set(results.scores)
+    assert results.scores["majority"].notna().all()
+
+
+@pytest.fixture(scope="module")
+def load_amounts():
+    """The reader that the notebook on splits gives as its recipe."""
+    names = dict(vars(import_module("ll_pretrain.data.user.splits")))
+    cells = nbformat.read(ROOT / "nbs/data/user/splits.ipynb", as_version=4).cells
+    start = next(k for k, cell in enumerate(cells) if cell.source.startswith("## A reader for a new objective"))
+    for cell in cells[start:]:
+        if cell.cell_type == "code":
+            exec(cell.source, names)
+    return names["load_amounts"]
+
+
+FLATS = pd.DataFrame({"area": np.arange(60) * 2.5 + 30, "rooms": np.arange(60) % 4, "price": np.arange(60) * 1.5})
+
+
+@pytest.mark.parametrize("option", [{"cut_by": "rooms"}, {"cut_classes": 2}, {"metric": "f1"}, {"exact_labels": True}])
+def test_the_recipe_s_reader_refuses_what_it_would_ignore(load_amounts, option):
+    with pytest.raises(llp.UserError, match="Unknown option"):
+        load_amounts(FLATS, label="price", **option)
+
+
+def test_the_recipe_s_reader_trains_on_no_row_that_another_task_is_tested_on(load_amounts):
+    may, june = load_amounts(FLATS[:40], FLATS[["rooms", "area", "price"]], names=["May", "June"], label="price")
+    assert not set(june.train.targets) & set(may.test.targets)
+    assert not set(may.train.targets) & set(june.test.targets)
+    assert "another task is tested on them" in june.notes[-1]

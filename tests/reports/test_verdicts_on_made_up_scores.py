@@ -5,7 +5,7 @@ from made_up import both_worlds, made_up
 
 from ll_pretrain.metrics.intervals import Interval
 from ll_pretrain.reports.claims import Claim, ends_higher, forgets_less, forgets_more, weakest
-from ll_pretrain.reports.learning import obstacle
+from ll_pretrain.reports.learning import why_not_comparable
 from ll_pretrain.results.results import Results
 
 
@@ -58,6 +58,6 @@ def test_one_easy_task_does_not_earn_a_verdict():
         """These tasks score 1, and the others the majority's 0.5."""
         scores = tables["scores"].assign(score=0.5)
         scores.loc[scores["eval_position"].isin(learned), "score"] = 1
-        return obstacle(Results(tables | {"scores": scores}))
+        return why_not_comparable(Results(tables | {"scores": scores}))
 
     assert (reason(1), reason(1, 3)) == ("an arm did not learn most of its tasks", "")

@@ -17,8 +17,7 @@ import pyarrow.compute as pc
 
 from ...core.errors import UserError, some
 from ..images import with_fitted_levels
-from ..sampling import stratified_sample
-from ..task import SPLITS, Split
+from ..task import Split
 from .columns import Columns, find_columns, stray_columns
 from .folders import doubting_splits
 from .inputs import Reader, image_reader, text_reader, vector_reader
@@ -33,7 +32,7 @@ from ll_pretrain.data.user.labels import (
 )
 from .options import MOST_CLASSES, MOST_TASKS, Options, simplified
 from .sources import open_source, path_of
-from .splits import given_splits, training_first
+from .splits import given_splits, sample_each_split, training_first
 from ll_pretrain.data.user.tables import (
     Table,
     column_text,
@@ -81,11 +80,7 @@ class Examples:
 # %% ../../../nbs/data/user/examples.ipynb #a1bc8911
 def sample_rows(examples: Examples, rows: np.ndarray, options: Options) -> np.ndarray:
     """Return a stratified sample of at most `max_rows` of the `rows` in each given split."""
-    samples = []
-    for position in range(len(SPLITS)):
-        part = rows[examples.splits[rows] == position]
-        samples.append(part[stratified_sample(examples.classes.numbers[part], options.max_rows, options.seed)])
-    return np.concatenate(samples)
+    return sample_each_split(rows, examples.splits, options, examples.classes.numbers)
 
 
 def read_rows(examples: Examples, rows: np.ndarray) -> tuple[Split, list[str]]:

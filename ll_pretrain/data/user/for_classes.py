@@ -25,7 +25,7 @@ from ..task import Split, Task, common_labels
 from .examples import Examples, open_examples, read_rows, sample_rows
 from .inputs import in_order_of
 from .labels import Classes, loose_label
-from .options import MOST_TASKS, SPLIT_NAMES, Options
+from .options import MOST_TASKS, SPLIT_NAMES, Options, reader_options
 from .sources import default_name, is_arrays, source_names
 from .splits import divide_rows, noted, without_others_tests
 
@@ -192,11 +192,6 @@ def _named_sources(sources: Sequence[Any], names: Sequence[str] | None) -> dict[
         raise UserError(f"{some(names)} look like the splits of one task. Give their folder instead.")
     return dict(zip(names, sources, strict=True))
 
-
-def _options(given: dict[str, Any]) -> Options:
-    known = [field.name for field in fields(Options)]
-    return Options(**{choose("option", name, known): value for name, value in given.items() if value is not None})
-
 # %% ../../../nbs/data/user/for_classes.ipynb #74666c48
 def load_tasks(*sources: Any, names: Sequence[str] | None = None, **options: Any) -> list[Task]:
     """Read your own data as a list of tasks: one for each source, in order, or several if it is cut.
@@ -224,7 +219,7 @@ def load_tasks(*sources: Any, names: Sequence[str] | None = None, **options: Any
     Example:
         >>> tasks = llp.load_tasks("examples/tickets.csv", "examples/reviews.csv", test_share=0.3)
     """
-    settings = _options(options)
+    settings = reader_options(options, [field.name for field in fields(Options)])
     named = _named_sources(sources, names)
     tasks = []
     for name, source in named.items():
