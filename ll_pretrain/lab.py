@@ -6,16 +6,29 @@
 __all__ = ['toy_task', 'tiny_model']
 
 # %% ../nbs/lab.ipynb #d474509d
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from .compare import steps as compare
 from .core.errors import choose
 from .core.settings import axis
 from .data.benchmarks.sequences import class_splits
 from .data.task import Task
 from .metrics.intervals import Interval, mean_interval, paired_interval
 from .models.words.elmo_files import tiny_elmo
-from .reports.claims import Claim, ends_higher, forgets, forgets_less, forgets_more, judge, weakest
+from .papers import arora, mehta
+from ll_pretrain.reports.claims import (
+    FULL,
+    STAND_IN,
+    Claim,
+    ends_higher,
+    forgets,
+    forgets_less,
+    forgets_more,
+    judge,
+    weakest,
+)
 from .reports.learning import at_the_end, best_at_an_end, chosen_rates, rate_trials, when_learned
 from .reports.pages import escape
 from .reports.report import Report
@@ -29,17 +42,21 @@ from .testing.tasks import toy_images, toy_language, toy_texts
 
 # %% ../nbs/lab.ipynb #170f76d1
 __all__ = [
+    "FULL",
     "PALETTE",
+    "STAND_IN",
     "Cells",
     "Claim",
     "Interval",
     "Report",
+    "arora",
     "at_the_end",
     "axis",
     "best_at_an_end",
     "choose",
     "chosen_rates",
     "class_splits",
+    "compare",
     "ends_higher",
     "escape",
     "forgets",
@@ -48,6 +65,7 @@ __all__ = [
     "judge",
     "mean_and_deviation",
     "mean_interval",
+    "mehta",
     "paired_interval",
     "panels",
     "plain",
@@ -73,10 +91,16 @@ def toy_task(kind: str, number: int, **sizes: Any) -> Task:
 def tiny_model(kind: str, folder: Path) -> Any:
     """Return a model for toy tasks, as `run_study` takes it. Its files, if it has any, go under `folder`.
 
-    A "cnn" and a "vit" read images of 8 pixels, a "transformer" reads texts, and "language" is a causal language model.
-    "elmo" gives the files of an embedding, for a word model's `embedding="elmo:PATH"`.
+    A "cnn" and a "vit" read images of 8 pixels, a "transformer" (a BERT) and a "distilbert" read texts, and
+    "language" is a causal language model. "elmo" gives the files of an embedding, for `embedding="elmo:PATH"`.
     """
-    writers = {"vit": tiny_vit, "transformer": tiny_transformer, "language": tiny_language_model, "elmo": tiny_elmo}
+    writers = {
+        "vit": tiny_vit,
+        "transformer": tiny_transformer,
+        "distilbert": partial(tiny_transformer, model_type="distilbert"),
+        "language": tiny_language_model,
+        "elmo": tiny_elmo,
+    }
     if choose("kind of tiny model", kind, ["cnn", *writers]) == "cnn":
         return tiny_cnn
     write: Any = writers[kind]

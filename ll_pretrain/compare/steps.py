@@ -10,8 +10,24 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from ..core.errors import notify, some
+from .evidence import Evidence, OverRows, row_intervals
+from ll_pretrain.compare.trade import (
+    arms_of,
+    best_trade,
+    by_task,
+    costs_something,
+    keeps_more,
+    learned_at_the_start,
+    learns_more,
+    perplexity,
+    saved_at_equal_learning,
+    trade_table,
+    watched_at_the_end,
+    watched_at_the_start,
+)
+from ..core.errors import notify, some  # noqa: F401  (some is for compare-texts)
 from ..core.settings import axis
+from ..data.benchmarks.prose import PROSE, general_text, prose
 from ..landscape.slices import Collinear
 from ..methods.registry import describe
 from ..reports.learning import obstacle, unlearned_tasks
@@ -24,20 +40,36 @@ from ..studies.suggestions import by_rate, suggest_methods, suggest_settings
 
 # %% ../../nbs/compare/steps.ipynb #93dea79f
 __all__ = [
+    "PROSE",
     "Collinear",
+    "Evidence",
     "ModelFolder",
+    "OverRows",
+    "arms_of",
     "as_typed",
+    "best_trade",
     "by_rate",
+    "by_task",
+    "costs_something",
+    "general_text",
+    "keeps_more",
+    "learned_at_the_start",
+    "learns_more",
     "method_in_words",
     "methods_in_words",
-    "notify",
     "obstacle",
-    "some",
+    "perplexity",
+    "prose",
+    "row_intervals",
+    "saved_at_equal_learning",
     "suggest_methods",
     "suggest_settings",
     "tell",
     "tell_chosen",
+    "trade_table",
     "unlearned_tasks",
+    "watched_at_the_end",
+    "watched_at_the_start",
 ]
 
 # %% ../../nbs/compare/steps.ipynb #72786094

@@ -13,32 +13,15 @@ import pandas as pd
 
 from .evidence import Evidence, with_its_basis
 from ..core.errors import Unfinished
-from ..data.benchmarks.prose import PROSE, general_text, prose
+from ..core.terminal import capitalised
+from ..data.benchmarks.prose import general_text  # noqa: F401  (for compare-texts)
+from ..objectives.next_tokens import LARGEST_LOSS
 from ..objectives.units import WATCHED
 from ..reports.claims import Claim, judge
 from ..reports.learning import at_the_end
 from ..results.cells import Cells
 from ..results.overview import in_figures, mean_and_deviation
 from ..results.results import Results
-
-# %% ../../nbs/compare/trade.ipynb #73d3dbad
-__all__ = [
-    "PROSE",
-    "arms_of",
-    "best_trade",
-    "by_task",
-    "costs_something",
-    "general_text",
-    "keeps_more",
-    "learned_at_the_start",
-    "learns_more",
-    "perplexity",
-    "prose",
-    "saved_at_equal_learning",
-    "trade_table",
-    "watched_at_the_end",
-    "watched_at_the_start",
-]
 
 # %% ../../nbs/compare/trade.ipynb #ff6f6699
 def arms_of(results: Results) -> Cells[Results]:
@@ -67,7 +50,7 @@ def watched_at_the_end(arm: Results) -> pd.DataFrame:
 
 def perplexity(scores: pd.DataFrame) -> str:
     """Return, as text, the perplexity of the mean loss of these scores."""
-    loss = min(scores["loss"].mean(), 700)  # a greater one would overflow
+    loss = min(scores["loss"].mean(), LARGEST_LOSS)
     decimals = 1 if loss < np.log(100) else 0
     return in_figures(np.exp(loss), decimals)
 
@@ -125,19 +108,15 @@ def costs_something(name: str, source: str, arm: Results, evidence: Evidence) ->
     return with_its_basis(claim, rise).worded("their loss rises by {}", "their loss falls by {}")
 
 
-def _capitalised(name: str) -> str:
-    return name[0].upper() + name[1:]
-
-
 def keeps_more(name: str, arm: Results, than: str, base: Results, source: str, evidence: Evidence) -> Claim:
     """Return the claim that `arm` ends with a lower watched loss than `base`. They are called `name` and `than`."""
-    claim = evidence.forgets_less(f"{_capitalised(name)} keeps more than {than}", source, arm, base, WATCHED)
+    claim = evidence.forgets_less(f"{capitalised(name)} keeps more than {than}", source, arm, base, WATCHED)
     return claim.worded("the watched loss ends {} lower", "the watched loss ends {} higher")
 
 
 def learns_more(name: str, arm: Results, than: str, base: Results, source: str, evidence: Evidence) -> Claim:
     """Return the claim that `arm` ends with a lower loss than `base` on what they learn."""
-    return evidence.ends_higher(f"{_capitalised(name)} learns more than {than}", source, arm, base)
+    return evidence.ends_higher(f"{capitalised(name)} learns more than {than}", source, arm, base)
 
 # %% ../../nbs/compare/trade.ipynb #ad3028a9
 def forgetting_at(loss: float, losses: np.ndarray, forgetting: np.ndarray) -> float:
@@ -145,9 +124,9 @@ def forgetting_at(loss: float, losses: np.ndarray, forgetting: np.ndarray) -> fl
 
     Only the stretch on which a higher rate still learns more is used. It is NaN if even the lowest rate learns more.
     """
-    end = 1
-    while end < len(losses) and not losses[end] >= losses[end - 1]:
-        end += 1
+    # A failed rate's loss is NaN. That rate might have learned more, so it stays on the line, and gives NaN beside it.
+    no_better = np.flatnonzero(losses[1:] >= losses[:-1])
+    end = no_better[0] + 1 if len(no_better) else len(losses)
     return float(np.interp(loss, losses[:end][::-1], forgetting[:end][::-1], right=np.nan))
 
 

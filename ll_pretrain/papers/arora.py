@@ -4,11 +4,9 @@
 
 # %% auto #0
 __all__ = ['CITATION', 'TREC', 'SUBJ', 'COLA', 'SST', 'Order', 'SLIDE_F_SEQ', 'SLIDE_CNN', 'SLIDE_ORDER', 'FEW_ORDERS',
-           'MEASURES', 'STOPPING_CAPTION', 'Predictions', 'Setting', 'values_tried', 'stopping_table', 'epochs_run',
-           'predictions_by_epoch']
+           'MEASURES', 'STOPPING_CAPTION', 'Predictions', 'Setting', 'values_tried', 'stopping_table']
 
 # %% ../../nbs/papers/arora.ipynb #4424b557
-# ruff: noqa: F401  (some names are here only for the experiments)
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -19,21 +17,18 @@ import numpy as np
 import pandas as pd
 
 from ..core.digests import digest
-from ..core.environment import progress_bar
 from ..data.benchmarks.sequences import Benchmark, benchmark
 from ..data.task import Split, Task
 from ..methods.base import Context, Finetune
-from ..metrics.scores import guessing_error, task_scores
 from ..models.devices import find_device
 from ..models.modes import seeded
 from ..models.network import Rows
-from ..models.words.embedding import words_of
-from ..models.words.nets import is_elmo
 from ..reports.claims import FULL, REDUCED, STAND_IN
-from ..reports.learning import when_learned, within_chance
+from ..reports.learning import when_learned
 from ..reports.report import Report
 from ..results.results import Results
 from ..store.files import read_json, write_json
+from ..studies.plan import Run
 from ..testing.tasks import toy_texts
 from ..training.learner import Learner
 from ..training.loop import Watcher, evaluate, fit, steps_per_epoch
@@ -41,7 +36,7 @@ from ..training.stage import Stage
 from ..training.trainer import initial_model, task_rows
 
 # %% ../../nbs/papers/arora.ipynb #143ea0a9
-from .evidence import ARORA, after_the_best
+from .evidence import ARORA, with_best_evidence
 from ll_pretrain.papers.f_seq import (
     F_SEQ_CAPTION,
     Arms,
@@ -61,6 +56,32 @@ from ll_pretrain.papers.f_seq import (
 )
 
 CITATION = ARORA
+
+# %% ../../nbs/papers/arora.ipynb #2fd0754e
+__all__ = [
+    "CITATION",
+    "COLA",
+    "FEW_ORDERS",
+    "MEASURES",
+    "SLIDE_CNN",
+    "SLIDE_F_SEQ",
+    "SLIDE_ORDER",
+    "SST",
+    "SUBJ",
+    "TREC",
+    "ClaimPair",
+    "Setting",
+    "answer_by_net",
+    "f_seq_by_seed",
+    "forgets_less_by_both",
+    "forgets_less_when_stable",
+    "plot_arms",
+    "task_table",
+    "values_tried",
+    "what_happens",
+    "with_instability",
+    "yes_or_no",
+]
 
 # %% ../../nbs/papers/arora.ipynb #3f52fda4
 TREC, SUBJ, COLA, SST = range(4)
@@ -174,11 +195,29 @@ class Setting:
         """Return the name that an order has in the results, as in "trec > subj > cola > sst5"."""
         return " > ".join(self.names[position] for position in order)
 
+    def predictions_by_epoch(
+        self, run: Run, splits: Mapping[str, Split], enough: Callable[[list["Predictions"]], bool]
+    ) -> list["Predictions"]:
+        """Fine-tune a planned run of one task, and predict `splits` after each epoch, until there are `enough`."""
+        return _predictions_by_epoch(self.report, run.last, splits, enough)
+
+    def show_f_seq(self, arms: Arms, caption: str = F_SEQ_CAPTION, heading: str = "net") -> None:
+        """Show a row for each arm, with its F_Seq, its usual three metrics, and its share of unstable runs."""
+        self.report.table(f_seq_table(arms, heading), caption)
+
+    def show_stopping(self, arms: Arms, first_epoch: str = "first epoch kept") -> None:
+        """Show where early stopping left each arm's tasks. `first_epoch` is the heading of the last column."""
+        self.report.table(stopping_table(arms).rename(columns={"first epoch kept": first_epoch}), STOPPING_CAPTION)
+
     def answer(self, pairs: ClaimsByNet, topic: str = "") -> ClaimsByNet:
         """Enter the claims as evidence on the scorecard's `topic`, show their verdicts, and return them as entered."""
         entered = {name: _enter(self.report, name, pair, topic, self.level) for name, pair in pairs.items()}
         self.report.table(_verdicts_table(entered))
         return entered
+
+    def with_best_evidence(self, topic: str, answer: str) -> str:
+        """Return the page's `answer`, after the evidence on its `topic` from any published report that has better."""
+        return with_best_evidence(self.report, topic, answer)
 
     def trust(self) -> str:
         """Return the first screen's sentences on how far to trust the report's runs."""
@@ -241,15 +280,6 @@ def stopping_table(arms: Arms) -> pd.DataFrame:
     """Return a row for each arm, with what each task scored when it was learned and where early stopping left it."""
     return table_of_arms(arms, _stopping_rows)
 
-# %% ../../nbs/papers/arora.ipynb #8ecfb777
-def epochs_run(scores: Sequence[float], patience: int, limit: int) -> int | None:
-    """Return the number of epochs after which training stops, or None if it goes on beyond these `scores`."""
-    for count in range(1, len(scores) + 1):
-        since_the_best = count - 1 - np.argmax(scores[:count])
-        if count == limit or since_the_best >= patience:
-            return count
-    return None
-
 # %% ../../nbs/papers/arora.ipynb #dc88140f
 Predictions = dict[str, list[int]]  # of one epoch, by the name of the rows
 
@@ -275,10 +305,9 @@ def _with_recipe(stage: Stage, **settings: Any) -> Stage:
     return replace(stage, arm=replace(stage.arm, recipe=recipe))
 
 # %% ../../nbs/papers/arora.ipynb #bc027b62
-def predictions_by_epoch(
+def _predictions_by_epoch(
     report: Report, stage: Stage, splits: Mapping[str, Split], enough: Callable[[list[Predictions]], bool]
 ) -> list[Predictions]:
-    """Fine-tune a first stage at a constant rate, and predict `splits` after each epoch, until there are `enough`."""
     digests = {name: split.digest for name, split in splits.items()}
     key = digest([_with_recipe(stage, epochs=1, patience=None).key, digests])
     path = report.store.folder / "epochs" / f"{key}.json"

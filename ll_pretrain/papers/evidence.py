@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['MEHTA', 'ARORA', 'TOPICS', 'OURS', 'QUOTED', 'CLAIMS', 'PUBLISHED', 'FEWEST_SEEDS', 'Evidence', 'published',
-           'best_evidence', 'overall', 'leading', 'what_was_found', 'after_the_best']
+           'best_evidence', 'overall', 'leading', 'what_was_found', 'with_best_evidence']
 
 # %% ../../nbs/papers/evidence.ipynb #278a00d1
 from collections.abc import Sequence
@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import ll_pretrain
+from ..core.terminal import capitalised
 from ..reports.claims import CANNOT_TELL, LEVELS, Claim
 from ..reports.pages import escape
 from ..reports.report import Report
@@ -129,8 +130,7 @@ _OTHERS = {"supported": "The claim holds", "contradicted": "The claim fails", "i
 def what_was_found(tests: Sequence[Evidence]) -> str:
     """Return Markdown for the `leading` test's finding, and for the cases in which the others have each verdict."""
     first = leading(tests).claim
-    finding = ", ".join(words for words in (first.case, first.finding) if words)
-    finding = finding[0].upper() + finding[1:]
+    finding = capitalised(", ".join(words for words in (first.case, first.finding) if words))
     others = [test.claim for test in tests if test.claim is not first]
     if first.verdict == "inconclusive":
         rest = " No other test is clear." if others else ""
@@ -143,7 +143,7 @@ def what_was_found(tests: Sequence[Evidence]) -> str:
     return escape(" ".join(sentences))
 
 # %% ../../nbs/papers/evidence.ipynb #aeb5d018
-def after_the_best(report: Report, topic: str, answer: str) -> str:
+def with_best_evidence(report: Report, topic: str, answer: str) -> str:
     """Return a page's own `answer`, after the evidence on its `topic` from any published report that has better."""
     own = [Evidence(report.experiment, claim) for claim in report.claims]
     others = [test for test in published() if test.report != report.experiment]

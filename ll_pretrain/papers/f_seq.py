@@ -16,6 +16,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from ..core.terminal import capitalised
 from ..metrics.intervals import mean_interval, mean_of_all, paired_interval
 from ..metrics.lifelong import STATE_OF_THE_ART, task_forgetting
 from ..reports.claims import Claim, forgets_less, judge, with_learning_caution
@@ -147,8 +148,7 @@ def answer_by_net(claims: Mapping[str, Claim]) -> str:
 
 def yes_or_no(pairs: ClaimsByNet) -> str:
     """Return the answer by raw forgetting, as the opening of a sentence."""
-    words = answer_by_net({net: pair.raw for net, pair in pairs.items()})
-    return words[0].upper() + words[1:]
+    return capitalised(answer_by_net({net: pair.raw for net, pair in pairs.items()}))
 
 # %% ../../nbs/papers/f_seq.ipynb #8c417135
 def _what_a_net_does(claim: Claim) -> str:

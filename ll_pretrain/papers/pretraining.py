@@ -152,7 +152,7 @@ def cause_of_the_benefit(total: Claim, scale: Claim, knowledge: Claim) -> str:
     share = "all" if scale.effect >= total.effect else f"{scale.effect / total.effect:.0%}"
     return f"**Scale alone gives {share} of it, and these seeds show no further benefit from knowledge.**"
 
-# %% ../../nbs/papers/pretraining.ipynb #36c948ff
+# %% ../../nbs/papers/pretraining.ipynb #54124e6b
 class PretrainingClaims(NamedTuple):
     """The claims that pre-training lessens forgetting in `total`, by its `scale`, and by its `knowledge`."""
 
@@ -160,26 +160,7 @@ class PretrainingClaims(NamedTuple):
     scale: Claim
     knowledge: Claim
 
-    def explanation(self) -> str:
-        """Return the three verdicts as a paragraph of Markdown."""
-        total, scale, knowledge = self
-        if total.verdict == "untested":
-            return f"**{total.answer}:** {total.reason}."
-        openings = {
-            "supported": "**The pre-trained start forgets less than the random one**",
-            "contradicted": "**The pre-trained start forgets more than the random one**",
-            "inconclusive": "**These seeds cannot tell the pre-trained start from the random one**",
-        }
-        opening = f"{openings[total.verdict]}: the benefit is {total.evidence}. {cause_of_the_benefit(*self)}"
-        if total.verdict != "supported" or "untested" in (scale.verdict, knowledge.verdict):
-            return opening
-        beware = f" Beware that of the shuffled and the random start, {scale.reason}." if scale.reason else ""
-        return (
-            f"{opening} Shuffled weights, which keep the scale and lose the knowledge, give a benefit of "
-            f"{scale.evidence}. That leaves {knowledge.evidence} for knowledge.{beware}"
-        )
 
-# %% ../../nbs/papers/pretraining.ipynb #54124e6b
 def pretraining_claims(finetuned: Results, opening: str) -> PretrainingClaims:
     """Judge the three claims on results that differ only in their start. The `opening` is such as "On digits"."""
     pretrained, random, shuffled = (finetuned.select(init=init) for init in ("pretrained", "random", "shuffled"))

@@ -11,6 +11,8 @@ from sklearn.metrics import matthews_corrcoef
 
 import ll_pretrain as llp
 from ll_pretrain import lab
+from ll_pretrain.data.task import Split
+from ll_pretrain.metrics.scores import task_scores
 from ll_pretrain.papers import arora
 
 SEEDS = [1, 2, 3]
@@ -35,9 +37,23 @@ def study(cola, **settings):
     return llp.run_study(cola.setting.benchmark, OURS.net, orders=[(arora.COLA,)], seeds=SEEDS, **recipe)
 
 
+def test_the_correlation_is_exactly_the_package_s(cola):
+    """Any rounding could break a tie between epochs in another way than the training loop does."""
+    rng = np.random.default_rng(0)
+    for size in (1, 2, 3, 15, 527) * 10:
+        targets, guesses = rng.integers(2, size=(2, size))
+        assert cola.mcc(Split(targets, targets, targets), guesses) == task_scores(targets, guesses, 2)["mcc"]
+
+
+def test_training_stops_after_its_patience_or_at_its_limit(cola):
+    assert cola.epochs_run([0.1, 0.3, 0.2, 0.3, 0.9], patience=2, limit=8) == 4  # a tie is no new best
+    assert cola.epochs_run([0.1, 0.3, 0.2, 0.3, 0.9], patience=3, limit=8) is None
+    assert cola.epochs_run([0.1, 0.3, 0.2], patience=2, limit=2) == 2
+
+
 def test_short_sentences_are_lengthened_and_a_small_batch_weighs_as_much_as_a_full_one(cola):
     """Eight short sentences are guessed at, and the two long ones happen to be right."""
-    rows = arora.Split(np.array(["a long one"] * 2 + ["short"] * 8, dtype=object), np.arange(10) % 2, np.arange(10))
+    rows = Split(np.array(["a long one"] * 2 + ["short"] * 8, dtype=object), np.arange(10) % 2, np.arange(10))
     guesses = np.array([0, 1, 0, 0, 1, 1, 0, 0, 1, 1])
     assert [cola.mean_over_batches(rows, guesses, size) for size in (10, 8)] == pytest.approx([0.2, 0.5])
     assert cola.with_unk(rows).inputs[0] == "a long one UNK UNK UNK UNK UNK UNK"
@@ -73,7 +89,7 @@ def test_a_mean_over_batches_is_what_is_stopped_on_and_reported(cola, monkeypatc
     test = cola.setting.tasks[arora.COLA].test
     answers = np.random.default_rng(0).integers(2, size=(3, len(test)))
     found = [{"validation": list(a), "test": list(a), "unseen": list(a[:16])} for a in answers]
-    monkeypatch.setattr(arora, "predictions_by_epoch", lambda *_: found)
+    monkeypatch.setattr(arora.Setting, "predictions_by_epoch", lambda *_: found)
     order = sorted(range(len(test)), key=lambda row: test.inputs[row].count(" "))
     batches = [order[start : start + 16] for start in range(0, len(order), 16)]
     means = [np.mean([matthews_corrcoef(test.targets[b], a[b]) for b in batches]) for a in answers]

@@ -1,9 +1,10 @@
-"""An experiment imports only what is public: the package, the lab, and its paper's module."""
+"""An experiment imports only what is public: the package and the lab."""
 
 import ast
 import inspect
 import re
 
+import nbformat
 import pytest
 from helpers import ROOT
 from notebook_cells import code_cells
@@ -12,9 +13,9 @@ import ll_pretrain as llp
 from ll_pretrain import lab
 from ll_pretrain.reports.catalogue import experiments
 
-ALLOWED = re.compile(
-    r"ll_pretrain(\.lab|\.papers\.(mehta|arora)|\.compare\.(steps|evidence|trade))?"  # or a name in one of those
-)
+FAMILIES = {"mehta": "papers/mehta", "arora": "papers/arora", "compare": "compare/steps"}
+PUBLIC = {"llp": llp.__all__, "lab": lab.__all__} | {f"lab.{name}": getattr(lab, name).__all__ for name in FAMILIES}
+BY_PATH = {"compare-texts"}  # it imports the modules behind lab.compare
 
 
 def private_uses(source):
@@ -24,21 +25,20 @@ def private_uses(source):
         if isinstance(node, ast.Import):
             names = [alias.name for alias in node.names]
         elif isinstance(node, ast.ImportFrom):
-            is_a_package = node.module in ("ll_pretrain", "ll_pretrain.papers", "ll_pretrain.compare")
-            names = [f"{node.module}.{alias.name}" for alias in node.names] if is_a_package else [node.module]
+            names = [f"{node.module}.{alias.name}" for alias in node.names]
         else:
             names = []
-        found += [name for name in names if name.startswith("ll_pretrain") and not ALLOWED.fullmatch(name)]
+        found += [name for name in names if name.startswith("ll_pretrain.") and name != "ll_pretrain.lab"]
 
         if isinstance(node, ast.Attribute):
-            public = {"lab": lab.__all__, "llp": llp.__all__}.get(ast.unparse(node.value))
+            public = PUBLIC.get(ast.unparse(node.value))
             is_underscored = node.attr.startswith("_") and node.attr not in ("_asdict", "_replace", "_fields")
             if is_underscored or (public and node.attr not in public):
                 found.append(ast.unparse(node))
     return found
 
 
-@pytest.mark.parametrize("name", experiments())
+@pytest.mark.parametrize("name", sorted(set(experiments()) - BY_PATH))
 def test_an_experiment_uses_only_public_names(name):
     assert private_uses("\n".join(code_cells(name))) == []
 
@@ -49,8 +49,9 @@ def test_an_experiment_uses_only_public_names(name):
         "from ll_pretrain.reports.claims import judge",
         "import ll_pretrain.core.errors",
         "from ll_pretrain import core",
-        "from ll_pretrain.papers import minima",
+        "from ll_pretrain.papers import mehta",
         "lab.tiny_cnn",
+        "lab.mehta.Report",
         "llp.reports",
         "report.results._tables",
     ],
@@ -64,16 +65,23 @@ def test_the_manual_has_a_row_for_each_name_and_for_no_other():
     assert sorted(re.findall(r"^\| `lab\.(\w+)", manual, re.MULTILINE)) == sorted(lab.__all__)
 
 
-def test_each_function_and_class_has_a_docstring():
-    undocumented = [
-        name for name in lab.__all__ if callable(getattr(lab, name)) and not inspect.getdoc(getattr(lab, name))
-    ]
-    assert undocumented == []
+@pytest.mark.parametrize(("family", "notebook"), FAMILIES.items())
+def test_a_family_s_notebook_opens_with_a_table_of_its_names(family, notebook):
+    opening = nbformat.read(ROOT / f"nbs/{notebook}.ipynb", as_version=4).cells[0].source
+    assert sorted(re.findall(r"`(\w+)`", opening.partition("|---|")[2])) == sorted(PUBLIC[f"lab.{family}"])
 
 
-def test_each_name_is_used_by_some_experiment():
+@pytest.mark.parametrize("module", [lab, lab.mehta, lab.arora, lab.compare], ids=lambda module: module.__name__)
+def test_each_function_and_class_has_a_docstring(module):
+    things = {name: getattr(module, name) for name in module.__all__}
+    assert [name for name, thing in things.items() if callable(thing) and not inspect.getdoc(thing)] == []
+
+
+@pytest.mark.parametrize("module", ["lab", *(f"lab.{family}" for family in FAMILIES)])
+def test_each_name_is_used_by_some_experiment(module):
     source = "\n".join(cell for name in experiments() for cell in code_cells(name))
-    assert set(lab.__all__) - set(re.findall(r"\blab\.(\w+)", source)) == set()
+    source = re.sub(r"\b(steps|trade)\.", "lab.compare.", source)  # for those of BY_PATH
+    assert set(PUBLIC[module]) - set(re.findall(rf"\b{module}\.(\w+)", source)) == set()
 
 
 def test_an_unknown_toy_is_a_user_s_mistake(tmp_path):

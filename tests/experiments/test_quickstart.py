@@ -6,10 +6,9 @@ import pandas as pd
 import pytest
 from helpers import RELEASED_REPORT
 from made_up import assert_claims
-from notebook_cells import by_start
+from notebook_cells import by_start, definitions
 from shared_kernel import command_here
 
-from ll_pretrain.papers.pretraining import PretrainingClaims
 from ll_pretrain.reports.claims import Claim
 from ll_pretrain.reports.report import Report
 from ll_pretrain.testing.models import tiny_cnn
@@ -92,4 +91,5 @@ def test_a_released_report_is_redrawn_from_its_tables(in_place, tmp_path):
     ],
 )
 def test_the_explanation_follows_the_verdicts(verdicts, words):
-    assert words in PretrainingClaims(*(Claim("", "", verdict=v) for v in verdicts.split())).explanation()
+    claims = [Claim("", "", verdict=verdict) for verdict in verdicts.split()]
+    assert words in definitions("quickstart").explanation(*claims)

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from notebook_cells import definitions
 from scipy import stats
 
-from ll_pretrain.papers.published import agreement, split_cifar50, table_1
+from ll_pretrain.papers.published import agreement, table_1
 from ll_pretrain.reports.claims import Claim
 
 notebook = definitions("reproduction")
@@ -33,12 +33,13 @@ def test_the_margin_is_scipy_s(seed, n, m):
 
 
 def test_the_published_numbers_are_as_printed():
-    table = split_cifar50().set_index(["epochs", "method", "init", "metric"]).sort_index()
+    table = notebook.published_numbers().set_index(["epochs", "method", "init", "metric"]).sort_index()
     assert len(table) == 36
     assert list(table.loc[1, "finetune", "pretrained", "accuracy"]) == [88.57, 1.01]
     assert list(table.loc[5, "er", "random", "learning_accuracy"]) == [66.38, 2.65]
-    by_eq_1 = table_1().query("benchmark == 'split-cifar50'")["forgetting"].sum()
-    assert table.xs("forgetting", level="metric")["paper"].sum() * 5 / 4 == pytest.approx(by_eq_1)
+    by_eq_1 = table["paper"].unstack().eval("forgetting = forgetting * 5 / 4")
+    whole = table_1().query("benchmark == 'split-cifar50'").set_index(["epochs", "method", "init"])
+    assert by_eq_1.to_numpy() == pytest.approx(whole.loc[by_eq_1.index, by_eq_1.columns].to_numpy())
 
 
 def compared(accuracies):

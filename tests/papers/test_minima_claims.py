@@ -165,8 +165,9 @@ def test_an_extended_report_keeps_the_rows_of_its_earlier_runs(tmp_path, monkeyp
         report, tasks = Report("interpolation", "smoke", str(folder)), llp.Benchmark(name, lambda _: IMAGES[:2])
         results = report.measure(lambda: llp.run_study(tasks, tiny_cnn, seeds=seeds, image_size=8))
         results.landscapes(rows).interpolation(points=2)
-        mehta.record_rows(report, {name: rows})
-        (said,), table = mehta.row_departures(report), mehta.measured(report, "interpolation")[name]
+        minima = mehta.LandscapeReport(report)
+        minima.record_rows({name: rows})
+        (said,), table = minima.row_departures(), minima.measured("interpolation")[name]
         report.finish()
         assert {*table["split"], *table["statistics"]} == {"test", "moving"}
         return said

@@ -2,6 +2,7 @@
 
 import pytest
 from made_up import assert_claims, both_worlds, made_up
+from notebook_cells import definitions
 
 from ll_pretrain.papers import mehta
 from ll_pretrain.papers.pretraining import strength_scores
@@ -30,7 +31,8 @@ def test_the_benefit_of_pretraining_is_split_into_scale_and_knowledge(sign):
     }
     assert_claims(claims, effects, sign)
     assert [claims.total.claim, claims.scale.claim, claims.knowledge.claim] == list(effects)
-    assert {1: "scale gives 25% of it", -1: "forgets more than the random one"}[sign] in claims.explanation()
+    said = definitions("quickstart").explanation(*claims)
+    assert {1: "scale gives 25% of it", -1: "forgets more than the random one"}[sign] in said
 
 
 @both_worlds

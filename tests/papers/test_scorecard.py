@@ -11,11 +11,11 @@ from ll_pretrain.papers.evidence import (
     CLAIMS,
     QUOTED,
     Evidence,
-    after_the_best,
     best_evidence,
     leading,
     overall,
     published,
+    with_best_evidence,
 )
 from ll_pretrain.reports.claims import FULL, REDUCED, STAND_IN, Claim
 from ll_pretrain.reports.report import Report
@@ -99,7 +99,7 @@ def test_a_page_opens_with_another_report_only_if_that_has_better_evidence(monke
     monkeypatch.setattr(evidence, "published", lambda: [other])
     report = Report("example", scale, tmp_path / "out")
     report.judge(made("contradicted").claim)
-    said = after_the_best(report, "cnn", "**No.**")
+    said = with_best_evidence(report, "cnn", "**No.**")
     assert said.endswith("**No.**")
     assert said.startswith("**Yes**, by our best evidence on whether a CNN forgets less" if opens else "**No.**")
 
@@ -107,7 +107,7 @@ def test_a_page_opens_with_another_report_only_if_that_has_better_evidence(monke
 @pytest.mark.parametrize(("name", "topic"), OPENS_WITH.items())
 def test_a_published_page_opens_with_today_s_best_evidence(name, topic):
     own = [test.claim for test in published() if test.report == name]
-    opening = after_the_best(SimpleNamespace(experiment=name, scale="laptop", claims=own), topic, "")
+    opening = with_best_evidence(SimpleNamespace(experiment=name, scale="laptop", claims=own), topic, "")
     first = (ROOT / "outputs" / name / "README.md").read_text(encoding="utf-8").split("\n\n", 1)[1]
     assert first.startswith(opening), "run `make reports`"
     assert bool(opening) == ("by our best evidence" in first), "run `make reports`"

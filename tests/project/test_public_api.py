@@ -32,6 +32,13 @@ def arguments(name, function):
             yield f"{name}: {argument}{default} ({where})"
 
 
+def names_and_methods(prefix, module):
+    for name in module.__all__:
+        yield f"{prefix}.{name}"
+        if inspect.isclass(kind := getattr(module, name)):
+            yield from (f"{prefix}.{name}.{member}" for member in vars(kind) if not member.startswith("_"))
+
+
 def public_api():
     for name, thing in {**{name: getattr(llp, name) for name in llp.__all__}, "settings": Recipe}.items():
         yield from [name] if name in ("UserError", "Results") else arguments(name, thing)
@@ -48,6 +55,8 @@ def public_api():
             else:
                 yield f"{kind.__name__}.{name}"
     yield from (f"lab.{name}" for name in lab.__all__)
+    for family in ("mehta", "arora", "compare"):
+        yield from names_and_methods(f"lab.{family}", getattr(lab, family))
     for name, command in typer.main.get_command(app).commands.items():
         yield from (f"ll-pretrain {name} {parameter.opts[0]}" for parameter in command.params)
     for name, experiment in experiments().items():
