@@ -36,7 +36,7 @@ _PAIRS = [
 _SYSTEM_COLUMNS = ("system", "systemprompt")
 _PREFERRED = ("prompt", "chosen")  # TRL's columns for preferences
 _VERDICT_COLUMNS = ("label", "kto_tag")  # false there marks an answer as bad
-_OTHER_COLUMNS = ("tools", "chat_template_kwargs", "history", "chosen", "rejected")  # these get no note
+_OTHER_COLUMNS = ("tools", "chat_template_kwargs", "history", "chosen")  # these are read into chats
 
 
 class TextColumns(NamedTuple):
@@ -324,11 +324,12 @@ def text_rows(table: Table, given: TextColumns) -> TextRows:
     names = list(dict.fromkeys(map(str, chain.from_iterable(records))))
     read, columns = _row_reader(names, given, table.where)
     rows, notes = _read_each(records, read, table.where)
+    in_chats = _OTHER_COLUMNS if any(row and "messages" in row for row in rows) else ()
     verdicts = [name for name in _VERDICT_COLUMNS if any(_is_false(record.get(name)) for record in records)]
     unread = [
         name
         for name in names
-        if name not in (*columns, *_OTHER_COLUMNS, *verdicts) and not re.fullmatch(r"column \d+", name)
+        if name not in (*columns, *in_chats, *verdicts, "rejected") and not re.fullmatch(r"column \d+", name)
     ]
     are_plain = "text" in next(filter(None, rows))
     if unread and not any(given) and not are_plain:
