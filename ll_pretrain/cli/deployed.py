@@ -211,7 +211,15 @@ def diff(
     completion: Completion = None,
     messages: Messages = None,
     max_length: Annotated[
-        int | None, Option(help="For language models, read at most N tokens at once.  [default: 512]", metavar="N")
+        int | None,
+        Option(
+            help="For language models, read at most N tokens at once.  [default: whole chats; 512 of a plain text]",
+            metavar="N",
+        ),
+    ] = None,
+    precision: Annotated[
+        str | None,
+        Option(help="For language models, fp32 or bf16.  [default: bf16 if both models and the hardware have it]"),
     ] = None,
 ) -> None:
     """Show what one model has lost against another: a classifier's rows, or a language model's texts."""
@@ -222,7 +230,7 @@ def diff(
     given |= {"sheet": sheet, "encoding": encoding, "header": header, "exact_labels": exact_labels or None}
     given |= {"prompt": prompt, "completion": completion, "messages": messages}
     given |= {"max_rows": max_rows, "max_length": max_length, "task": task, "out": out, "overwrite": overwrite}
-    given |= {"max_drop": max_drop, "limits": read_limit_options(limit), "device": device}
+    given |= {"max_drop": max_drop, "limits": read_limit_options(limit), "device": device, "precision": precision}
     _print_comparison(partial(diff, before, after, data or None, **given), as_json, out)
 
 # %% ../../nbs/cli/deployed.ipynb #a368e319

@@ -6,6 +6,7 @@
 __all__ = ['LossByStep', 'WatchCallback']
 
 # %% ../../nbs/deployed/callback.ipynb #25523feb
+import inspect
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -16,17 +17,19 @@ import pandas as pd
 import torch
 from annotated_types import Ge
 from transformers import TrainerCallback
+from transformers.trainer_callback import CallbackHandler, DefaultFlowCallback
 
 from ..core.digests import array_digest, derive_seed
 from ..core.errors import UserError, notify, some
 from ..core.settings import Count, NonNegative, check
 from .losses import texts_to_score
+from ..models.devices import mixed_precision
 from ..models.language import own_log_probabilities
 from ..models.modes import evaluating, same_draws_after
 from ..models.network import to_device
 from ..models.resolver import find_language_model
 from ..models.speedups.token_losses import divergence
-from ..models.windows import Window, windows_of
+from ..models.windows import Window, cut_notes, windows_of
 
 # %% ../../nbs/deployed/callback.ipynb #951497c9
 def _mean_loss(net: Any, windows: Sequence[Window]) -> float:
@@ -37,6 +40,16 @@ def _mean_loss(net: Any, windows: Sequence[Window]) -> float:
             log_q = own_log_probabilities(net, window, device)
             nats.append(divergence(log_q, to_device(window.ids[window.scored], log_q.device)).sum().item())
     return sum(nats) / sum(window.tokens for window in windows)
+
+
+def _loss_before_training(net: Any, windows: Sequence[Window], args: Any) -> float:
+    """Return the loss of the net less any learned prompt, under the Trainer's `args`."""
+    adapter = getattr(net, "active_peft_config", None)
+    if not (adapter and adapter.is_prompt_learning):
+        return _mean_loss(net, windows)
+    precision = next((name for name in ("bf16", "fp16") if getattr(args, name)), "fp32")
+    with mixed_precision(args.device, precision):
+        return _mean_loss(net.get_base_model(), windows)
 
 # %% ../../nbs/deployed/callback.ipynb #3a99c09f
 def _find_tokenizer(net: Any, given: Any) -> Any:
@@ -49,16 +62,20 @@ def _find_tokenizer(net: Any, given: Any) -> Any:
         raise UserError("WatchCallback needs the model's tokenizer. Give it one as tokenizer=.") from error
 
 
-def _tokenised(net: Any, tokenizer: Any, texts: Mapping[str, np.ndarray], max_length: int) -> dict[str, Any]:
+def _tokenised(net: Any, tokenizer: Any, texts: Mapping[str, np.ndarray], max_length: int | None) -> dict[str, Any]:
     """Return the windows of each set of texts."""
     if not net.can_generate() or net.config.is_encoder_decoder:
         raise UserError(f"WatchCallback is for causal language models, not for a {type(net).__name__}.")
     positions = getattr(net.config.get_text_config(), "max_position_embeddings", None) or 10**6
+    positions -= getattr(getattr(net, "active_peft_config", None), "num_virtual_tokens", 0)  # a learned prompt's
     with same_draws_after():  # a download may draw
         tokenizer = _find_tokenizer(net, tokenizer)
-    windows = {name: windows_of(tokenizer, lines, min(max_length, positions)) for name, lines in texts.items()}
+    windows = {name: windows_of(tokenizer, lines, max_length, positions) for name, lines in texts.items()}
     if empty := [name for name, own in windows.items() if not len(own)]:
         raise UserError(f"{some(empty)} has nothing to score: a text needs at least two tokens.")
+    for name, own in windows.items():
+        for note in cut_notes(own, name):
+            notify(note)
     return windows
 
 # %% ../../nbs/deployed/callback.ipynb #da0f9722
@@ -116,6 +133,25 @@ def _log_entry(losses: Mapping[str, LossByStep], step: int) -> dict[str, float]:
             entry[f"watch/{name}/rise"] = _rise(by_step, step)
     return entry
 
+# %% ../../nbs/deployed/callback.ipynb #57aef9be
+def _calling_handler() -> CallbackHandler | None:
+    """Return the Trainer's handler of callbacks, if the present call came from it."""
+    frame = inspect.currentframe()
+    while frame:
+        if isinstance(handler := frame.f_locals.get("self"), CallbackHandler):
+            return handler
+        frame = frame.f_back
+    return None
+
+
+def _go_before_trackers(callback: TrainerCallback) -> None:
+    """Put the callback straight after the one that decides when to log, save and stop."""
+    handler = _calling_handler()
+    if handler and callback in handler.callbacks:
+        flow = [other for other in handler.callbacks if isinstance(other, DefaultFlowCallback)]
+        others = [other for other in handler.callbacks if other is not callback and other not in flow]
+        handler.callbacks = [*flow, callback, *others]  # a new list, since the handler is going through the old one
+
 # %% ../../nbs/deployed/callback.ipynb #64e2a239
 class WatchCallback(TrainerCallback):
     """For `transformers.Trainer`: log a language model's loss on texts that it is not trained on, and stop at a limit.
@@ -127,7 +163,7 @@ class WatchCallback(TrainerCallback):
         max_rise: stop training once any of their losses has risen by more than this. `stopped` then says why.
         every: score after every so many steps; by default, ten times in all. The start and the end are always scored.
         tokenizer: by default the Trainer's `processing_class`, or else that of the model's folder or hub id.
-        max_length: the most tokens that are read at once.
+        max_length: the most tokens that are read at once; by default whole chats, and 512 of a plain text.
 
     Example:
         >>> callback = llp.WatchCallback("examples/headlines.csv", max_rise=0.5)  # Trainer(..., callbacks=[callback])
@@ -139,15 +175,16 @@ class WatchCallback(TrainerCallback):
         max_rise: float | None = None,
         every: int | None = None,
         tokenizer: Any = None,
-        max_length: int = 512,
+        max_length: int | None = None,
     ) -> None:
         self.max_rise = check("max_rise", max_rise, NonNegative | None)
         self.every = check("every", every, Count | None)
-        self.max_length = check("max_length", max_length, Annotated[int, Ge(4)])
+        self.max_length = check("max_length", max_length, Annotated[int, Ge(4)] | None)
         self.tokenizer = tokenizer
         with same_draws_after():  # a download may draw
             self._texts = {task.name: task.watched.test.inputs for task in texts_to_score(watch)}
         self._losses: dict[str, LossByStep] = {}
+        self._unsent: dict[str, float] = {}  # the start, until the trackers are ready for it
         self.stopped = ""
 
     @property
@@ -161,25 +198,41 @@ class WatchCallback(TrainerCallback):
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **given: Any) -> None:
         self.stopped = ""
+        _go_before_trackers(self)
         tokenizer = given.get("processing_class") if self.tokenizer is None else self.tokenizer
         self._windows = _tokenised(given["model"], tokenizer, self._texts, self.max_length)
         fingerprints = {name: _fingerprint(windows) for name, windows in self._windows.items()}
         self._losses = _earlier_losses(fingerprints, state, has_a_limit=self.max_rise is not None)
         step = state.global_step
         for name, losses in self._losses.items():
-            if not losses:
+            if step == 0:
+                losses[step] = _loss_before_training(given["model"], self._windows[name], args)
+            elif not losses:
                 losses[step] = _mean_loss(given["model"], self._windows[name])
         named = {f"watch/{name}/texts": number for name, number in fingerprints.items()}
         state.log_history.append({"step": step} | named | _log_entry(self._losses, step))
+        self._unsent = _log_entry(self._losses, step) if step == 0 else {}
+
+    def on_step_begin(self, args: Any, state: Any, control: Any, **given: Any) -> None:
+        start, self._unsent = self._unsent, {}
+        if start and (handler := _calling_handler()):
+            handler.on_log(args, state, control, start)
 
     def on_step_end(self, args: Any, state: Any, control: Any, **given: Any) -> None:
-        step = state.global_step
         every = self.every or math.ceil(state.max_steps / 10)
-        if step % every != 0 and not control.should_training_stop:
-            return
+        if state.global_step % every == 0 or control.should_training_stop:
+            self._score(args, state.global_step, control, given["model"])
+
+    def on_epoch_end(self, args: Any, state: Any, control: Any, **given: Any) -> None:
+        is_scored = all(state.global_step in losses for losses in self._losses.values())
+        if control.should_training_stop and not is_scored:  # another callback has ended the training
+            self._score(args, state.global_step, control, given["model"])
+
+    def _score(self, args: Any, step: int, control: Any, net: Any) -> None:
+        """Score every set, have the Trainer log that, and stop it if a rise is past the limit."""
         control.should_log = True
         for name, losses in self._losses.items():
-            losses[step] = _mean_loss(given["model"], self._windows[name])
+            losses[step] = _mean_loss(net, self._windows[name])
             rise = _rise(losses, step)
             is_within_limit = self.max_rise is None or rise <= self.max_rise  # NaN is not
             if not is_within_limit and not self.stopped:

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pandas as pd
 
-from ..core.errors import UserError, some
+from ..core.errors import UserError, choose, some
 from ..core.settings import Count, check
 from ..data.benchmarks.prose import general_text
 from ..data.texts import Texts, in_words
@@ -34,7 +34,9 @@ from ll_pretrain.deployed.comparison import (
     printed,
 )
 from .predictor import LanguagePredictor
+from .reading import check_known, read_for_both
 from ..metrics.intervals import mean_interval
+from ..models.windows import cut_notes
 from ..objectives.next_tokens import text_scores
 from ..results.overview import in_figures
 from ..studies.arguments import check_distinct
@@ -114,15 +116,15 @@ class Losses(NamedTuple):
     prompts: list[str]
     completions: list[str]
 
-
-def _scored_tokens(model: LanguagePredictor, tasks: Sequence[Texts]) -> bytes:
-    """Return every token that the model is scored on, in order."""
-    windows = [window for task in tasks for window in model.windows(task).inputs]
-    return b"".join(window.ids[window.scored].tobytes() for window in windows)
-
 # %% ../../nbs/deployed/losses.ipynb #c5731f43
+def _usual_precision(models: Sequence[LanguagePredictor]) -> str:
+    saved_in_bf16 = all(model.blueprint.own_precision == "bf16" for model in models)
+    return "bf16" if saved_in_bf16 and models[0].hardware.precision == "bf16" else "fp32"
+
+
+_IN_BF16 = "Both models were saved in bf16, and are scored in it. --precision fp32 is more exact, in twice the memory."
 _OTHER_TOKENS = (
-    "The two models have different tokenizers or chat templates, so their losses a token cannot be compared. "
+    "The two models have different tokenizers, so their losses a token cannot be compared. "
     "They are compared in bits a byte."
 )
 _ALL_FELL = (
@@ -135,26 +137,44 @@ class TextSets(Sets):
     """The texts, pairs or chats that two language models are compared on."""
 
     objective = "next tokens"
-    options = ("text", "sheet", "encoding", "header", "max_rows", "prompt", "completion", "messages", "max_length")
+    reading_options = ("text", "sheet", "encoding", "header", "max_rows", "prompt", "completion", "messages")
+    options = (*reading_options, "max_length", "precision")
     limits = LOSS_LIMITS
 
-    def __init__(self, sources: Any, max_length: int | None = None, **options: Any) -> None:
+    def __init__(self, sources: Any, max_length: int | None = None, precision: str = "auto", **options: Any) -> None:
         self.max_length = check("max_length", max_length, Count | None)
+        self.precision = choose("precision", precision, ["auto", "fp32", "bf16"])
         self.tasks = texts_to_score(sources, **options)
         self.are_the_users = sources is not None
         self.identity = [self.max_length, [(task.name, task.test.digest) for task in self.tasks]]
+        if precision != "auto":
+            self.identity.append(precision)
 
     def prepare(self, before: LanguagePredictor, after: LanguagePredictor) -> None:
-        if any(line.startswith('{"messages"') for task in self.tasks for line in task.test.inputs):
-            before.borrow_chat_template(after)
-            after.borrow_chat_template(before)
-        before.max_length = after.max_length = self.max_length or min(before.max_length, after.max_length)
-        same_tokens = _scored_tokens(before, self.tasks) == _scored_tokens(after, self.tasks)
-        self.metric = "loss" if same_tokens else "bits_per_byte"
+        precision = _usual_precision([before, after]) if self.precision == "auto" else self.precision
+        before.compute_in(precision)
+        after.compute_in(precision)
+        readings = read_for_both(before.blueprint, after.blueprint, self.tasks, self.max_length)
+        self.readings = {before: readings.before, after: readings.after}
+        self.context = self.max_length or min(before.blueprint.most_tokens, after.blueprint.most_tokens)
+        self.metric = "loss" if readings.are_shared else "bits_per_byte"
+        notes = [*readings.notes] if readings.are_shared else [_OTHER_TOKENS]
+        for reader, all_windows in self.readings.values():
+            for task, windows in zip(self.tasks, all_windows, strict=True):
+                notes += check_known(reader, task.name, list(windows.inputs))
+                notes += cut_notes(windows.inputs, task.name)
+        if precision == "bf16" and self.precision == "auto":
+            notes.append(_IN_BF16)
+        self.notes = list(dict.fromkeys(notes))
 
     def score(self, model: LanguagePredictor) -> Losses:
-        texts = pd.concat([model.losses(task) for task in self.tasks], ignore_index=True)
-        pairs = [model.completion(task.test.inputs[place], COMPLETION_TOKENS) for task, place in _prompts(self.tasks)]
+        reader, all_windows = self.readings[model]
+        tables = []
+        for task, windows in zip(self.tasks, all_windows, strict=True):
+            tables.append(model.losses(windows).reindex(range(len(task.test))))
+        lines = [task.test.inputs[place] for task, place in _prompts(self.tasks)]
+        pairs = [model.completion(line, COMPLETION_TOKENS, reader.tokenizer, self.context) for line in lines]
+        texts = pd.concat(tables, ignore_index=True)
         return Losses(texts, [prompt for prompt, _ in pairs], [completion for _, completion in pairs])
 
     def compare(self, before: Losses, after: Losses, gated: bool) -> "LossChanges":
@@ -165,7 +185,7 @@ class TextSets(Sets):
             raise UserError(f"{some(sorted(unscored))} has nothing to score: a text needs at least two tokens.")
         places = pd.DataFrame({"task": task.name, "row": task.test.rows[k]} for task, k in _prompts(self.tasks))
         completions = places.assign(prompt=after.prompts, before=before.completions, after=after.completions)
-        notes = [] if self.metric == "loss" else [_OTHER_TOKENS]
+        notes = [*self.notes]
         if too_short := len(texts) - len(scored):
             notes.append(f"Texts of one token have nothing to predict, and are left out: {too_short:,}.")
         on_reading = [note for task in self.tasks for note in task.notes]

@@ -23,7 +23,6 @@ from ..core.environment import progress_bar
 from ..core.errors import UserError, choose, existing_path, some
 from ..data.images import ImageReader
 from ..data.task import kind_of
-from ..data.texts import Texts
 from ..data.user.labels import loose_label
 from ..models.checkpoints import unmap
 from ..models.classifier import Classifier
@@ -46,6 +45,7 @@ class Predictor(ABC):
     description: ClassVar[str]  # for messages
 
     def __init__(self, source: ModelPath, device: str | torch.device = "auto", earlier: Any = None) -> None:
+        self.source = source
         self.name = os.fspath(source)
         self.hardware = find_hardware(device)
         self.notes: list[str] = []  # what the user should know about how it was opened
@@ -266,62 +266,71 @@ class OwnClassifier(ClassPredictor):
         return Outputs(all_outputs(self.load(), rows, 8, self.precision), cut)
 
 # %% ../../nbs/deployed/predictor.ipynb #8aed252a
+def _batches(lengths: np.ndarray, most_tokens: int) -> Iterator[np.ndarray]:
+    """Yield batches of rows, the longest first. With its padding, each has at most so many tokens, or is one row."""
+    left = np.argsort(-lengths, kind="stable")
+    while len(left):
+        count = max(1, most_tokens // lengths[left[0]])
+        yield left[:count]
+        left = left[count:]
+
+
 class LanguagePredictor(Predictor):
-    """A causal language model, or a PEFT adapter over one, which reads at most `max_length` tokens at once."""
+    """A causal language model, or a PEFT adapter over one."""
 
     objective = "next tokens"
     description = "a causal language model"
-    windows_at_once = 64  # between two moves of the progress bar
+    tokens_at_once = 4096  # in one pass, unless a single window is longer
 
     def __init__(self, source: ModelPath, device: str | torch.device = "auto", earlier: Any = None) -> None:
         super().__init__(source, device)
-        self.blueprint = find_language_model(source, reader=earlier.blueprint.reader if earlier else None)
+        if earlier:
+            self.blueprint = find_language_model(source, reader=earlier.blueprint.reader, before=earlier.source)
+        else:
+            self.blueprint = find_language_model(source)
         self.name = self.blueprint.name
-        self.max_length = self.blueprint.defaults["max_length"]
+        self.notes += self.blueprint.files.notes
         if earlier and self.blueprint.reader is earlier.blueprint.reader:
             self.notes.append(f"{self.name!r} has no tokenizer files, so it reads with those of {earlier.name!r}.")
-        copies = 2 if self.blueprint.adapter else 1  # merging an adapter makes a second
-        self.blueprint.check_memory(0, copies, self.hardware.device)
+
+    def compute_in(self, precision: str) -> None:
+        """Have the weights loaded in "fp32" or "bf16". Refuse a model that would not fit in the memory."""
+        self.release()
+        self.blueprint = self.blueprint.loaded_in(precision)
+        merges_an_adapter = self.blueprint.adapter and precision == "fp32"
+        self.blueprint.check_memory(0, 2 if merges_an_adapter else 1, self.hardware.device)
 
     def _build(self) -> LanguageModel:
-        encoder = cast(CausalEncoder, self.blueprint.build("pretrained", 0, self.max_length))
+        encoder = cast(CausalEncoder, self.blueprint.build("pretrained", 0, self.blueprint.most_tokens))
         return moved_to(LanguageModel(encoder), self.hardware.device)
 
-    def borrow_chat_template(self, other: "LanguagePredictor") -> None:
-        """Read chats in the template of the `other` model, if this one has none and their vocabularies are the same."""
-        borrowing = self.blueprint.with_chat_template_of(other.blueprint)
-        if borrowing is not self.blueprint:
-            self.blueprint = borrowing
-            self.notes.append(f"{self.name!r} has no chat template, so it reads the chats in that of {other.name!r}.")
-
-    def windows(self, task: Texts) -> Rows:
-        """Return the task's test rows as windows of tokens. This needs no weights, and is done only once."""
-        return self.blueprint.rows(task, task.test, self.max_length, 0, task.test.targets)
-
-    def losses(self, task: Texts) -> pd.DataFrame:
-        """Return the `tokens`, `bytes` and `nats` of each test row, which are NaN if it has nothing to predict."""
+    def losses(self, windows: Rows) -> pd.DataFrame:
+        """Return the `tokens`, `bytes` and `nats` of each text that has windows, by its position in its split."""
         net = self.load()
-        windows = self.windows(task)
-        by_length = np.argsort(net.encoder.lengths(windows.inputs), kind="stable")
         nats = np.zeros(len(windows))
         with progress_bar(len(windows), self.name, "window") as bar:
-            for start in range(0, len(windows), self.windows_at_once):
-                part = by_length[start : start + self.windows_at_once]
-                outputs = all_outputs(net, windows[part], 2, "fp32")
+            for batch in _batches(net.encoder.lengths(windows.inputs), self.tokens_at_once):
+                outputs = all_outputs(net, windows[batch], len(batch), "fp32")  # no autocast: the weights decide
                 _check_finite(self.name, outputs)
-                nats[part] = outputs.numpy()
-                bar.update(len(part))
+                nats[batch] = outputs.numpy()
+                bar.update(len(batch))
         sizes = pd.DataFrame({"text": w.text, "tokens": w.tokens, "bytes": w.bytes} for w in windows.inputs)
-        return sizes.assign(nats=nats).groupby("text").sum().reindex(range(len(task.test)))
+        return sizes.assign(nats=nats).groupby("text").sum()
 
-    def completion(self, line: str, most_tokens: int) -> tuple[str, str]:
-        """Return the prompt or first words of a row of `Texts`, and what the model writes next by greedy decoding."""
+    def completion(
+        self, line: str, most_tokens: int, tokenizer: Any = None, max_length: int | None = None
+    ) -> tuple[str, str]:
+        """Return the prompt or first words of a row of `Texts`, and what the model writes next by greedy decoding.
+
+        It reads at most `max_length` tokens, from the `tokenizer`. Both are by default its own.
+        """
         net = self.load()
-        tokenizer = self.blueprint.tokenizer
-        prompt, ids = opening(tokenizer, line)
-        length = min(most_tokens, self.max_length // 2)
-        room = self.max_length - length
+        own = self.blueprint.tokenizer
+        prompt, ids = opening(tokenizer or own, line)
+        max_length = max_length or self.blueprint.most_tokens
+        length = min(most_tokens, max_length // 2)
+        room = max_length - length
         context = ids[-room:] or [net.encoder.start or 0]
         with computing_on(net.device):
             (written,) = net.continued(np.array([context]), length)
-        return prompt, tokenizer.decode(written, skip_special_tokens=True, clean_up_tokenization_spaces=False)
+        return prompt, own.decode(written, skip_special_tokens=True, clean_up_tokenization_spaces=False)

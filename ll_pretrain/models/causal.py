@@ -76,13 +76,6 @@ class CausalReader(HuggingFaceNet):
     def tokenizer(self) -> Any:
         return load_tokenizer(self.reader.source, self.version)
 
-    def with_chat_template_of(self, other: "CausalReader") -> Self:
-        """Return a copy that reads as `other` does, if only that one has a chat template; or else this very one."""
-        lacks_one = other.tokenizer.chat_template and not self.tokenizer.chat_template
-        if lacks_one and self.tokenizer.get_vocab() == other.tokenizer.get_vocab():
-            return replace(self, reader=other.reader, version=other.version)
-        return self
-
     @property
     def most_tokens(self) -> int:
         return getattr(self.config.get_text_config(), "max_position_embeddings", None) or 10**6
@@ -212,10 +205,7 @@ class Causal(CausalReader):
 
     @property
     def defaults(self) -> dict[str, Any]:
-        defaults: dict[str, Any] = {"max_length": min(512, self.most_tokens)}
-        if self.own_precision == "fp32":
-            defaults["precision"] = "fp32"
-        return defaults
+        return {"precision": "fp32"} if self.own_precision == "fp32" else {}
 
     @cached_property
     def weights(self) -> int:

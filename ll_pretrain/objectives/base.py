@@ -115,7 +115,7 @@ class _Watching:
     def read_kept(self, keep: Any) -> list[Task]:
         """Return the tasks that a user's `keep` stands for, whose training rows replay can draw on."""
         raise UserError(
-            f"keep is not for a study of {self.models}. Put the old task first, or give its rows to llp.learn, as keep."
+            "In a study, keep is for language models. Put the old task first, or give its rows to llp.learn, as keep."
         )
 
     def target_names(self, task: Task, split: Split) -> list[Any]:
