@@ -43,7 +43,10 @@ def _save_tokenizer(model: OwnClassifier, folder: Path) -> None:
     from transformers import AutoTokenizer
 
     size = model.manifest.size
-    AutoTokenizer.from_pretrained(model.folder, model_max_length=size, trust_remote_code=False).save_pretrained(folder)
+    tokenizer = AutoTokenizer.from_pretrained(model.folder, model_max_length=size, trust_remote_code=False)
+    if tokenizer.pad_token is None:  # a decoder's may have none, and the mask hides whichever is used
+        tokenizer.pad_token = tokenizer.eos_token
+    tokenizer.save_pretrained(folder)
 
 # %% ../../nbs/deployed/exporting.ipynb #d53f54b1
 def _stock_net(model: OwnClassifier, head: Head, folder: Path) -> Any:

@@ -47,6 +47,7 @@ def copy_model(source: Path, folder: Path, history: History) -> None:
     manifest = replace(cast(Manifest, blueprint.manifest), history=history)
     if history.state_kind:
         shutil.copyfile(source / STATE, folder / STATE)
+    blueprint = blueprint.reading(manifest.pooling, manifest.prefix)
     write_model(blueprint, blueprint.build("pretrained", 0, manifest.size), manifest, folder)
 
 

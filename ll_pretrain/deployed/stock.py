@@ -22,7 +22,6 @@ from torch import Tensor, nn
 from ..core.errors import UserError, notify, some
 from ..data.task import Task
 from .predictor import ClassPredictor, HeadInfo, Labelled, ModelPath, Outputs
-from ..models.blueprint import POOLINGS
 from ..models.classifier import ACTIVATIONS, Neck
 from ..models.devices import computing_on, moved_to
 from ll_pretrain.models.hugging_face import (
@@ -209,7 +208,7 @@ def adopt(source: ModelPath, task: Task, folder: Path) -> None:
         notify(f"{stock.name!r} crops its images. The new model reads them whole, and is scored against it as it is.")
     inputs = _trial_inputs(stock, task, size)
     expected = stock.logits(inputs)
-    for pooling in POOLINGS:
+    for pooling in blueprint.poolings:
         pooled = blueprint.reading(pooling, "")
         encoder = pooled.build("pretrained", 0, size).eval()
         features = encoder([pooled.prepare(inputs, size)], CPU).detach()

@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from ..core.errors import UserError
+from .experts import balancing_weight, states_and_imbalance
 from .modes import evaluating
 from .network import Encoder, Evaluation, Network, Rows, to_device
 from .speedups.token_losses import divergence, token_losses
@@ -134,6 +135,21 @@ def _lean_nats(model: "LanguageModel", states: Tensor, windows: np.ndarray, teac
     losses = token_losses(states, model.encoder.net.get_output_embeddings(), wanted)
     return torch.stack([part.sum() for part in losses.split([window.tokens for window in windows])])
 
+# %% ../../nbs/models/language.ipynb #4e16b204
+def _losses_of_a_mixture(model: "LanguageModel", rows: Rows, teacher: "LanguageModel | None") -> Tensor:
+    """Return each row's loss in training, scaled as in `LanguageModel.losses`."""
+    scale = len(rows) / rows.weight
+    if teacher:
+        return model.sums([rows], [teacher])[0] * scale
+    states, imbalance = states_and_imbalance(model.encoder.net, [window.ids for window in rows.inputs], model.device)
+    if model.encoder.lean:
+        places = [to_device(np.flatnonzero(window.scored[1:]), model.device) for window in rows.inputs]
+        scored = torch.cat([own[where] for own, where in zip(states, places, strict=True)])
+        sums = _lean_nats(model, scored, rows.inputs, None)
+    else:
+        (sums,) = model.sums([rows])
+    return sums * scale + balancing_weight(model.encoder.net) * imbalance
+
 # %% ../../nbs/models/language.ipynb #284bee2c
 # These overrule a checkpoint's own settings for generation.
 _GREEDY = {"do_sample": False, "num_beams": 1, "repetition_penalty": 1.0, "no_repeat_ngram_size": 0}
@@ -187,7 +203,13 @@ class LanguageModel(Network):
         return [_lean_nats(self, own, *part) for own, part in zip(states, parts, strict=True)]
 
     def losses(self, batch: Sequence[Rows], teachers: Sequence["LanguageModel | None"] = ()) -> list[Tensor]:
-        """Return each row's loss, scaled so that the mean of a part's is its loss in nats a token."""
+        """Return each row's loss, scaled so that the mean of a part's is its loss in nats a token.
+
+        In training mode, that of a mixture of experts includes its balancing loss, except against a teacher.
+        """
+        if self.training and balancing_weight(self.encoder.net):
+            parts = zip(batch, teachers or [None] * len(batch), strict=True)
+            return [_losses_of_a_mixture(self, rows, teacher) for rows, teacher in parts]
         return [sums * (len(rows) / rows.weight) for rows, sums in zip(batch, self.sums(batch, teachers), strict=True)]
 
     def outputs(self, rows: Rows) -> Tensor:

@@ -27,7 +27,7 @@ from ..data.task import KINDS, Task
 from .classifier import saved_layer
 
 # %% ../../nbs/models/manifest.ipynb #b5001f97
-MODEL_FORMAT = 2
+MODEL_FORMAT = 3
 MANIFEST = "ll_pretrain.json"
 HEADS = "heads.safetensors"
 STATE = "state.safetensors"
@@ -137,9 +137,14 @@ def _about_head(head: Head) -> dict[str, Any]:
     return {name: value for name, value in vars(head).items() if name not in head.tensors() and value != {}}
 
 
+def _format_needed(manifest: Manifest) -> int:
+    """Return the oldest format that holds the model. A release that reads format 2 knows only two poolings."""
+    return 2 if manifest.pooling in ("first", "mean") else MODEL_FORMAT
+
+
 def _content_to_save(manifest: Manifest, folder: Path) -> dict[str, Any]:
     return {
-        "format": MODEL_FORMAT,
+        "format": _format_needed(manifest),
         "size": manifest.size,
         "precision": manifest.precision,
         "heads": [_about_head(head) for head in manifest.heads],

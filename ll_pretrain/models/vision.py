@@ -8,15 +8,18 @@ __all__ = ['PREPROCESSOR', 'Pooled', 'VisionNet']
 # %% ../../nbs/models/vision.ipynb #0ec3f026
 import inspect
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self, cast
 
 import torch
+from safetensors import safe_open
 from torch import Tensor, nn
 from transformers.models.auto.modeling_auto import MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING_NAMES
 
-from ..core.errors import UserError
+from ..core.errors import UserError, some
+from .blueprint import OWN
 from .hugging_face import HuggingFaceNet, open_net, save_encoder, version_of
 from .images import ImageEncoder
 from .model_files import ModelFiles
@@ -30,19 +33,31 @@ class Pooled(nn.Module):
         super().__init__()
         self.model = model
         self.pooling = pooling
-        self.has_token = hasattr(getattr(model, "embeddings", None), "cls_token")
-        if self.has_token and getattr(model, "pooler", None) is not None:
+        self.reads_tokens = pooling != OWN and hasattr(getattr(model, "embeddings", None), "cls_token")
+        if self.reads_tokens and getattr(model, "pooler", None) is not None:
             model.pooler = None  # a classifier's checkpoint has no weights for it
         takes_any_size = "interpolate_pos_encoding" in inspect.signature(model.forward).parameters
         self.options = {"interpolate_pos_encoding": True} if takes_any_size else {}
 
     def forward(self, pixels: Tensor) -> Tensor:
         output = self.model(pixel_values=pixels, **self.options)
-        if not self.has_token:
+        if not self.reads_tokens:
             return output.pooler_output
         if self.pooling == "mean":
             return output.last_hidden_state.mean(1)
         return output.last_hidden_state[:, 0]
+
+# %% ../../nbs/models/vision.ipynb #59f56d02
+def _restore_pooler(model: Any, weights: Sequence[Path]) -> None:
+    """Give a data2vec `model` its pooler, with whatever these files of `weights` hold for it."""
+    from transformers.models.data2vec.modeling_data2vec_vision import Data2VecVisionPooler
+
+    model.pooler = Data2VecVisionPooler(model.config)
+    for path in weights:
+        with safe_open(path, "pt") as file:
+            names = filter(lambda name: "pooler." in name, file.keys())
+            tensors = {name.partition("pooler.")[2]: file.get_tensor(name) for name in names}
+        model.pooler.load_state_dict(tensors, strict=False)
 
 # %% ../../nbs/models/vision.ipynb #439321db
 PREPROCESSOR = "preprocessor_config.json"
@@ -85,11 +100,22 @@ class VisionNet(HuggingFaceNet):
         return self.checkpoint.read_json(PREPROCESSOR) or {}
 
     @property
+    def poolings(self) -> tuple[str, ...]:
+        config = self.files.config
+        norm_is_in_pooler = config["model_type"] in ("beit", "data2vec-vision") and config.get("use_mean_pooling", True)
+        return (OWN, "first", "mean") if norm_is_in_pooler else ("first", "mean")
+
+    @property
     def defaults(self) -> dict[str, Any]:
-        return {"image_size": _side(self._preprocessing)} | super().defaults
+        defaults: dict[str, Any] = {"image_size": _side(self._preprocessing)}
+        if OWN in self.poolings:
+            defaults["pooling"] = OWN
+        return defaults | super().defaults
 
     def reading(self, pooling: str, prefix: str) -> Self:
         super().reading("first", prefix)  # refuses a prefix
+        if pooling not in self.poolings:
+            raise UserError(f"pooling must be one of {some(self.poolings)} for {self.name!r}, not {pooling!r}.")
         return replace(self, pooling=pooling)
 
     def identity(self, pretrained: bool) -> object:
@@ -97,9 +123,11 @@ class VisionNet(HuggingFaceNet):
 
     def construct(self, pretrained: bool, size: int) -> Encoder:
         mean, std = _mean_and_deviation(self._preprocessing)
-        net = Pooled(open_net(self.files, pretrained), self.pooling)
+        model = open_net(self.files, pretrained)
+        if self.pooling == OWN and model.pooler is None:
+            _restore_pooler(model, self.checkpoint.weights() if pretrained else [])
         try:
-            return ImageEncoder(net, size, mean, std)
+            return ImageEncoder(Pooled(model, self.pooling), size, mean, std)
         except (AttributeError, TypeError) as error:
             raise UserError(f"The model {self.name!r} has neither a class token nor a pooled output.") from error
 

@@ -50,6 +50,10 @@ def pipeline_obstacle(manifest: Manifest, head: Head) -> str | None:
         return "it reads RanPAC's random features"
     if manifest.pooling == "mean":
         return "it reads the mean of the tokens, and a stock head reads the first"
+    if manifest.pooling == "last":
+        return "it reads the last token, and a stock head reads the first or has no bias"
+    if manifest.pooling == "own" and head.kind != "image":
+        return "it reads a sentence encoder's own layers"
     if manifest.prefix:
         return f"it puts {manifest.prefix!r} before each text"
     return None

@@ -39,7 +39,7 @@ class Recipe:
     embedding_lr: Positive | None = None  # the learning rate of a word model's embedder, if not lr
     sam: Positive | None = None  # the radius rho of sharpness-aware minimisation
     lora: Annotated[Count, Le(1024)] | None = None  # the rank of adapters, which are trained in the encoder's place
-    pooling: Literal["first", "mean"] = "first"  # a transformer's features: its first token's, or its tokens' mean
+    pooling: Literal["first", "mean", "last", "own"] = "first"  # how a transformer's tokens become its features
     prefix: str = ""  # put before every text, as some sentence encoders expect
     keep_best: Flag = True  # after early stopping, go back to the best epoch's weights
 

@@ -212,7 +212,7 @@ def test_mistakes_get_a_clear_error_and_lose_nothing(saved, bert, tmp_path):
             call()
     manifest = json.loads((saved / "ll_pretrain.json").read_text())
     damage = [{"heads": 3}, {"heads_digest": ""}, {"size": 0}, {"size": "8"}]
-    for change, message in [({"format": 3}, "newer"), *((change, "damaged") for change in damage)]:
+    for change, message in [({"format": 4}, "newer"), *((change, "damaged") for change in damage)]:
         (saved / "ll_pretrain.json").write_text(json.dumps(manifest | change))
         with pytest.raises(llp.UserError, match=message):
             llp.load_model(saved)

@@ -121,5 +121,5 @@ def test_without_the_hub_only_a_likely_sentence_encoder_needs_its_pooling_named(
 
 
 @pytest.mark.download(MINILM)
-def test_minilm_is_pooled_by_its_mean():
-    assert recipe_of(TEXTS[0], MINILM).pooling == "mean"
+def test_minilm_is_read_in_its_own_way():
+    assert recipe_of(TEXTS[0], MINILM).pooling == "own"

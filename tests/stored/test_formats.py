@@ -52,3 +52,11 @@ def test_a_saved_model_of_format_2_predicts_and_learns_as_it_did(tmp_path):
         found = llp.load_model(folder).predict(list(expected["text"]))
         assert list(found["prediction"]) == list(expected["prediction"])
         assert list(found["confidence"]) == pytest.approx(list(expected["confidence"]), abs=1e-3)
+
+
+def test_a_saved_model_of_format_3_predicts_as_it_did():
+    """It has a sentence encoder's Dense and Normalize modules."""
+    expected = pd.read_csv(FIXTURES / "format-3/predictions.csv")
+    found = llp.load_model(FIXTURES / "format-3/model").predict(list(expected["text"]))
+    assert list(found["prediction"]) == list(expected["prediction"])
+    assert list(found["confidence"]) == pytest.approx(list(expected["confidence"]), abs=1e-4)

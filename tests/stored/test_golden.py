@@ -8,6 +8,7 @@ After a deliberate change to training, raise TRAINING_VERSION and run it. It nev
 
 import inspect
 import json
+import shutil
 import tempfile
 from dataclasses import fields, replace
 from functools import cache
@@ -19,6 +20,7 @@ import pytest
 import torch
 from helpers import DIALECTS, FIXTURES, IMAGES, image_study, language_study, text_study
 from safetensors.torch import load_file, save_file
+from sentence_encoders import with_modules
 from torch import nn
 
 import ll_pretrain as llp
@@ -131,6 +133,8 @@ CHANGES = {
         }.items()
     },
     "pooling": ("text", {"pooling": "mean"}),
+    "pooling last": ("text", {"pooling": "last"}),
+    "pooling own": ("pooling", {"pooling": "own"}),
     "prefix": ("text", {"prefix": "w1 w2 "}),
     "epochs": ("image", {"epochs": 2}),
     "lr": ("image", {"lr": 0.03}),
@@ -176,6 +180,11 @@ def fixed_transformer(folder):
 
 
 @cache
+def normalising(transformer):
+    return with_modules(shutil.copytree(transformer, transformer.parent / "normalising"), "mean_tokens", ["Normalize"])
+
+
+@cache
 def fixed_language_model(folder):
     model = tiny_language_model(folder)
     save_file(fixed(load_file(model / "model.safetensors")), model / "model.safetensors", {"format": "pt"})
@@ -189,11 +198,11 @@ def measure(case, transformer, store):
         results = language_study(tasks=DIALECTS[:3], **given | {"model": fixed_language_model(transformer.parent)})
         return list(results.scores.query("stage == 3")["loss"])
     if given["model"] == "transformer":
-        given["model"] = transformer
+        given["model"] = normalising(transformer) if given.get("pooling") == "own" else transformer
     results = text_study(**given) if isinstance(given["model"], str | Path) else image_study(**given)
     losses, distance = results.scores.query("stage == 3")["loss"], results.stages.query("stage == 3")["distance"]
     # The bias of attention's keys has no gradient but rounding errors, which Adam turns into steps.
-    return list(losses) if given["model"] == transformer else [*losses, *distance]
+    return list(losses) if isinstance(given["model"], Path) else [*losses, *distance]
 
 
 def recorded():
