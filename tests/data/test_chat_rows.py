@@ -13,6 +13,7 @@ import ll_pretrain as llp
 from ll_pretrain.data.texts import joined, passage_row
 from ll_pretrain.data.user.for_language import as_texts
 from ll_pretrain.models.windows import cut_notes, opening, windows_of
+from ll_pretrain.studies.plan import Study
 from ll_pretrain.testing.models import tiny_language_model
 
 AS_JSON = "{{ call.function.arguments | tojson }}"
@@ -196,6 +197,15 @@ def test_a_study_says_how_many_chats_are_cut(llama, tmp_path):
     rows = [{"question": " ".join([f"w{k}"] * (70 if k < 3 else 5)), "answer": "w1"} for k in range(10)]
     results = llp.run_study(llp.load_texts(rows, names=["sums"]), llama, seeds=1, store=tmp_path)
     assert any("'sums'" in note and "context: 3." in note for note in results.notes)
+
+
+def test_a_study_reads_long_chats_whole_in_smaller_pieces(tmp_path):
+    model = tiny_language_model(tmp_path, max_position_embeddings=2048)
+    rows = [{"question": " ".join([f"w{k}"] * 1100), "answer": "w1"} for k in range(10)]
+    (run,) = Study(llp.load_texts(rows), model, seeds=1).runs
+    (task,) = run.last.tasks
+    assert min(len(window.ids) for window in run.arm.rows(task, task.train, 0, task.train.targets).inputs) > 1100
+    assert run.arm.recipe.accumulation == 3
 
 
 def test_unknown_tokens_earn_no_bytes(tmp_path):
