@@ -30,7 +30,7 @@ from ..core.settings import axis
 from ..data.benchmarks.prose import PROSE, general_text, prose
 from ..landscape.slices import Collinear
 from ..methods.registry import describe
-from ..reports.learning import obstacle, unlearned_tasks
+from ..reports.learning import unlearned_tasks, why_not_comparable
 from ..reports.pages import to_text
 from ..results.names import as_typed
 from ..results.results import Results
@@ -57,7 +57,6 @@ __all__ = [
     "learns_more",
     "method_in_words",
     "methods_in_words",
-    "obstacle",
     "perplexity",
     "prose",
     "row_intervals",
@@ -70,6 +69,7 @@ __all__ = [
     "unlearned_tasks",
     "watched_at_the_end",
     "watched_at_the_start",
+    "why_not_comparable",
 ]
 
 # %% ../../nbs/compare/steps.ipynb #72786094

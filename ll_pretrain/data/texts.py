@@ -20,7 +20,7 @@ import numpy as np
 
 from ..core.errors import UserError
 from .sampling import input_ids
-from .task import PILES, Split, Task
+from .task import BUCKETS, Split, Task
 
 # %% ../../nbs/data/texts.ipynb #e518d389
 Row = dict[str, Any]
@@ -30,7 +30,7 @@ def text_split(rows: Sequence[Row], places: Sequence[int] | None = None) -> Spli
     """Return the rows as a split of JSON lines. `places` says where in its source each row stood."""
     lines = np.array([json.dumps(row, ensure_ascii=False) for row in rows], dtype=object)
     numbers = np.arange(len(lines))
-    return Split(lines, numbers % PILES, numbers if places is None else np.array(places, np.int64))
+    return Split(lines, numbers % BUCKETS, numbers if places is None else np.array(places, np.int64))
 
 
 def joined(*splits: Split) -> Split:
@@ -38,7 +38,7 @@ def joined(*splits: Split) -> Split:
     inputs = np.concatenate([split.inputs for split in splits])
     rows = np.concatenate([split.rows for split in splits])
     order = np.argsort(rows, kind="stable")
-    return Split(inputs[order], np.arange(len(order)) % PILES, rows[order])
+    return Split(inputs[order], np.arange(len(order)) % BUCKETS, rows[order])
 
 # %% ../../nbs/data/texts.ipynb #096f5a75
 REASONING_FIELDS = ("reasoning_content", "thinking", "reasoning")

@@ -37,6 +37,7 @@ LOSS = Units(
     axis="loss (nats a token)",
     caption=f"Loss and forgetting in nats a token: {SPREAD}",
     extras=TEXT_METRICS,
+    extra_signs={"perplexity": -1, "bits_per_byte": -1},
     other_words={"bits_per_byte": "bits a byte"},
     other_digits={"perplexity": 1},
 )

@@ -30,8 +30,8 @@ class Units:
     is_share: bool = False  # whether a score is a fraction, which is shown in percent
     digits: int = 2  # the decimals that are shown
     extras: tuple[str, ...] = ()  # more metrics of the final model, which are shown beside `final`
-    # For each extra, 1 if more of it is better and -1 if less is. The default covers a language model's.
-    extra_signs: Mapping[str, int] = field(default_factory=lambda: {"perplexity": -1, "bits_per_byte": -1})
+    # For each extra, 1 if more of it is better and -1 if less is.
+    extra_signs: Mapping[str, int] = field(default_factory=dict)
     other_words: Mapping[str, str] = field(default_factory=dict)  # for a metric whose name does not read well
     other_digits: Mapping[str, int] = field(default_factory=dict)
 
