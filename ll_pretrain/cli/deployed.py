@@ -181,6 +181,18 @@ def learn(
     print(f"\nSaved in {out}.")
 
 # %% ../../nbs/cli/deployed.ipynb #368f586a
+_MaxLength = Annotated[
+    int | None,
+    Option(
+        help="For language models, read at most N tokens at once.  [default: whole chats; 512 of a plain text]",
+        metavar="N",
+    ),
+]
+_Precision = Annotated[
+    str | None, Option(help="For language models, fp32 or bf16.  [default: bf16 if both and the hardware have it]")
+]
+
+# %% ../../nbs/cli/deployed.ipynb #419daef0
 def diff(
     before: Annotated[
         str, Argument(help="A saved model, a Hugging Face classifier or language model, or a PEFT adapter.")
@@ -210,17 +222,8 @@ def diff(
     prompt: Prompt = None,
     completion: Completion = None,
     messages: Messages = None,
-    max_length: Annotated[
-        int | None,
-        Option(
-            help="For language models, read at most N tokens at once.  [default: whole chats; 512 of a plain text]",
-            metavar="N",
-        ),
-    ] = None,
-    precision: Annotated[
-        str | None,
-        Option(help="For language models, fp32 or bf16.  [default: bf16 if both models and the hardware have it]"),
-    ] = None,
+    max_length: _MaxLength = None,
+    precision: _Precision = None,
 ) -> None:
     """Show what one model has lost against another: a classifier's rows, or a language model's texts."""
     from ll_pretrain.deployed.diff import diff

@@ -122,7 +122,7 @@ def _usual_precision(models: Sequence[LanguagePredictor]) -> str:
     return "bf16" if saved_in_bf16 and models[0].hardware.precision == "bf16" else "fp32"
 
 
-_IN_BF16 = "Both models were saved in bf16, and are scored in it. --precision fp32 is more exact, in twice the memory."
+_IN_BF16 = "Both models were saved in bf16, and are scored in it. The precision fp32 is more exact, and twice the size."
 _OTHER_TOKENS = (
     "The two models have different tokenizers, so their losses a token cannot be compared. "
     "They are compared in bits a byte."
@@ -132,7 +132,7 @@ _ALL_FELL = (
     "texts of other kinds; or give none, for a sample of Wikipedia."
 )
 
-
+# %% ../../nbs/deployed/losses.ipynb #88ccef0c
 class TextSets(Sets):
     """The texts, pairs or chats that two language models are compared on."""
 

@@ -274,7 +274,7 @@ def _batches(lengths: np.ndarray, most_tokens: int) -> Iterator[np.ndarray]:
         yield left[:count]
         left = left[count:]
 
-
+# %% ../../nbs/deployed/predictor.ipynb #77d9f2f0
 class LanguagePredictor(Predictor):
     """A causal language model, or a PEFT adapter over one."""
 
