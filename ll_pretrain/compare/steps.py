@@ -25,7 +25,7 @@ from ll_pretrain.compare.trade import (
     watched_at_the_end,
     watched_at_the_start,
 )
-from ..core.errors import notify, some  # noqa: F401  (some is for compare-texts)
+from ..core.errors import notify
 from ..core.settings import axis
 from ..data.benchmarks.prose import PROSE, general_text, prose
 from ..landscape.slices import Collinear

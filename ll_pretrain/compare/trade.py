@@ -14,7 +14,6 @@ import pandas as pd
 from .evidence import Evidence, with_its_basis
 from ..core.errors import Unfinished
 from ..core.terminal import capitalised
-from ..data.benchmarks.prose import general_text  # noqa: F401  (for compare-texts)
 from ..objectives.next_tokens import LARGEST_LOSS
 from ..objectives.units import WATCHED
 from ..reports.claims import Claim, judge

@@ -15,7 +15,6 @@ from ll_pretrain.reports.catalogue import experiments
 
 FAMILIES = {"mehta": "papers/mehta", "arora": "papers/arora", "compare": "compare/steps"}
 PUBLIC = {"llp": llp.__all__, "lab": lab.__all__} | {f"lab.{name}": getattr(lab, name).__all__ for name in FAMILIES}
-BY_PATH = {"compare-texts"}  # it imports the modules behind lab.compare
 
 
 def private_uses(source):
@@ -38,7 +37,7 @@ def private_uses(source):
     return found
 
 
-@pytest.mark.parametrize("name", sorted(set(experiments()) - BY_PATH))
+@pytest.mark.parametrize("name", experiments())
 def test_an_experiment_uses_only_public_names(name):
     assert private_uses("\n".join(code_cells(name))) == []
 
@@ -80,7 +79,6 @@ def test_each_function_and_class_has_a_docstring(module):
 @pytest.mark.parametrize("module", ["lab", *(f"lab.{family}" for family in FAMILIES)])
 def test_each_name_is_used_by_some_experiment(module):
     source = "\n".join(cell for name in experiments() for cell in code_cells(name))
-    source = re.sub(r"\b(steps|trade)\.", "lab.compare.", source)  # for those of BY_PATH
     assert set(PUBLIC[module]) - set(re.findall(rf"\b{module}\.(\w+)", source)) == set()
 
 
