@@ -6,6 +6,7 @@
 __all__ = ['FEW_UNKNOWN', 'Reading', 'Readings', 'read_for_both', 'check_known']
 
 # %% ../../nbs/deployed/reading.ipynb #3e82c880
+import json
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
@@ -108,6 +109,16 @@ class Readings(NamedTuple):
         return self.before is self.after
 
 
+def _check_templates(before: "Causal", after: "Causal") -> None:
+    """Refuse chats that one model can read neither in a template of its own nor in the other's."""
+    for model, other in [(before, after), (after, before)]:
+        if other.tokenizer.chat_template and not model.tokenizer.chat_template:
+            raise UserError(
+                f"{model.name!r} has no chat template, and lacks tokens that the template of {other.name!r} writes, so "
+                "it cannot read these chats. Compare the two on plain texts, or on prompt and completion columns."
+            )
+
+
 def read_for_both(before: "Causal", after: "Causal", tasks: Sequence[Texts], max_length: int | None) -> Readings:
     """Return one reading of the tasks for both models if there can be one, or else each model's own."""
     shorter = min(before, after, key=lambda model: model.most_tokens)
@@ -126,6 +137,8 @@ def read_for_both(before: "Causal", after: "Causal", tasks: Sequence[Texts], max
             shared = _for_both(reading_of(reader), other)
             if _can_take(other, shared):
                 return Readings(shared, shared, list(_notes_on_sharing(reader, other, has_chats)))
+    if any("messages" in json.loads(line) for task in tasks for line in task.test.inputs):
+        _check_templates(before, after)
     return Readings(reading_of(before), reading_of(after), [])
 
 # %% ../../nbs/deployed/reading.ipynb #4db9a28e

@@ -222,3 +222,40 @@ def test_a_folders_own_splits_beside_the_table_that_they_were_cut_from(tmp_path,
     for task in (*llp.load_texts(tmp_path), *as_texts(tmp_path, whole=True)):
         assert list(map(json.loads, task.test.inputs)) == rows[9:]
     assert "not read: 'all.jsonl'" in caplog.text
+
+
+def uneven_chats():
+    """Their messages differ in their keys, and so do their tools' parameters, one of which holds a real null."""
+    look = {"name": "look", "parameters": {"properties": {"word": {"type": "string", "default": None}}}}
+    add = {"name": "add", "parameters": {"properties": {"number": {"type": "integer"}}}}
+    return [
+        {"messages": [ASK, YES | {"reasoning_content": "It is."}], "tools": [{"type": "function", "function": look}]},
+        {"messages": [ASK, NO], "tools": [{"type": "function", "function": add}]},
+    ]
+
+
+@pytest.mark.skipif(not hasattr(datasets, "Json"), reason="this version of datasets stores nothing as JSON")
+def test_what_datasets_stores_as_json_is_read_as_it_was_written(tmp_path):
+    features = datasets.Features({name: datasets.List(datasets.Json()) for name in ("messages", "tools")})
+    typed = datasets.Dataset.from_list(uneven_chats(), features=features)
+    typed.to_parquet(tmp_path / "chats.parquet")
+    assert rows_of(typed) == rows_of(tmp_path / "chats.parquet") == uneven_chats()
+
+    (tmp_path / "chats.jsonl").write_text("\n".join(map(json.dumps, uneven_chats())))
+    assert rows_of(datasets.Dataset.from_json(str(tmp_path / "chats.jsonl"), cache_dir=tmp_path)) == uneven_chats()
+
+
+def test_the_assistant_of_a_shared_chat_and_geminis_system_text_are_read():
+    shared = [{"from": "human", "value": "Ready?"}, {"from": "chatgpt", "value": "Yes."}]
+    assert rows_of([{"conversations": shared}]) == [{"messages": [ASK, YES]}]
+    record = {"systemInstruction": {"parts": [{"text": "Be brief."}]}, "contents": [ASK, YES]}
+    assert rows_of([record]) == [{"messages": [says("system", "Be brief."), ASK, YES]}]
+
+
+def test_verdicts_of_0_and_1_and_reasoning_that_is_no_text_are_refused():
+    pairs = [{"prompt": "Ready?", "completion": text, "label": k} for k, text in enumerate(["No.", "Yes."])]
+    with pytest.raises(llp.UserError, match="'label' holds 0 and 1"):
+        rows_of(pairs)
+    assert len(rows_of(pairs, prompt="prompt", completion="completion")) == 2
+    with pytest.raises(llp.UserError, match="'reasoning_content' must be a text"):
+        rows_of([{"messages": [ASK, YES | {"reasoning_content": ["First", "Second"]}]}])

@@ -209,3 +209,14 @@ def test_the_command_takes_a_precision(halved, bert, loaded, monkeypatch, tmp_pa
     for models, message in (([halved] * 2, "Unknown precision"), ([bert] * 2, "precision is not for classifiers")):
         done = command_here("diff", *models, file, "--precision", "int4")
         assert done.returncode == 2 and message in done.stderr
+
+
+def test_a_base_that_lacks_the_tokens_of_the_only_template_is_refused_with_that_cause(tmp_path):
+    def give_a_template(tokenizer):
+        tokenizer.add_special_tokens({"additional_special_tokens": ["<turn>"]})
+        tokenizer.chat_template = "<turn> " + CHAT_TEMPLATE
+
+    base = tiny_language_model(tmp_path / "base", chat=False)
+    tuned = copy_of(base, tmp_path / "tuned", give_a_template)
+    with pytest.raises(llp.UserError, match="lacks tokens that the template of 'tuned' writes"):
+        llp.diff(base, tuned, CHATS)

@@ -23,6 +23,10 @@ _WEIGHT_FIELDS = ("weight", "loss_weight", "loss", "train", "training")  # where
 _ROLES = {
     "human": "user",
     "gpt": "assistant",
+    "chatgpt": "assistant",
+    "bard": "assistant",
+    "bing": "assistant",
+    "ai": "assistant",
     "model": "assistant",
     "bot": "assistant",
     "functioncall": "assistant",
@@ -76,8 +80,11 @@ class Turn(NamedTuple):
         """Return the turn as chat templates take it. One that is not all text is an error."""
         texts = [part for part in self.parts if part is not None]
         if len(texts) < len(self.parts):
-            raise UserError("a message holds something other than text, such as an image.")
+            raise UserError("a message holds something other than text, such as an image or one of Gemini's calls.")
         message = {"role": self.role, "content": readable("".join(texts))} | self.fields
+        for name in ("reasoning_content", "thinking"):
+            if isinstance(message.get(name), list | dict):  # a template would pass over it
+                raise UserError(f"a message's {name!r} must be a text.")
         if any(message.get(name) in (0, "false") for name in _WEIGHT_FIELDS):
             message["weight"] = 0
         return _with_calls(message, said_as_content=self.calls_in_content)

@@ -19,7 +19,7 @@ from ..hub import with_class_names
 from .chats import CHAT_COLUMNS, read_turns, role_of
 from .labels import loose_label
 from .options import LABEL_NAMES, TEXT_NAMES, simplified
-from .tables import Record, Table, is_nested, records_table
+from .tables import Record, Table, arrow_records, is_nested, records_table
 
 # %% ../../../nbs/data/user/exports.ipynb #7657546e
 def as_label(answer: Any) -> str:
@@ -220,7 +220,7 @@ def plain_table(table: Table, label: str | None = None) -> Table:
     if not is_argilla(table.names) and (not has_lists or "text" in table.names):
         return table
     rows = pa.table({name: with_class_names(table.rows, name) for name in table.names})
-    return replace(table, rows=records_table(plain_rows(rows.to_pylist(), label), table.where).rows)
+    return replace(table, rows=records_table(plain_rows(arrow_records(rows), label), table.where).rows)
 
 # %% ../../../nbs/data/user/exports.ipynb #82fdddbb
 _ENTITY = re.compile(r"\[([^\[\]]+)\](?:\([^()]+\)|\{[^{}]+\}|\[\{[^\[\]]+\}\])")

@@ -33,7 +33,7 @@ _PAIRS = [
     ("query", "response"),
     ("problem", "solution"),
 ]
-_SYSTEM_COLUMNS = ("system", "systemprompt")
+_SYSTEM_COLUMNS = ("system", "systemprompt", "systeminstruction")
 _PREFERRED = ("prompt", "chosen")  # TRL's columns for preferences
 _VERDICT_COLUMNS = ("label", "kto_tag")  # false there marks an answer as bad
 _OTHER_COLUMNS = ("tools", "chat_template_kwargs", "history", "chosen")  # these are read into chats
@@ -82,11 +82,9 @@ def _less_nulls(value: Any) -> Any:
     return list(map(_less_nulls, value)) if isinstance(value, list | np.ndarray) else value
 
 
-def _is_from_arrow(table: Table, record: Record) -> bool:
-    """Return whether the record has been in an Arrow table. A DataFrame's rows then hold arrays, and not lists."""
-    return table.objects is None or any(
-        isinstance(cell, np.ndarray) and cell.dtype == object for cell in record.values()
-    )
+def _is_from_arrow(record: Record) -> bool:
+    """Return whether a DataFrame's row has been in an Arrow table. It then holds arrays, and not lists."""
+    return any(isinstance(cell, np.ndarray) and cell.dtype == object for cell in record.values())
 
 
 def _without_nulls(record: Record) -> Record:
@@ -123,6 +121,14 @@ def _messages(cell: Any) -> list[Record]:
     return [turn.as_message() for turn in read_turns([cell] if isinstance(cell, Mapping) else cell)]
 
 
+def _system_turns(record: Record, column: str) -> list[Record]:
+    """Return the system's message in a column, which holds its text or, as Gemini writes it, its parts."""
+    cell = record.get(column)
+    if isinstance(cell, Mapping):
+        return _messages({**cell, "role": "system"})
+    return [{"role": "system", "content": text} for text in _texts(record, [column])]
+
+
 def _as_context(messages: list[Record]) -> list[Record]:
     return [message | {"weight": 0} if is_scored(message) else message for message in messages]
 
@@ -135,7 +141,7 @@ def _answered(context: list[Record], answer: Any) -> list[Record]:
         return system + _as_context(turns[:-1]) + turns[-1:]
     return _as_context(context) + turns
 
-
+# %% ../../../nbs/data/user/text_rows.ipynb #76b2ff88
 def _is_false(cell: Any) -> bool:
     return cell is False or (isinstance(cell, str) and cell.lower() == "false")
 
@@ -156,7 +162,7 @@ def _chat(messages: list[Record], record: Record) -> Row:
 
 def _chat_row(record: Record, column: str, system_columns: Sequence[str]) -> Row:
     _check_desirable(record, [column])
-    system = [{"role": "system", "content": text} for text in _texts(record, system_columns)]
+    system = [turn for name in system_columns for turn in _system_turns(record, name)]
     messages = _messages(record.get(column))
     if simplified(column) == "chosen":
         messages = _as_context(messages[:-1]) + messages[-1:]
@@ -311,12 +317,22 @@ def _read_each(
     return rows, notes
 
 # %% ../../../nbs/data/user/text_rows.ipynb #b8b2c8fd
+def _check_verdicts(records: Sequence[Record], where: str) -> None:
+    """Refuse a column of 0 and 1 beside answers. It may mark the bad ones, or be some other class."""
+    for name in _VERDICT_COLUMNS:
+        if {cell_text(record.get(name)) for record in records} - {""} == {"0", "1"}:
+            raise UserError(
+                f"{where}: {name!r} holds 0 and 1. If 0 marks a bad answer, write false and true there. To learn "
+                "every answer, name the columns with --messages, or with --prompt and --completion."
+            )
+
+
 def text_rows(table: Table, given: TextColumns) -> TextRows:
     """Return the table's rows in our layouts. `given` are the columns that the user names, if any."""
     if table.names == [PASSAGES]:
         return TextRows(list(map(passage_row, table.rows[PASSAGES].to_pylist())), [], [])
     records = table.records()
-    records = [_without_nulls(record) if _is_from_arrow(table, record) else record for record in records]
+    records = [_without_nulls(record) if _is_from_arrow(record) else record for record in records]
     if not records:
         raise UserError(f"{table.where} is empty.")
     if all(record.keys() == {"role", "content"} for record in records):  # one conversation
@@ -333,5 +349,6 @@ def text_rows(table: Table, given: TextColumns) -> TextRows:
     ]
     are_plain = "text" in next(filter(None, rows))
     if unread and not any(given) and not are_plain:
+        _check_verdicts(records, table.where)
         notes.append(f"The columns {some(unread, 5)} are not read. To put one in a prompt, give --prompt 'a+b'.")
     return TextRows(rows, columns, notes)
