@@ -70,7 +70,7 @@ class _OwnKernel(AsyncKernelManager):
 
 # %% ../../nbs/reports/render.ipynb #1cb1d9ce
 _UNFINISHED = {"Unfinished", "GateFailed"}
-USER_ERRORS = {"UserError", "MissingCorpus", "DownloadFailed", "Collinear", *_UNFINISHED}
+USER_ERRORS = {"UserError", "MissingCorpus", "DownloadFailed", "Collinear", "UnusableModel", *_UNFINISHED}
 KERNEL_DIED = (
     "The Python process that ran the experiment died, most often because the machine ran out of memory. Run it again "
     "with a smaller batch_size or model, or fewer rows. Finished stages are kept, and so is an earlier report."
