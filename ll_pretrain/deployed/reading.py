@@ -115,7 +115,7 @@ def _check_templates(before: "Causal", after: "Causal") -> None:
         if other.tokenizer.chat_template and not model.tokenizer.chat_template:
             raise UserError(
                 f"{model.name!r} has no chat template, and lacks tokens that the template of {other.name!r} writes, so "
-                "it cannot read these chats. Compare the two on plain texts, or on prompt and completion columns."
+                "it cannot read these chats. Compare the two on plain texts, or on prompts and completions as strings."
             )
 
 

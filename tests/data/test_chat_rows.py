@@ -245,11 +245,21 @@ def test_what_datasets_stores_as_json_is_read_as_it_was_written(tmp_path):
     assert rows_of(datasets.Dataset.from_json(str(tmp_path / "chats.jsonl"), cache_dir=tmp_path)) == uneven_chats()
 
 
+@pytest.mark.skipif(not hasattr(datasets, "Json"), reason="this version of datasets stores nothing as JSON")
+def test_a_classifier_reads_chats_that_are_stored_as_json_too():
+    rows = [{"messages": [says("user", f"Is {k} even?"), (YES, NO)[k % 2] | {"weight": 1}]} for k in range(40)]
+    features = datasets.Features({"messages": datasets.List(datasets.Json())})
+    (task,) = llp.load_tasks(datasets.Dataset.from_list(rows, features=features))
+    assert sorted(task.labels) == ["No.", "Yes."]
+    assert all(text.startswith("Is ") for text in task.train.inputs)
+
+
 def test_the_assistant_of_a_shared_chat_and_geminis_system_text_are_read():
     shared = [{"from": "human", "value": "Ready?"}, {"from": "chatgpt", "value": "Yes."}]
     assert rows_of([{"conversations": shared}]) == [{"messages": [ASK, YES]}]
-    record = {"systemInstruction": {"parts": [{"text": "Be brief."}]}, "contents": [ASK, YES]}
-    assert rows_of([record]) == [{"messages": [says("system", "Be brief."), ASK, YES]}]
+    for parts in ([{"text": "Be brief."}], {"text": "Be brief."}):
+        record = {"systemInstruction": {"parts": parts}, "contents": [ASK, YES]}
+        assert rows_of([record]) == [{"messages": [says("system", "Be brief."), ASK, YES]}]
 
 
 def test_verdicts_of_0_and_1_and_reasoning_that_is_no_text_are_refused():

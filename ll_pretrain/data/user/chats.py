@@ -82,8 +82,8 @@ class Turn(NamedTuple):
         if len(texts) < len(self.parts):
             raise UserError("a message holds something other than text, such as an image or one of Gemini's calls.")
         message = {"role": self.role, "content": readable("".join(texts))} | self.fields
-        for name in ("reasoning_content", "thinking"):
-            if isinstance(message.get(name), list | dict):  # a template would pass over it
+        for name in ("reasoning_content", "reasoning", "thinking"):
+            if message.get(name) and isinstance(message[name], list | dict):  # a template would pass over it
                 raise UserError(f"a message's {name!r} must be a text.")
         if any(message.get(name) in (0, "false") for name in _WEIGHT_FIELDS):
             message["weight"] = 0

@@ -211,7 +211,7 @@ def plain_rows(rows: Iterable[Record], label: str | None = None) -> Iterator[Rec
 
 # %% ../../../nbs/data/user/exports.ipynb #004853ab
 def _holds_objects(table: Table, name: str) -> bool:
-    return is_nested(table, name) and pa.types.is_struct(table.rows[name].type.field(0).type)
+    return is_nested(table, name) and isinstance(table.rows[name].type.field(0).type, pa.StructType | pa.JsonType)
 
 
 def plain_table(table: Table, label: str | None = None) -> Table:

@@ -125,7 +125,8 @@ def _system_turns(record: Record, column: str) -> list[Record]:
     """Return the system's message in a column, which holds its text or, as Gemini writes it, its parts."""
     cell = record.get(column)
     if isinstance(cell, Mapping):
-        return _messages({**cell, "role": "system"})
+        parts = cell.get("parts")
+        return _messages({**cell, "role": "system", "parts": [parts] if isinstance(parts, Mapping) else parts})
     return [{"role": "system", "content": text} for text in _texts(record, [column])]
 
 
