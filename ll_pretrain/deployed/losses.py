@@ -159,7 +159,8 @@ class TextSets(Sets):
         self.context = self.max_length or min(before.blueprint.most_tokens, after.blueprint.most_tokens)
         self.metric = "loss" if readings.are_shared else "bits_per_byte"
         notes = [*readings.notes] if readings.are_shared else [_OTHER_TOKENS]
-        for reader, all_windows in self.readings.values():
+        distinct = [readings.before] if readings.are_shared else [readings.before, readings.after]
+        for reader, all_windows in distinct:
             for task, windows in zip(self.tasks, all_windows, strict=True):
                 notes += check_known(reader, task.name, list(windows.inputs))
                 notes += cut_notes(windows.inputs, task.name)

@@ -12,6 +12,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from ...core.errors import UserError
+from ..texts import REASONING_FIELDS
 from .files import readable
 from .options import simplified
 from .tables import Record, cell_text
@@ -82,7 +83,7 @@ class Turn(NamedTuple):
         if len(texts) < len(self.parts):
             raise UserError("a message holds something other than text, such as an image or one of Gemini's calls.")
         message = {"role": self.role, "content": readable("".join(texts))} | self.fields
-        for name in ("reasoning_content", "reasoning", "thinking"):
+        for name in REASONING_FIELDS:
             if message.get(name) and isinstance(message[name], list | dict):  # a template would pass over it
                 raise UserError(f"a message's {name!r} must be a text.")
         if any(message.get(name) in (0, "false") for name in _WEIGHT_FIELDS):
