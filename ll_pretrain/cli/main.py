@@ -16,8 +16,10 @@ from typing import Annotated
 
 from typer import Argument, Option, Typer
 
-from .deployed import diff, export, learn, predict
+from .diff import diff
 from .experiments import compare, list_experiments, render_report, run
+from .export import export
+from .learn import learn
 from ll_pretrain.cli.options import (
     TAKES_PARAMETERS,
     Completion,
@@ -35,6 +37,7 @@ from ll_pretrain.cli.options import (
     Text,
     one_text,
 )
+from .predict import predict
 from ..core.errors import Unfinished, UserError
 from ..core.terminal import printable_output
 
