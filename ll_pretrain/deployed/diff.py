@@ -29,7 +29,7 @@ from ..store.listing import content_digest
 # %% ../../nbs/deployed/diff.ipynb #f6629905
 PREDICTORS = {
     CLASSES: "ll_pretrain.deployed.stock.StockClassifier",
-    NEXT_TOKENS: "ll_pretrain.deployed.predictor.LanguagePredictor",
+    NEXT_TOKENS: "ll_pretrain.deployed.language_predictor.LanguagePredictor",
 }
 
 

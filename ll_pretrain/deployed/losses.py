@@ -33,7 +33,7 @@ from ll_pretrain.deployed.comparison import (
     SetScores,
     printed,
 )
-from .predictor import LanguagePredictor
+from .language_predictor import LanguagePredictor
 from .reading import check_known, read_for_both
 from ..metrics.intervals import mean_interval
 from ..models.windows import cut_notes

@@ -11,7 +11,7 @@ from shared_kernel import command_here
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import ll_pretrain as llp
-from ll_pretrain.deployed.predictor import LanguagePredictor
+from ll_pretrain.deployed.language_predictor import LanguagePredictor
 from ll_pretrain.models import devices
 from ll_pretrain.models.language import CausalEncoder
 from ll_pretrain.testing.models import CHAT_TEMPLATE, tiny_language_model
