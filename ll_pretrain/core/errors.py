@@ -32,6 +32,11 @@ class UserError(ValueError):
     def __str__(self) -> str:
         return printable(super().__str__())
 
+    def _render_traceback_(self) -> list[str]:
+        """Return the lines that IPython shows in place of a traceback."""
+        family = Unfinished if isinstance(self, Unfinished) else UserError
+        return [f"{family.__name__}: {self}"]
+
 
 class Unfinished(UserError):
     """The work was started and came to nothing. The command line exits with status 1, where a mistake gives 2."""

@@ -4,15 +4,15 @@
 
 # %% auto #0
 __all__ = ['WHEN', 'MAX_DROP', 'ROUNDING', 'WIDTH', 'Measure', 'SetScores', 'Check', 'Limit', 'read_limits', 'limits_table',
-           'shown_limits', 'limits_in_words', 'Sets', 'Headline', 'Changes', 'printed', 'stacked', 'GateFailed',
-           'Comparison']
+           'shown_limits', 'limits_in_words', 'Sets', 'Headline', 'Changes', 'printed', 'records', 'task_entries',
+           'stacked', 'GateFailed', 'Comparison']
 
 # %% ../../nbs/deployed/comparison.ipynb #d19a2204
 import json
 import math
 import textwrap
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
@@ -72,11 +72,15 @@ class Check(NamedTuple):
 
 
 class Limit(NamedTuple):
-    """`measure` returns a value and its subject. `words` has places for the `task`, the `subject` and the `amount`."""
+    """`measure` returns a value and its subject. `words` has places for the `task`, the `subject` and the `amount`.
+
+    A limit that `needs` a measure, by its name, is not for the sets that lack it.
+    """
 
     measure: Callable[[Any], tuple[float, str]]
     words: str
     is_a_floor: bool = False
+    needs: str | None = None
 
     def check(self, name: str, allowed: float, task: str, evidence: Any) -> Check:
         """Measure the `evidence` about one set, and return whether that is within what is `allowed`."""
@@ -141,9 +145,16 @@ class Sets(ABC):
     def __init__(self, sources: Any, **options: Any) -> None: ...
 
     @staticmethod
-    def takes(source: Any) -> bool:
-        """Return whether this source holds a set of this kind. The usual kind for a model takes any."""
+    def takes(source: Any, **options: Any) -> bool:
+        """Return whether this source, read with these options, is of this kind. A model's usual kind takes any."""
         return True
+
+    def held_to(self, allowed: Mapping[str, float], alone: bool) -> dict[str, float]:
+        """Return those of the user's limits that these sets can check. They are `alone` if no other kind was given."""
+        return {name: value for name, value in allowed.items() if name in self.limits}
+
+    def be_brief(self, limits: Collection[str]) -> None:  # noqa: B027
+        """From now on, do only the work that the main metric and the limits of these names need."""
 
     def prepare(self, before: Any, after: Any) -> None:  # noqa: B027
         """Do what concerns both predictors and needs no weights, so that a mistake costs no time."""
@@ -190,7 +201,10 @@ class Changes(ABC):
         """Return a check of each set against each of these limits."""
         checks = []
         for scores in self.scores:
-            checks += [self.limits[name].check(name, value, scores.name, scores) for name, value in allowed.items()]
+            for name, value in allowed.items():
+                limit = self.limits[name]
+                if limit.needs is None or limit.needs in scores.measures:
+                    checks.append(limit.check(name, value, scores.name, scores))
         return checks
 
     @abstractmethod
@@ -235,6 +249,21 @@ def _printed_limits(limits: pd.DataFrame) -> str:
     for outcome, name, finding in shown_limits(limits).itertuples(index=False):
         lines.append(textwrap.fill(f"  {outcome:<7} {name}: {finding}", WIDTH, subsequent_indent=" " * 10))
     return "\n".join(lines)
+
+
+def records(table: pd.DataFrame) -> list[dict[str, Any]]:
+    """Return the table's rows as JSON holds them, with None for NaN."""
+    return json.loads(table.to_json(orient="records", double_precision=15))
+
+
+def task_entries(parts: Iterable[Changes]) -> list[dict[str, Any]]:
+    """Return the JSON of each set: its row of the table of tasks, and its further `measures` by name."""
+    entries = []
+    for part in parts:
+        for entry, scores in zip(records(part.tasks), part.scores, strict=True):
+            measures = records(pd.DataFrame(list(scores.measures.values()), columns=Measure._fields))
+            entries.append(entry | {"measures": dict(zip(scores.measures, measures, strict=True))})
+    return entries
 
 
 def stacked(groups: Iterable[Mapping[str, pd.DataFrame]]) -> dict[str, pd.DataFrame]:
@@ -299,9 +328,9 @@ class Comparison:
 
     def to_json(self) -> str:
         """Return the tables and the notes as JSON, in which NaN is null."""
-        tables = {"tasks": self.tasks} | stacked(part.json_tables() for part in self.parts)
+        tables = stacked(part.json_tables() for part in self.parts)
         tables["limits"] = self.limits.drop(columns="failure")
-        content = {name: json.loads(t.to_json(orient="records", double_precision=15)) for name, t in tables.items()}
+        content = {"tasks": task_entries(self.parts)} | {name: records(table) for name, table in tables.items()}
         return json.dumps(content | {"notes": self.notes}, indent=2)
 
     def __repr__(self) -> str:

@@ -4,12 +4,14 @@ import re
 
 import pytest
 from helpers import ROOT, command
+from nbformat.v4 import new_code_cell, new_notebook
 from shared_kernel import command_here
 
 from ll_pretrain.cli.main import main
 from ll_pretrain.cli.options import read_parameters
+from ll_pretrain.core.errors import Unfinished, UserError
 from ll_pretrain.methods.registry import METHODS
-from ll_pretrain.reports.render import USER_ERRORS
+from ll_pretrain.reports.render import execute
 
 
 @pytest.mark.parametrize(
@@ -54,9 +56,14 @@ def test_parameters_are_yaml_with_python_s_floats():
     assert read_parameters(words) == ({"lr": 0.001, "seeds": [4, 5], "batch_size": 8, "model": "a b=c"}, [])
 
 
-def test_every_kind_of_user_error_is_known_across_the_kernel():
-    source = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "ll_pretrain").rglob("*.py"))
-    assert {"UserError", *re.findall(rf"class (\w+)\((?:{'|'.join(USER_ERRORS)})\)", source)} == USER_ERRORS
+@pytest.mark.parametrize("family", [UserError, Unfinished])
+def test_any_kind_of_user_error_is_known_across_the_kernel(family):
+    lines = [f"from {family.__module__} import *", f"class Novel({family.__name__}): pass", "raise Novel('No.')"]
+    notebook = new_notebook(cells=[new_code_cell("\n".join(lines))])
+    notebook.metadata["kernelspec"] = {"name": "python3", "language": "python", "display_name": "Python"}
+    with pytest.raises(UserError, match=r"^No\.$") as error:
+        execute(notebook, {}, {})
+    assert type(error.value) is family
 
 
 def test_the_help_of_compare_lists_every_method():

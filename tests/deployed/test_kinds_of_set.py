@@ -10,6 +10,8 @@ import pytest
 from helpers import DIALECTS
 
 import ll_pretrain as llp
+from ll_pretrain.data.user import sources
+from ll_pretrain.data.user.text_rows import TextColumns
 from ll_pretrain.deployed import diff
 from ll_pretrain.deployed.comparison import Changes, Headline, Limit, Measure, Sets, SetScores, printed
 
@@ -54,7 +56,7 @@ class Prompts(Sets):
         self.identity = self.tokens = tokens
 
     @staticmethod
-    def takes(source):
+    def takes(source, **options):
         return isinstance(source, str) and source == "echo"
 
     def score(self, model):
@@ -86,3 +88,30 @@ def test_it_is_compared_beside_texts_with_its_own_option_measure_and_limit(llama
 def test_its_limit_is_refused_where_it_would_check_nothing(llama):
     with pytest.raises(llp.UserError, match="The limit 'words' is not for"):
         llp.diff(llama, llama, DIALECTS[0], limits={"words": 2})
+
+
+def test_a_limit_that_no_set_has_the_measure_for_is_refused_and_never_passed(llama, monkeypatch):
+    monkeypatch.setitem(LIMITS, "rhymes", Limit(lambda scores: (0, ""), "{task} rhymes.", needs="rhymes"))
+    with pytest.raises(llp.UserError, match=r"The limit 'rhymes' .* would check nothing"):
+        llp.diff(llama, llama, "echo", limits={"rhymes": 2, "words": 9})
+
+
+def test_each_entry_of_the_json_has_its_own_measures(llama):
+    echo, texts = json.loads(llp.diff(llama, llama, ["echo", DIALECTS[0]], tokens=3).to_json())["tasks"]
+    assert echo["measures"] == {"words": {"before": 3, "after": 3, "change": None, "ci_low": None, "ci_high": None}}
+    assert texts["measures"]["perplexity"]["after"] == pytest.approx(np.exp(texts["after"]))
+
+
+def test_a_file_is_read_once_though_a_kind_looks_at_it_first(llama, tmp_path, monkeypatch):
+    def looks(source, **options):
+        return "echo" in sources.open_source(source, wanted=TextColumns().wanted)[0].records()[0]
+
+    reads = []
+    read_path = sources.read_path
+    monkeypatch.setattr(sources, "read_path", lambda path, *rest: reads.append(path) or read_path(path, *rest))
+    monkeypatch.setattr(Prompts, "takes", staticmethod(looks))
+    file = tmp_path / "rows.jsonl"
+    for count in (1, 2):  # and nothing is remembered from one call to the next
+        file.write_text("".join(json.dumps({"text": f"w1 w2 w{k}"}) + "\n" for k in range(5 * count)))
+        assert llp.diff(llama, llama, file).tasks["rows"].item() == 5 * count
+        assert reads == [file] * count
