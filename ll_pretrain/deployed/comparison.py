@@ -146,7 +146,10 @@ class Sets(ABC):
 
     @staticmethod
     def takes(source: Any, **options: Any) -> bool:
-        """Return whether this source, read with these options, is of this kind. A model's usual kind takes any."""
+        """Return whether the source is of this kind. The options are the user's, and `before`, the earlier model.
+
+        The source None asks for the default set. The usual kind for a model takes any source.
+        """
         return True
 
     def held_to(self, allowed: Mapping[str, float], alone: bool) -> dict[str, float]:
