@@ -19,6 +19,7 @@ from typing import Any
 import pandas as pd
 
 from ..core.errors import UserError
+from .cases import Case, lacking_cases, rows_of_case
 from .catalogue import DRY_RUN, EXTEND, MEASURE, REDRAW, DryRun
 from .folder import REPORT_KINDS, check_measured
 from .provenance import read_provenance
@@ -253,6 +254,24 @@ class Measurer(NotebookPage):
     def attached(self, name: str, texts: Container[str] = ()) -> pd.DataFrame | None:
         """Return the report's NAME.csv, or None if it has none. The columns in `texts` stay text."""
         return self._attachments.read(name, texts)
+
+    def measure_each(
+        self, name: str, measure: Callable[..., pd.DataFrame], cases: Sequence[Case], texts: Container[str] = ()
+    ) -> None:
+        """Attach the rows of `measure(**case, store=..., device=...)` for each case, beside an earlier report's rows.
+
+        A case that the earlier report has is not measured again. Its columns in `texts` stay text.
+        """
+        file = self.earlier.folder / f"{name}.csv" if self.earlier else None
+        earlier = read_csv(file, texts) if file and file.is_file() else None
+        lacking = lacking_cases(cases, earlier)
+        if lacking and os.environ.get(DRY_RUN):
+            raise DryRun(f"No study to train, and {len(lacking):,} of the cases of {name}.csv to measure.")
+        place = {"store": self.store.folder, "device": self.place.local_device()}
+        tables = [rows_of_case(measure, case, self.store, place) for case in lacking]
+        for table in [earlier, *tables]:
+            if table is not None:
+                self.attach(name, table)
 
     def _complete(
         self, studies: list[Study], pool: list[Results], earlier: Results | None, caveat: str = ""
