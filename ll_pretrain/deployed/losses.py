@@ -33,7 +33,7 @@ from ll_pretrain.deployed.comparison import (
     SetScores,
     printed,
 )
-from .language_predictor import LanguagePredictor
+from .language_predictor import LanguagePredictor, set_precision
 from .reading import check_known, read_for_both
 from ..metrics.intervals import mean_interval
 from ..models.windows import cut_notes
@@ -117,12 +117,6 @@ class Losses(NamedTuple):
     completions: list[str]
 
 # %% ../../nbs/deployed/losses.ipynb #c5731f43
-def _usual_precision(models: Sequence[LanguagePredictor]) -> str:
-    saved_in_bf16 = all(model.blueprint.own_precision == "bf16" for model in models)
-    return "bf16" if saved_in_bf16 and models[0].hardware.precision == "bf16" else "fp32"
-
-
-_IN_BF16 = "Both models were saved in bf16, and are scored in it. The precision fp32 is more exact, and twice the size."
 _OTHER_TOKENS = (
     "The two models have different tokenizers, so their losses a token cannot be compared. "
     "They are compared in bits a byte."
@@ -151,9 +145,7 @@ class TextSets(Sets):
             self.identity.append(precision)
 
     def prepare(self, before: LanguagePredictor, after: LanguagePredictor) -> None:
-        precision = _usual_precision([before, after]) if self.precision == "auto" else self.precision
-        before.compute_in(precision)
-        after.compute_in(precision)
+        on_precision = set_precision(before, after, self.precision)
         readings = read_for_both(before.blueprint, after.blueprint, self.tasks, self.max_length)
         self.readings = {before: readings.before, after: readings.after}
         self.context = self.max_length or min(before.blueprint.most_tokens, after.blueprint.most_tokens)
@@ -164,9 +156,7 @@ class TextSets(Sets):
             for task, windows in zip(self.tasks, all_windows, strict=True):
                 notes += check_known(reader, task.name, list(windows.inputs))
                 notes += cut_notes(windows.inputs, task.name)
-        if precision == "bf16" and self.precision == "auto":
-            notes.append(_IN_BF16)
-        self.notes = list(dict.fromkeys(notes))
+        self.notes = list(dict.fromkeys([*notes, *on_precision]))
 
     def score(self, model: LanguagePredictor) -> Losses:
         reader, all_windows = self.readings[model]
