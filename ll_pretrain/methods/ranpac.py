@@ -22,8 +22,9 @@ from ..core.settings import Count, Positive, check
 from ..data.task import Task
 from .about import About
 from .base import PlannedArm, SavedStart
-from .closed_form import ClosedForm, Sums, upper_triangle
+from .closed_form import ClosedForm
 from ..models.classifier import RandomFeatures
+from ..models.tallies import Sums, upper_triangle
 
 # %% ../../nbs/methods/ranpac.ipynb #9994c5ed
 def ridge_fit(sums: Sums, ridge: float) -> tuple[np.ndarray, np.ndarray] | None:

@@ -17,8 +17,9 @@ from transformers import AutoModel, AutoTokenizer
 
 import ll_pretrain as llp
 from ll_pretrain.data.benchmarks.sequences import class_splits
-from ll_pretrain.methods.closed_form import add_rows, upper_triangle
+from ll_pretrain.methods.closed_form import add_rows
 from ll_pretrain.models.resolver import find_blueprint
+from ll_pretrain.models.tallies import upper_triangle
 from ll_pretrain.models.transformers import TransformerEncoder
 from ll_pretrain.store.eviction import describe_store, evict
 from ll_pretrain.store.features import features_in
