@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['Row', 'REASONING_FIELDS', 'text_split', 'joined', 'is_scored', 'takes_template', 'as_chat', 'as_pair', 'in_words',
-           'Texts', 'passage_row', 'passages', 'held_out', 'make_texts']
+           'Texts', 'passage_row', 'passages', 'held_out', 'only_tested', 'make_texts']
 
 # %% ../../nbs/data/texts.ipynb #acdfc5cf
 import json
@@ -162,6 +162,12 @@ def held_out(split: Split, share: float, seed: int) -> tuple[Split, Split]:
     return joined(split[~taken]), joined(split[taken])
 
 # %% ../../nbs/data/texts.ipynb #d61bf23d
+def only_tested(name: str, rows: Sequence[Row], places: Sequence[int] | None = None) -> Texts:
+    """Return a task all of whose rows are test rows."""
+    split = text_split(rows, places)
+    return Texts(name, (), split[:0], split[:0], split)
+
+
 def make_texts(name: str, given: Mapping[str, Split], test_share: float, validation_share: float, seed: int) -> Texts:
     """Return a task whose splits are those `given`, with the others cut from "train"."""
     train, test, validation = given["train"], given.get("test"), given.get("validation")

@@ -54,6 +54,11 @@ def _as_read(tokenizer: Any, templates: Templates, row: Row) -> Row:
     """Return a question and its answer as a chat or as a pair. Any other row stays as it is."""
     if "question" not in row:
         return row
+    others = {key: value for key, value in row.items() if key == "unfinished"}
+    return _as_asked(tokenizer, templates, row) | others
+
+
+def _as_asked(tokenizer: Any, templates: Templates, row: Row) -> Row:
     if not tokenizer.chat_template or templates(False).controls.match(row["question"].lstrip()):
         return as_pair(row)
     chat = as_chat(row)
@@ -66,10 +71,22 @@ def _as_read(tokenizer: Any, templates: Templates, row: Row) -> Row:
     return as_chat({"question": f"{row['system']}\n\n{row['question']}", "answer": row["answer"]})
 
 
+def _less_its_end(marked: Marked, answer: str) -> Marked:
+    """Return a chat only as far as the last words of its last `answer`, without the marks that would end it."""
+    last_words = answer.strip()[-40:]
+    start = marked.spans[-1][0] if marked.spans else len(marked.text)
+    found = marked.text.rfind(last_words, start)
+    if found < 0:
+        return marked
+    end = found + len(last_words)
+    return marked._replace(text=marked.text[:end], spans=[*marked.spans[:-1], (start, end)])
+
+
 def _marked(templates: Templates, row: Row) -> Marked:
     """Return the marked text of a chat, a pair or a plain text."""
     if "messages" in row:
-        return marked_chat(templates("tools" in row), row)
+        marked = marked_chat(templates("tools" in row), row)
+        return _less_its_end(marked, row["messages"][-1]["content"]) if row.get("unfinished") else marked
     prompt = row.get("prompt", "")
     scored = row["completion"] if "prompt" in row else row["text"]
     text = prompt + scored
@@ -118,7 +135,7 @@ def _tokenized(tokenizer: Any, row: Row, marked: Marked) -> tuple[np.ndarray, np
     ids, offsets = _encoded(tokenizer, marked.text, "messages" in row)
     size = marked.bytes - _unspelled_bytes(tokenizer, marked, ids, offsets)
     end_token = tokenizer.eos_token_id
-    needs_end = "messages" not in row and not row.get("passage")
+    needs_end = "messages" not in row and not row.get("passage") and not row.get("unfinished")
     if needs_end and end_token is not None and ids[-1:] != [end_token]:
         ids.append(end_token)
     scored = _scored_tokens(marked, offsets, len(ids))
