@@ -24,7 +24,9 @@ from ..core.digests import file_digest
 from ..core.drafts import settle
 from ..core.errors import UserError, check_format, first_line
 from ..data.task import KINDS, Task
+from .calibration import Calibration
 from .classifier import saved_layer
+from .record import Record, read_record, record_tensors
 
 # %% ../../nbs/models/manifest.ipynb #b5001f97
 MODEL_FORMAT = 3
@@ -48,6 +50,11 @@ class Head:
     bias: Tensor
     levels: Mapping[str, tuple[float, float]] = field(default_factory=dict, hash=False)  # see `Task.levels`; by task
     blocks: tuple[tuple[int, int], ...] = ()  # the number and the size of each layer that it was trained as
+    record: Record = field(default_factory=partial(Record, complete=False))  # of the rows that it was trained on
+    sums: Mapping[str, Tensor] = field(default_factory=dict, hash=False)  # of those rows' features
+    calibration: Calibration | None = None  # of its confidence, on rows that were held out
+    renamed: Mapping[str, str] = field(default_factory=dict, hash=False)  # from each former label to today's
+    retired: tuple[str, ...] = ()  # the labels that it no longer gives
 
     def tensors(self) -> dict[str, Tensor]:
         return {"weight": self.weight, "bias": self.bias}
@@ -123,28 +130,32 @@ class Manifest:
         (folder / MANIFEST).write_text(content + "\n", encoding="utf-8")
 
 # %% ../../nbs/models/manifest.ipynb #9da2b3e2
+def _memories(head: Head) -> dict[str, Mapping[str, Tensor]]:
+    """Return the tensors of all that a head remembers of its rows, by the name of the field."""
+    calibration = head.calibration.tensors() if head.calibration else {}
+    return {"record": record_tensors(head.record, head.labels), "sums": head.sums, "calibration": calibration}
+
+
 def _tensors_to_save(manifest: Manifest) -> dict[str, Tensor]:
     tensors: dict[str, Tensor] = {}
     for number, head in enumerate(manifest.heads):
         tensors |= {f"{number}.{name}": tensor.clone() for name, tensor in head.tensors().items()}
+        for part, memory in _memories(head).items():
+            tensors |= {f"{number}.{part}.{name}": tensor.contiguous().clone() for name, tensor in memory.items()}
     if manifest.expansion:
         tensors |= {name: tensor.cpu() for name, tensor in manifest.expansion.state_dict(prefix="expansion.").items()}
     return tensors
 
 
 def _about_head(head: Head) -> dict[str, Any]:
-    """Return a head's fields, less its tensors and any empty `levels`."""
-    return {name: value for name, value in vars(head).items() if name not in head.tensors() and value != {}}
-
-
-def _format_needed(manifest: Manifest) -> int:
-    """Return the oldest format that holds the model. A release that reads format 2 knows only two poolings."""
-    return 2 if manifest.pooling in ("first", "mean") else MODEL_FORMAT
+    """Return a head's fields, less its tensors and those that it can do without."""
+    about = {name: value for name, value in vars(head).items() if name not in head.tensors() | _memories(head)}
+    return {name: value for name, value in about.items() if value or name not in ("levels", "renamed", "retired")}
 
 
 def _content_to_save(manifest: Manifest, folder: Path) -> dict[str, Any]:
     return {
-        "format": _format_needed(manifest),
+        "format": MODEL_FORMAT,
         "size": manifest.size,
         "precision": manifest.precision,
         "heads": [_about_head(head) for head in manifest.heads],
@@ -157,7 +168,24 @@ def _content_to_save(manifest: Manifest, folder: Path) -> dict[str, Any]:
     }
 
 # %% ../../nbs/models/manifest.ipynb #f5543d83
-def _read_head(about: dict[str, Any], weight: Tensor, bias: Tensor) -> Head:
+def _under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}
+
+
+def _read_past(about: dict[str, Any], tensors: Mapping[str, Tensor]) -> dict[str, Any]:
+    """Return the fields of a `Head` that came with format 3: what it remembers of its rows and its former labels."""
+    calibration = _under("calibration.", tensors)
+    return {
+        "record": read_record(_under("record.", tensors), about["labels"]),
+        "sums": _under("sums.", tensors),
+        "calibration": Calibration.from_tensors(calibration, len(about["labels"])) if calibration else None,
+        "renamed": {str(old): str(new) for old, new in dict(about.get("renamed", {})).items()},
+        "retired": tuple(map(str, about.get("retired", ()))),
+    }
+
+# %% ../../nbs/models/manifest.ipynb #7b2d3529
+def _read_head(about: dict[str, Any], tensors: Mapping[str, Tensor]) -> Head:
+    weight, bias = tensors["weight"], tensors["bias"]
     labels = tuple(about["labels"])
     if len(labels) != len(weight):
         raise ValueError(f"a head of {len(weight)} classes has {len(labels)} labels")
@@ -171,7 +199,8 @@ def _read_head(about: dict[str, Any], weight: Tensor, bias: Tensor) -> Head:
     if blocks and sum(size for _, size in blocks) != len(labels):
         raise ValueError(f"a head of {len(labels)} classes has the blocks {blocks}")
     tasks, columns = tuple(about["tasks"]), tuple(about["columns"])
-    return Head(tasks, labels, kind, columns, about["side"], about["shared"], weight, bias, levels, blocks)
+    past = _read_past(about, tensors)
+    return Head(tasks, labels, kind, columns, about["side"], about["shared"], weight, bias, levels, blocks, **past)
 
 
 def _read_size(size: object, heads: Sequence[Head]) -> int:
@@ -213,10 +242,8 @@ def _read(folder: Path) -> Manifest:
         if not _is_intact(folder / name, expected):
             raise ValueError(f"{name} is missing, or is not the file that was saved")
     tensors = _read_tensors(folder / HEADS)
-    heads = [
-        _read_head(about, tensors[f"{k}.weight"], tensors[f"{k}.bias"]) for k, about in enumerate(content["heads"])
-    ]
-    layer = {name.removeprefix("expansion."): t for name, t in tensors.items() if name.startswith("expansion.")}
+    heads = [_read_head(about, _under(f"{k}.", tensors)) for k, about in enumerate(content["heads"])]
+    layer = _under("expansion.", tensors)
     return Manifest(
         heads,
         size=_read_size(content["size"], heads),

@@ -24,6 +24,7 @@ from ..core.digests import digest
 from ..core.errors import UserError, notify, some
 from ..data.sampling import stratified_order
 from ..data.task import Split, Task
+from ..data.user.digests import row_digests
 from ..models.adapters import merge_adapters
 from ..models.blueprint import Blueprint
 from ..models.checkpoints import unmap
@@ -32,6 +33,7 @@ from ..models.devices import computing_on
 from ..models.manifest import HEADS, MANIFEST, STATE, Head, History, Manifest
 from ..models.modes import seeded
 from ..models.network import Encoder
+from ..models.record import ONE_IN, Record
 from ..store.folders import Destination
 from .plan import Run
 from .weights import Trained
@@ -149,6 +151,25 @@ def read_rows(folder: Path) -> list[Task]:
         tasks.append(Task(about["name"], tuple(about["labels"]), train, train[:0], test, columns=columns))
     return tasks
 
+# %% ../../nbs/studies/saving.ipynb #9aa64af0
+def _with_task(record: Record, task: Task) -> Record:
+    """Return the record after the task's training rows are learned, and some of its test rows are held out."""
+    side = task.train.inputs.shape[1] if task.kind == "image" else None
+    record = record.with_rows(row_digests(task.train.inputs), np.array(task.labels, object)[task.train.targets], side)
+    tenth = sum(map(len, task.splits.values())) // ONE_IN
+    return record.holding(np.unique(row_digests(task.test.inputs))[:tenth])
+
+
+def _record(stage: Stage, start: Head | None, tasks: Sequence[Task]) -> Record:
+    """Return the record of a head that began as `start`, if it was saved before, and has learned the `tasks`."""
+    record = start.record if start else Record()
+    kept = []
+    if start and stage.manifest:
+        kept = [task for task in stage.arm.kept if stage.manifest.head_that_knows(task.name, task.labels) is start]
+    for task in (*kept, *tasks):
+        record = _with_task(record, task)
+    return record
+
 # %% ../../nbs/studies/saving.ipynb #8f49a9b2
 def _weights_of(stage: Stage, model: Classifier, number: int) -> dict[str, Any]:
     """Return the fields of a `Head` that training changes."""
@@ -175,15 +196,19 @@ def _trained_head(stage: Stage, model: Classifier, number: int) -> Head:
             names = [*start.tasks, *names]
         if stage.history:  # one task's head stays that task's
             shared = start.shared
+    labels = plan.labels(number)
     example = tasks[-1] if plan.growing else tasks[0]
     return Head(
         tasks=tuple(dict.fromkeys(names)),
-        labels=plan.labels(number),
+        labels=labels,
         kind=example.kind,
         columns=example.columns,
         side=example.train.inputs.shape[1] if example.kind == "image" else None,
         shared=shared,
         levels={name: levels[name] for name in names if name in levels},
+        record=_record(stage, start, tasks),
+        renamed={old: new for old, new in start.renamed.items() if old not in labels} if start else {},
+        retired=tuple(label for label in start.retired if label not in labels) if start else (),
         **_weights_of(stage, model, number),
     )
 
@@ -196,7 +221,7 @@ def _untrained_heads(stage: Stage, model: Classifier) -> list[Head]:
     for number in stage.heads.whole:
         start = stage.heads.origin(number)
         if start and number not in stage.heads.of_task:
-            heads.append(replace(start, **_weights_of(stage, model, number)))
+            heads.append(replace(start, record=_record(stage, start, []), **_weights_of(stage, model, number)))
     return heads
 
 

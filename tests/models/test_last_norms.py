@@ -73,6 +73,6 @@ def test_a_beit_that_was_saved_without_its_norm_answers_without_it(tmp_path):
     classifier(tmp_path / "beit", "beit", PLAIN)
     results = image_study(IMAGES[:1], tmp_path / "beit", lr=0.01, pooling="first")
     results.save_model(tmp_path / "saved")
-    assert json.loads((tmp_path / "saved/ll_pretrain.json").read_text())["format"] == 2
+    assert json.loads((tmp_path / "saved/ll_pretrain.json").read_text())["format"] == 3
     assert "pooler.layernorm.weight" not in load_file(tmp_path / "saved/model.safetensors")
     assert Study(IMAGES[0], tmp_path / "saved", seeds=1).runs[0].arm.recipe.pooling == "first"
