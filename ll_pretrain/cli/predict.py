@@ -18,27 +18,29 @@ from ..core.errors import UserError
 from ..core.terminal import data_output
 
 # %% ../../nbs/cli/predict.ipynb #77f5da27
-def _predictions(model: Path, path: str, device: str, reading: dict[str, Any]) -> str:
+def _predictions(model: Path, path: str, device: str, options: dict[str, Any]) -> str:
     """Return the labelled rows as CSV."""
-    from ll_pretrain.deployed.predicting import load_model
+    from ll_pretrain.deployed.predicting import columns_of, load_model
     from ll_pretrain.results.spreadsheets import csv_text
 
-    return csv_text(load_model(model, device).predict(path, **reading).round({"confidence": 4}))
+    table = load_model(model, device).predict(path, **options)
+    confidences = [confidence for _, confidence in map(columns_of, range(min(options["top"], table.shape[1])))]
+    return csv_text(table.round(dict.fromkeys(confidences, 4)))
 
 
 def _write_predictions(
-    model: Path, path: str, device: str, reading: dict[str, Any], out: Path, overwrite: bool
+    model: Path, path: str, device: str, options: dict[str, Any], out: Path, overwrite: bool
 ) -> None:
     if out.is_dir() or out.resolve() == Path(path).resolve():
         raise UserError(f"--out must be a file other than the input, not {out}.")
     from ll_pretrain.store.folders import Destination
     from ll_pretrain.store.listing import content_digest
 
-    identity = [content_digest(model / "ll_pretrain.json"), content_digest(path), reading]
+    identity = [content_digest(model / "ll_pretrain.json"), content_digest(path), options]
     with Destination(
         out.parent, "predictions", [out.name], overwrite=overwrite, inputs=[model, path], identity=identity
     ) as destination:
-        content = _predictions(model, path, device, reading).encode("utf-8", "backslashreplace")
+        content = _predictions(model, path, device, options).encode("utf-8", "backslashreplace")
         with destination.publishing() as draft:
             (draft / out.name).write_bytes(content)
 
@@ -48,6 +50,14 @@ def predict(
     path: Annotated[str, Argument(help="A data file, an image, or a folder of images.")],
     task: Annotated[str | None, Option(help="Whose head answers.  [default: the only one]", metavar="NAME")] = None,
     out: Annotated[Path | None, Option(help="The CSV file to write.  [default: print it]", metavar="FILE")] = None,
+    top: Annotated[int, Option(help="Give the K likeliest labels of each row.", metavar="K")] = 1,
+    reject: Annotated[
+        float | None,
+        Option(
+            help="Leave the prediction empty for rows unlike any label, at the cost of this share of known ones: 0.05.",
+            metavar="SHARE",
+        ),
+    ] = None,
     text: Text = None,
     sheet: Sheet = None,
     encoding: Encoding = None,
@@ -56,11 +66,12 @@ def predict(
     overwrite: Overwrite = False,
 ) -> None:
     """Label new rows or images with a saved model, as CSV."""
-    reading = {"task": task, "text": text, "sheet": sheet, "encoding": encoding, "header": header}
+    options: dict[str, Any] = {"task": task, "top": top, "reject": reject}
+    options |= {"text": text, "sheet": sheet, "encoding": encoding, "header": header}
     if out:
-        _write_predictions(model, path, device, reading, out, overwrite)
+        _write_predictions(model, path, device, options, out, overwrite)
         return
     stream = data_output()
     if isinstance(stream, io.TextIOWrapper) and not stream.isatty():
         stream.reconfigure(encoding="utf-8", errors="backslashreplace", newline="")
-    print(_predictions(model, path, device, reading), end="", file=stream, flush=True)
+    print(_predictions(model, path, device, options), end="", file=stream, flush=True)

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['ModelPath', 'BLOCK', 'IMAGE_BLOCK', 'Predictor', 'check_finite', 'Labelled', 'spelled_as', 'HeadInfo', 'Outputs',
-           'Answers', 'head_for', 'ClassPredictor', 'is_ours', 'OwnClassifier']
+           'Beliefs', 'Answers', 'head_for', 'ClassPredictor', 'is_ours', 'OwnClassifier']
 
 # %% ../../nbs/deployed/predictor.ipynb #3537e52f
 import os
@@ -25,11 +25,12 @@ from ..data.task import kind_of
 from ..data.user.labels import loose_label
 from ..models.checkpoints import unmap
 from ..models.classifier import Classifier
-from ..models.devices import find_hardware, moved_to
+from ..models.devices import computing_on, find_hardware, moved_to
 from ..models.manifest import MANIFEST, SAVE_AGAIN, Head, best_heads, read_manifest
 from ..models.modes import seeded
-from ..models.network import Rows, all_outputs
+from ..models.network import Rows, all_outputs, to_device
 from ..models.resolver import find_blueprint
+from ..models.tallies import logits_of, pooled_features
 
 # %% ../../nbs/deployed/predictor.ipynb #826c122d
 ModelPath = str | os.PathLike[str]  # a folder, or an id on the Hugging Face hub
@@ -111,6 +112,14 @@ class Outputs(NamedTuple):
 
     logits: Tensor
     cut: int = 0
+
+
+class Beliefs(NamedTuple):
+    """A head's `outputs` as `probabilities`, and each row's distance from what it knows, if it is calibrated."""
+
+    outputs: Outputs
+    probabilities: Tensor
+    distances: Tensor | None = None
 
 
 class Answers(NamedTuple):
@@ -262,3 +271,18 @@ class OwnClassifier(ClassPredictor):
         prepared, cut = self.blueprint.prepare_and_count(inputs, self.manifest.size)
         rows = Rows(head.number, prepared, np.zeros(len(inputs), np.int64))
         return Outputs(all_outputs(self.load(), rows, 8, self.precision), cut)
+
+    def beliefs(self, head: HeadInfo, inputs: np.ndarray) -> Beliefs:
+        """Return the probability of each label, which is a plain softmax if the head has no calibration."""
+        calibration = self.manifest.heads[head.number].calibration
+        if calibration is None:
+            outputs = self.outputs(head, inputs)
+            return Beliefs(outputs, outputs.logits.softmax(1))
+        net = self.load()
+        prepared, cut = self.blueprint.prepare_and_count(inputs, self.manifest.size)
+        features = to_device(pooled_features(net, prepared, self.precision), net.device)
+        layer = logits_of(net.heads[head.number].weight, net.heads[head.number].bias, net.expansion)
+        with computing_on(net.device):
+            logits = layer(features).cpu().double()
+        distances = calibration.distances(features.cpu().double())
+        return Beliefs(Outputs(logits, cut), calibration.probabilities(logits, distances), distances)

@@ -55,16 +55,17 @@ def _latest(rows: HeldOut) -> HeldOut:
     return rows[is_kept][-MOST_ROWS:]
 
 # %% ../../nbs/models/calibrating.ipynb #0c2be699
-DEVIATIONS = 3.5
+DEVIATIONS = 2.75
 
 
-def _edge_and_width(distances: np.ndarray, covariance: np.ndarray) -> tuple[float, float]:
-    usual = max(distances.mean(), np.trace(covariance))
-    spread = max(distances.std(), np.sqrt(2 * np.square(covariance).sum()), usual / 20) or 1.0
-    return float(usual + DEVIATIONS * spread), float(spread / 2)
+def _edge_and_width(distances: np.ndarray, covariance: np.ndarray | None) -> tuple[float, float]:
+    Sigma = np.zeros((1, 1)) if covariance is None else covariance
+    usual = max(distances.mean(), np.trace(Sigma), 0)
+    spread = max(distances.std(), np.sqrt(2 * np.square(Sigma).sum()), usual / 20) or 1.0
+    return float(usual + DEVIATIONS * spread), float(spread / 3)
 
 # %% ../../nbs/models/calibrating.ipynb #d3309b98
-LOG_TEMPERATURES = np.linspace(-8, 2, 41)  # in the logits' unit
+LOG_TEMPERATURES = np.linspace(-6, 2, 33)  # in the logits' unit
 
 
 def _confidence(rows: HeldOut, temperature: float, trusted: np.ndarray, labels: int) -> np.ndarray:
@@ -89,7 +90,7 @@ def calibrate(
     features: np.ndarray,
     targets: np.ndarray,
     means: np.ndarray,
-    covariance: np.ndarray,
+    covariance: np.ndarray | None,
     counts: np.ndarray,
     *,
     keys: np.ndarray | None = None,
@@ -119,6 +120,6 @@ def calibrate(
     if not any(map(len, parts)):
         return None
     rows = _latest(sum(parts[1:], parts[0]))
-    edge, width = _edge_and_width(rows.distances, np.asarray(covariance))
+    edge, width = _edge_and_width(rows.distances, covariance)
     trusted = trust(torch.tensor(rows.distances), edge, width).numpy()
     return Calibration(unit * fit_temperature(rows, trusted, len(has_rows)), edge, width, centres, rows)
