@@ -22,7 +22,7 @@ from torch import Tensor, nn
 
 from ..core.errors import UserError, choose, first_line
 from .predictor import Beliefs, HeadInfo, OwnClassifier
-from ..models.calibration import LEADERS, LEAST_TRUST, Calibration, trust
+from ..models.calibration import LEAST_TRUST, Calibration, trust
 from ..models.classifier import Neck, RandomFeatures
 from ..models.manifest import Head, Manifest
 from ..models.modes import CPU
@@ -115,8 +115,8 @@ def _write_means(model: OwnClassifier, head: Head, net: nn.Module, layers: list[
         reader = layers[-1] if model.manifest.expansion else layers[0]
         (name,) = (name for name, layer in net.named_modules() if layer is reader)
         np.save(folder / "means.npy", calibration.means.numpy())
-        numbers = {"features": name, "edge": calibration.edge, "width": calibration.width}
-        _write_about(model.manifest, head, folder, numbers)
+        numbers = {key: getattr(calibration, key) for key in ("leaders", "reach", "edge", "width")}
+        _write_about(model.manifest, head, folder, {"features": name, **numbers})
 
 # %% ../../nbs/deployed/exporting.ipynb #1af5182a
 def _to_transformers(model: OwnClassifier, chosen: HeadInfo, folder: Path) -> None:
@@ -223,7 +223,7 @@ def _write_graph(graph: _Graph, example: dict[str, Tensor], path: Path) -> None:
 def _graph_agrees(theirs: Tensor, ours: Beliefs, calibration: Calibration | None) -> bool:
     if calibration is None or ours.distances is None:
         return _agree(theirs, ours.outputs.logits)
-    allowed = 5e-3 * trust(ours.distances, calibration.edge, calibration.width)[:, None] + 1e-5
+    allowed = 5e-3 * calibration.reach * trust(ours.distances, calibration.edge, calibration.width)[:, None] + 1e-5
     same_probabilities = bool(((theirs.softmax(1) - ours.probabilities).abs() <= allowed).all())
     return same_probabilities and torch.allclose(
         -theirs.logsumexp(1), _relative(calibration, ours.distances), atol=2e-3
@@ -272,9 +272,10 @@ features = []
 layer = classify.model.get_submodule(about["features"])
 layer.register_forward_pre_hook(lambda _, x: features.extend(x[0][:, : means.shape[1]].cpu().numpy()))
 answers = []
-for leaders, x in zip(classify({inputs}, top_k={leaders}), features):
+for leaders, x in zip(classify({inputs}, top_k=about["leaders"]), features):
     distance = float(((x - means) ** 2).sum(axis=1).min())
-    trust = {least} + {rest} * (1 + np.tanh((about["edge"] - distance) / about["width"] / 2)) / 2
+    nearness = (1 + np.tanh((about["edge"] - distance) / about["width"] / 2)) / 2
+    trust = about["reach"] * ({least} + {rest} * nearness)
     score = trust * leaders[0]["score"] / sum(row["score"] for row in leaders) + (1 - trust) / len(about["labels"])
     answers.append({{"label": leaders[0]["label"], "score": score, "distance": distance / about["edge"]}})"""
 
@@ -294,7 +295,7 @@ def pipeline_call(manifest: Manifest, head: Head, folder: str) -> str:
         last_step = f"answers = classify({inputs})"
     if head.calibration:
         files = {"about": f"{folder}/classifier.json", "means": f"{folder}/means.npy"}
-        last_step = _CALIBRATED.format(inputs=inputs, leaders=LEADERS, least=LEAST_TRUST, rest=1 - LEAST_TRUST, **files)
+        last_step = _CALIBRATED.format(inputs=inputs, least=LEAST_TRUST, rest=1 - LEAST_TRUST, **files)
     return "\n".join([*lines, last_step])
 
 # %% ../../nbs/deployed/exporting.ipynb #165e5fe4

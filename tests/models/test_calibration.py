@@ -49,16 +49,16 @@ def two_label_rows(margins, targets):
 @pytest.mark.parametrize(("right", "wrong"), [(5, 0), (8, 2), (300, 1)])
 def test_rows_of_one_margin_get_laplaces_rule(right, wrong):
     rows = two_label_rows(np.ones(right + wrong), [0] * right + [1] * wrong)
-    assert fit_temperature(rows, np.ones(len(rows)), 2) == pytest.approx(1 / np.log((right + 1) / (wrong + 1)), 1e-3)
+    assert fit_temperature(rows, np.ones(len(rows)), 2, 2).temperature == pytest.approx(1 / np.log((right + 1) / (wrong + 1)), 1e-3)
 
 
 def test_the_temperature_is_the_root_of_the_likelihood_equation():
     rng = np.random.default_rng(1)
-    margins = rng.exponential(size=200)
+    margins = rng.uniform(0, 2, size=200)
     right = rng.random(200) < expit(3 * margins)
     r = (200 * right + 1) / 202
     expected = 1 / brentq(lambda slope: margins @ (r - expit(slope * margins)), 0.01, 100)
-    assert fit_temperature(two_label_rows(margins, 1 - right), np.ones(200), 2) == pytest.approx(expected, 1e-3)
+    assert fit_temperature(two_label_rows(margins, 1 - right), np.ones(200), 2, 2).temperature == pytest.approx(expected, 1e-3)
 
 
 def test_a_year_of_lopsided_months_ends_true_of_the_whole_model():
@@ -73,6 +73,15 @@ def test_a_year_of_lopsided_months_ends_true_of_the_whole_model():
     assert calibration_error(p.max(1), p.argmax(1) == y) < 0.03
     assert calibration_error(head(MEANS, scale)(torch.tensor(x)).softmax(1).amax(1), p.argmax(1) == y) > 0.1
     assert (calibration.distances(torch.tensor(x)) > calibration.limit(0.05)).double().mean() == pytest.approx(0.05, abs=0.02)
+
+
+def test_a_weak_head_of_many_labels_says_how_weak_it_is():
+    means = MEANS / 3
+    calibration = fitted(means, *draw(150, 2000, 0, means))
+    x, y = draw(150, 4000, 1, means)
+    p = probabilities(calibration, means, x)
+    assert (p.argmax(1) == y).mean() < 0.1
+    assert calibration_error(p.max(1), p.argmax(1) == y) < 0.03
 
 
 def test_three_labels_and_six_right_rows_give_neither_certainty_nor_faith_in_nonsense():
