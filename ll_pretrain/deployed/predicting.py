@@ -63,7 +63,7 @@ _MORE_ROWS = "Teach it {} that it has not seen, of which a part is held out: ll-
 
 def _rejection_limit(head: Head, share: float) -> float:
     """Return the distance beyond which a row is rejected, at the cost of this `share` of known rows."""
-    needed = math.ceil(FEWEST_BEYOND / share - 1e-9) - 1
+    needed = math.ceil(FEWEST_BEYOND / max(share, 1e-9) - 1e-9) - 1
     if head.calibration is None:
         raise UserError(
             f"--reject needs a calibrated model, and this one is not. A share of {share:g} takes {needed:,} held-out "

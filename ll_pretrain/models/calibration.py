@@ -112,14 +112,14 @@ class Calibration:
     def tensors(self) -> dict[str, Tensor]:
         """Return all that is saved, by name."""
         numbers = {name: torch.tensor(getattr(self, name), dtype=torch.float64) for name in _NUMBERS}
-        columns = {name: torch.tensor(np.ascontiguousarray(column)) for name, column in vars(self.held_out).items()}
+        columns = {f"rows.{name}": torch.tensor(column.copy()) for name, column in vars(self.held_out).items()}
         return numbers | {"means": self.means.contiguous()} | columns
 
     @classmethod
     def from_tensors(cls, tensors: Mapping[str, Tensor], labels: int) -> Self:
         """Return the saved calibration of a head with so many `labels`. Damage is a ValueError or a KeyError."""
         temperature, leaders, reach, edge, width = (float(tensors[name]) for name in _NUMBERS)
-        held_out = HeldOut(**{field.name: tensors[field.name].numpy() for field in fields(HeldOut)})
+        held_out = HeldOut(**{field.name: tensors[f"rows.{field.name}"].numpy() for field in fields(HeldOut)})
         are_positive = all(0 < number < math.inf for number in (temperature, leaders, reach, edge, width))
         if not are_positive or leaders < 1 or reach > 1:
             raise ValueError("a head's calibration has a temperature or another number that cannot be")

@@ -49,7 +49,9 @@ def two_label_rows(margins, targets):
 @pytest.mark.parametrize(("right", "wrong"), [(5, 0), (8, 2), (300, 1)])
 def test_rows_of_one_margin_get_laplaces_rule(right, wrong):
     rows = two_label_rows(np.ones(right + wrong), [0] * right + [1] * wrong)
-    assert fit_temperature(rows, np.ones(len(rows)), 2, 2).temperature == pytest.approx(1 / np.log((right + 1) / (wrong + 1)), 1e-3)
+    assert fit_temperature(rows, np.ones(len(rows)), 2, 2).temperature == pytest.approx(
+        1 / np.log((right + 1) / (wrong + 1)), 1e-3
+    )
 
 
 def test_the_temperature_is_the_root_of_the_likelihood_equation():
@@ -58,12 +60,16 @@ def test_the_temperature_is_the_root_of_the_likelihood_equation():
     right = rng.random(200) < expit(3 * margins)
     r = (200 * right + 1) / 202
     expected = 1 / brentq(lambda slope: margins @ (r - expit(slope * margins)), 0.01, 100)
-    assert fit_temperature(two_label_rows(margins, 1 - right), np.ones(200), 2, 2).temperature == pytest.approx(expected, 1e-3)
+    assert fit_temperature(two_label_rows(margins, 1 - right), np.ones(200), 2, 2).temperature == pytest.approx(
+        expected, 1e-3
+    )
 
 
 def test_a_year_of_lopsided_months_ends_true_of_the_whole_model():
     calibration, known = None, 0
-    for month, (labels, rows, scale) in enumerate([(20, 500, 90), (80, 1500, 20), (149, 1500, 5), (150, 4, 5), (150, 0, 2)]):
+    for month, (labels, rows, scale) in enumerate(
+        [(20, 500, 90), (80, 1500, 20), (149, 1500, 5), (150, 4, 5), (150, 0, 2)]
+    ):
         x, y = draw(range(min(known, 149), labels), rows, month)
         calibration = fitted(MEANS[:labels], x, y, scale, earlier=calibration)
         known = labels
@@ -72,7 +78,9 @@ def test_a_year_of_lopsided_months_ends_true_of_the_whole_model():
     assert 0.3 < (p.argmax(1) == y).mean() < 0.9
     assert calibration_error(p.max(1), p.argmax(1) == y) < 0.03
     assert calibration_error(head(MEANS, scale)(torch.tensor(x)).softmax(1).amax(1), p.argmax(1) == y) > 0.1
-    assert (calibration.distances(torch.tensor(x)) > calibration.limit(0.05)).double().mean() == pytest.approx(0.05, abs=0.02)
+    assert (calibration.distances(torch.tensor(x)) > calibration.limit(0.05)).double().mean() == pytest.approx(
+        0.05, abs=0.02
+    )
 
 
 def test_a_weak_head_of_many_labels_says_how_weak_it_is():
