@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -41,6 +42,14 @@ def stored(results, stage, part="model", store=None):
     """The tensors of a one-run study after `stage`."""
     (key,) = results.stages.query("stage == @stage")["key"]
     return section(Store(store).weights(key, Store(store).record(key).weights_digest), part)
+
+
+def uncalibrated(folder):
+    """The saved model, with the plain softmax of its logits for a confidence."""
+    model = llp.load_model(folder)
+    manifest = model._model.manifest
+    model._model.manifest = replace(manifest, heads=[replace(head, calibration=None) for head in manifest.heads])
+    return model
 
 
 def identical(a, b):

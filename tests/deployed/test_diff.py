@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import IMAGES, ROOT, TEXTS, text_study
+from helpers import IMAGES, ROOT, TEXTS, text_study, uncalibrated
 from hypothesis import given
 from hypothesis import strategies as st
 from peft import LoraConfig, get_peft_model
@@ -239,7 +239,7 @@ def test_a_stock_classifier_reads_texts_up_to_its_own_limit_and_the_cut_ones_are
     llp.learn(
         model, frame, tmp_path / "adopted", task=model.name, lr=1e-12, epochs=1, precision="fp32", limits={"new": 0}
     )
-    confidence = llp.load_model(tmp_path / "adopted").predict(texts)["confidence"]
+    confidence = uncalibrated(tmp_path / "adopted").predict(texts)["confidence"]
     assert list(confidence) == pytest.approx([row["score"] for row in expected], abs=1e-4)
     assert llp.diff(model, tmp_path / "adopted", frame).notes == changes.notes
 

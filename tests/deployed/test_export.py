@@ -53,7 +53,8 @@ def test_the_stock_pipeline_gives_our_answers_at_our_length(family, tmp_path):
     call = llp.export(tmp_path / "saved", tmp_path / "out", task="keywords 1")
     ours = llp.load_model(tmp_path / "saved").predict(TEXT, "keywords 1")
     same(called(call, texts=TEXT), ours)
-    same(pipeline("text-classification", str(tmp_path / "out"))(TEXT, truncation=True), ours)
+    bare = pipeline("text-classification", str(tmp_path / "out"))(TEXT, truncation=True)
+    assert [row["label"] for row in bare] == list(ours["prediction"])
 
 
 def test_the_call_takes_long_texts_and_predict_counts_the_texts_that_are_cut(bert, tmp_path, monkeypatch, caplog):

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 import timm
 import torch
-from helpers import IMAGES, TEXTS, image_study, stored, text_study
+from helpers import IMAGES, TEXTS, image_study, stored, text_study, uncalibrated
 from PIL import Image
 from safetensors.torch import load_file
 from shared_kernel import command_here
@@ -49,7 +49,7 @@ def loss_and_accuracy(table, task):
 def test_a_saved_model_repeats_the_study_s_scores(kind, tmp_path):
     results = STUDIES[kind](tmp_path)
     results.save_model(tmp_path / "saved")
-    model = llp.load_model(tmp_path / "saved")
+    model = uncalibrated(tmp_path / "saved")
     for row in results.scores.query("stage == stage.max()").itertuples():
         task = PAIRS[row.eval_position - 1] if "pairs" in kind else TASKS[row.eval_task]
         assert loss_and_accuracy(model.predict(task.test, task.name), task) == pytest.approx(
@@ -75,7 +75,7 @@ def test_transformers_opens_it_without_this_package(saved):
     inputs = AutoTokenizer.from_pretrained(saved)(["w1 w2 w3"], return_tensors="pt")
     heads, features = load_file(saved / "heads.safetensors"), AutoModel.from_pretrained(saved)(**inputs)[0][:, 0]
     expected = (features @ heads["1.weight"].T + heads["1.bias"]).softmax(1).max().item()
-    assert llp.load_model(saved).predict(["w1 w2 w3"], "keywords 1")["confidence"].item() == pytest.approx(expected)
+    assert uncalibrated(saved).predict(["w1 w2 w3"], "keywords 1")["confidence"].item() == pytest.approx(expected)
 
 
 def test_image_files_are_read_as_for_training_and_timm_opens_the_model(tmp_path, caplog):
@@ -89,7 +89,7 @@ def test_image_files_are_read_as_for_training_and_timm_opens_the_model(tmp_path,
     results = image_study([task], "resnet10t", **RANDOM)
     results.save_model(tmp_path / "saved")
     (tmp_path / "pets/test/a/zz.png").write_text("junk")
-    table = llp.load_model(tmp_path / "saved").predict(tmp_path / "pets/test")
+    table = uncalibrated(tmp_path / "saved").predict(tmp_path / "pets/test")
     assert loss_and_accuracy(table.dropna(), task)[0] == pytest.approx(results.scores["loss"].item(), rel=1e-3)
     assert (len(table), "zz.png" in caplog.text) == (9, True)
     net = timm.create_model(f"local-dir:{tmp_path / 'saved'}", pretrained=True)
@@ -132,7 +132,7 @@ def test_a_model_without_a_range_reads_deep_images_as_version_0_1_0_did(tmp_path
     assert "levels" not in (tmp_path / "saved/ll_pretrain.json").read_text()
     Image.fromarray(np.full((8, 8), value, kind)).save(tmp_path / "deep.tif")
     Image.new("L", (8, 8), round(value / white * 255)).save(tmp_path / "plain.png")
-    deep, plain = llp.load_model(tmp_path / "saved").predict([tmp_path / "deep.tif", tmp_path / "plain.png"]).confidence
+    deep, plain = uncalibrated(tmp_path / "saved").predict([tmp_path / "deep.tif", tmp_path / "plain.png"]).confidence
     assert deep == pytest.approx(plain, rel=1e-6)
     assert "records no range" in caplog.text
 

@@ -6,7 +6,7 @@ from itertools import permutations
 import numpy as np
 import pytest
 import torch
-from helpers import TEXTS, stored, text_study
+from helpers import TEXTS, stored, text_study, uncalibrated
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
@@ -185,7 +185,7 @@ def test_a_vision_encoder_gives_its_own_features_and_is_saved(family, pooling, t
 
     results = llp.run_study(task, folder, seeds=1, pooling=pooling, image_size=12, precision="fp32")
     results.save_model(tmp_path / "model")
-    said = llp.load_model(tmp_path / "model").predict(task.test)
+    said = uncalibrated(tmp_path / "model").predict(task.test)
     right = np.where(
         said["prediction"] == np.array(task.labels)[task.test.targets], said["confidence"], 1 - said["confidence"]
     )

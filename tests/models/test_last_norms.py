@@ -5,9 +5,10 @@ import json
 import numpy as np
 import pytest
 import torch
-from helpers import IMAGES, image_study
+from helpers import IMAGES, image_study, uncalibrated
 from PIL import Image
 from safetensors.torch import load_file
+from scipy.special import logit
 from transformers import AutoConfig, AutoModelForImageClassification
 
 import ll_pretrain as llp
@@ -65,8 +66,9 @@ def test_it_is_saved_exported_and_adopted_with_its_norm(family, tmp_path):
     (tmp_path / "adopted").mkdir()
     adopt(tmp_path / "stock", IMAGES[0], tmp_path / "adopted")
     Image.fromarray(IMAGES[0].test.inputs[0]).save(file := tmp_path / "image.png")
-    saved, adopted = (llp.load_model(tmp_path / name).predict([file]) for name in ("saved", "adopted"))
-    assert list(adopted["confidence"]) == pytest.approx(list(saved["confidence"]), abs=1e-3)
+    saved, adopted = (logit(uncalibrated(tmp_path / name).predict([file]).confidence) for name in ("saved", "adopted"))
+    temperature = float(load_file(tmp_path / "saved/heads.safetensors").get("0.calibration.temperature", 1))
+    assert adopted.item() * temperature == pytest.approx(saved.item(), abs=4e-3)
 
 
 def test_a_beit_that_was_saved_without_its_norm_answers_without_it(tmp_path):

@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from helpers import TEXTS, text_study
+from helpers import TEXTS, text_study, uncalibrated
 from safetensors.torch import load_file, save_file
 from sentence_encoders import dense, with_modules, write
 from transformers import AutoModel, AutoModelForSequenceClassification, AutoTokenizer
@@ -118,7 +118,7 @@ def test_it_is_saved_updated_and_exported_as_it_was_trained(model, settings, req
     results.save_model(saved)
     shutil.rmtree(start)
     test = TASKS[0].test
-    ours = llp.load_model(saved).predict(list(test.inputs))
+    ours = uncalibrated(saved).predict(list(test.inputs))
     is_right = ours["prediction"] == np.array(TASKS[0].labels)[test.targets]
     loss = -np.log(np.where(is_right, ours["confidence"], 1 - ours["confidence"])).mean()
     assert loss == pytest.approx(results.scores.query("split == 'test'")["loss"].item(), abs=2e-3)
@@ -126,7 +126,7 @@ def test_it_is_saved_updated_and_exported_as_it_was_trained(model, settings, req
 
     (tmp_path / "copy").mkdir()
     copy_model(saved, tmp_path / "copy", History())
-    assert llp.load_model(tmp_path / "copy").predict(list(test.inputs)).equals(ours)
+    assert uncalibrated(tmp_path / "copy").predict(list(test.inputs)).equals(ours)
     with pytest.raises(llp.UserError, match="--to onnx"):
         llp.export(saved, tmp_path / "pipeline")
     if settings:

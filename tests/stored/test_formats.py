@@ -4,7 +4,7 @@ import shutil
 
 import pandas as pd
 import pytest
-from helpers import FIXTURES, FORMAT_1
+from helpers import FIXTURES, FORMAT_1, uncalibrated
 
 import ll_pretrain as llp
 from ll_pretrain.store.stages import Store
@@ -49,7 +49,7 @@ def test_a_saved_model_of_format_2_predicts_and_learns_as_it_did(tmp_path):
     assert list(changes.tasks["name"]) == ["keywords 0 (old)", "keywords 1 (old)", "keywords 2 (new)"]
     for folder, name in [(model, "predictions.csv"), (tmp_path / "next", "predictions-after.csv")]:
         expected = pd.read_csv(FIXTURES / "format-2" / name)
-        found = llp.load_model(folder).predict(list(expected["text"]))
+        found = uncalibrated(folder).predict(list(expected["text"]))
         assert list(found["prediction"]) == list(expected["prediction"])
         assert list(found["confidence"]) == pytest.approx(list(expected["confidence"]), abs=1e-3)
 
