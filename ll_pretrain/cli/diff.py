@@ -35,6 +35,15 @@ _MaxLength = Annotated[
         metavar="N",
     ),
 ]
+_Generate = Annotated[
+    int | None, Option(help="Have language models answer at most N rows of each file.  [default: 100]", metavar="N")
+]
+_AnswerTokens = Annotated[
+    int | None, Option(help="Cut an answer after N tokens.  [default: 64, or more for a long reference]", metavar="N")
+]
+_Lines = Annotated[
+    str | None, Option(help="What a plain file's lines are: prompts, or text.  [default: as they look]", metavar="KIND")
+]
 _Precision = Annotated[
     str | None, Option(help="For language models, fp32 or bf16.  [default: bf16 if both and the hardware have it]")
 ]
@@ -69,6 +78,9 @@ def diff(
     prompt: Prompt = None,
     completion: Completion = None,
     messages: Messages = None,
+    lines: _Lines = None,
+    generate: _Generate = None,
+    answer_tokens: _AnswerTokens = None,
     max_length: _MaxLength = None,
     precision: _Precision = None,
 ) -> None:
@@ -78,6 +90,7 @@ def diff(
     columns = text[0] if text and len(text) == 1 else text  # a list stands for a pair
     given: dict[str, Any] = {"text": columns, "label": label, "features": features}
     given |= {"sheet": sheet, "encoding": encoding, "header": header, "exact_labels": exact_labels or None}
+    given |= {"lines": lines, "generate": generate, "answer_tokens": answer_tokens}
     given |= {"prompt": prompt, "completion": completion, "messages": messages}
     given |= {"max_rows": max_rows, "max_length": max_length, "task": task, "out": out, "overwrite": overwrite}
     given |= {"max_drop": max_drop, "limits": read_limit_options(limit), "device": device, "precision": precision}

@@ -230,6 +230,9 @@ class Changes(ABC):
     def headline(self) -> Headline:
         """Return the answer, and how far to trust it."""
 
+    def lead(self, page: "Page") -> None:  # noqa: B027
+        """Add what the page shows straight after the headline, before its bars."""
+
     @abstractmethod
     def show(self, page: "Page") -> None:
         """Add the sections of this kind to the page."""

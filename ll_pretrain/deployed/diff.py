@@ -21,8 +21,8 @@ from ..core.errors import UserError, choose
 from ..data.user.sources import opening_once
 from .comparison import Changes, Comparison, Sets, limits_table, read_limits
 from .labelled import LabelledSets, as_list
-from .losses import TextSets
 from .predictor import ModelPath, OwnClassifier, Predictor, is_ours
+from .text_sets import TextSets
 from ..models.blueprint import CLASSES, NEXT_TOKENS
 from ..models.resolver import checkpoint_serves
 from ..objectives.base import objective_named

@@ -67,6 +67,7 @@ def _show_headline(page: Page, comparison: Comparison, before: str, after: str) 
     sentences.append(f"The model before is {escape(before)}, and after it {escape(after)}.")
     page.say(" ".join(filter(None, sentences)))
     for part, headline in zip(comparison.parts, headlines, strict=True):
+        part.lead(page)
         page.figure(plot_changes(part.tasks), part.caption)
         page.say(f"**How far to trust it:** {headline.caution}")
 

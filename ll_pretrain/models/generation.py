@@ -281,6 +281,7 @@ class Speaker:
             else:
                 write, kinds = _by_transformers, list(zip(limits, map(len, prompts), strict=True))
             with progress_bar(len(prompts), "Writing", "text") as bar:
+                bar.leave = False
                 for batch in _batches(prompts, limits, kinds, saving):
                     written |= dict(zip(batch.rows, write(self.net, batch, stops, choose, device), strict=True))
                     bar.update(len(batch.rows))

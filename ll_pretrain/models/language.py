@@ -195,7 +195,7 @@ def by_generate(
 # %% ../../nbs/models/language.ipynb #800d042e
 WINDOW_SCORES = np.dtype([("text", np.int64), ("nats", np.float64), ("tokens", np.int64), ("bytes", np.float64)])
 
-
+# %% ../../nbs/models/language.ipynb #345d0bc1
 class LanguageModel(Network):
     """A causal model. It has no heads: every task is answered by the encoder's own last layer."""
 
@@ -220,6 +220,14 @@ class LanguageModel(Network):
             parts = zip(batch, teachers or [None] * len(batch), strict=True)
             return [_losses_of_a_mixture(self, rows, teacher) for rows, teacher in parts]
         return [sums * (len(rows) / rows.weight) for rows, sums in zip(batch, self.sums(batch, teachers), strict=True)]
+
+    def log_probabilities(self, windows: np.ndarray) -> Iterator[Tensor]:
+        """Yield for each window the log-probabilities before each of its scored tokens."""
+        if not self.encoder.lean:
+            yield from (own_log_probabilities(self.encoder.net, window, self.device) for window in windows)
+            return
+        for states in self.encoder([windows], self.device).split([window.tokens for window in windows]):
+            yield self.encoder.net.get_output_embeddings()(states).float().log_softmax(1)
 
     def outputs(self, rows: Rows) -> Tensor:
         return self.sums([rows])[0]

@@ -4,8 +4,8 @@
 
 # %% auto #0
 __all__ = ['ONE_IN', 'OPENINGS', 'ROUNDS', 'OWN_ANSWERS', 'JUDGING_PROMPTS', 'SCORED_TOKENS', 'judges', 'Opening',
-           'is_chat_model', 'user_turns', 'own_prompts', 'answered', 'asking', 'OwnChat', 'answer_all', 'own_chats',
-           'judging_texts', 'judging_windows']
+           'is_chat_model', 'check_chat_model', 'user_turns', 'own_prompts', 'answered', 'asking', 'OwnChat',
+           'answer_all', 'own_chats', 'judging_texts', 'judging_windows']
 
 # %% ../../nbs/models/own_chats.ipynb #8d3eaa29
 import math
@@ -57,13 +57,18 @@ def is_chat_model(tokenizer: Any) -> bool:
     return bool(tokenizer.chat_template)
 
 
-def _around_the_user(speaker: Speaker) -> tuple[str, str]:
-    """Return what the template writes before a user's words, and the mark with which it goes on after them."""
-    if not is_chat_model(speaker.tokenizer):
+def check_chat_model(tokenizer: Any) -> None:
+    """Refuse a model that has none."""
+    if not is_chat_model(tokenizer):
         raise UserError(
-            f"{speaker.tokenizer.name_or_path!r} has no chat template, so it cannot write chats. "
+            f"{tokenizer.name_or_path!r} has no chat template, so it cannot write chats. "
             "Give its instruction-tuned version."
         )
+
+
+def _around_the_user(speaker: Speaker) -> tuple[str, str]:
+    """Return what the template writes before a user's words, and the mark with which it goes on after them."""
+    check_chat_model(speaker.tokenizer)
     row = without_thinking(speaker.tokenizer, {"messages": [QUESTION]})
     head, found, tail = speaker.template.write([QUESTION], row, cue=True).partition(QUESTION["content"])
     if not found:

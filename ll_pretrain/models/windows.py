@@ -54,7 +54,7 @@ def _as_read(tokenizer: Any, templates: Templates, row: Row) -> Row:
     """Return a question and its answer as a chat or as a pair. Any other row stays as it is."""
     if "question" not in row:
         return row
-    others = {key: value for key, value in row.items() if key == "unfinished"}
+    others = {key: value for key, value in row.items() if key in ("unfinished", "chat_template_kwargs")}
     return _as_asked(tokenizer, templates, row) | others
 
 

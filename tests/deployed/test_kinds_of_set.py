@@ -79,7 +79,15 @@ def test_it_is_compared_beside_texts_with_its_own_option_measure_and_limit(llama
     np.testing.assert_equal(found.tasks["words_after"].to_numpy(), [3, np.nan])
     assert found.limits[["limit", "held"]].to_numpy().tolist() == [["words", False], ["max-drop", True]]
     assert len(found.written) == 2 and "Echoes:" in repr(found) and "perplexity" in repr(found)
-    assert list(json.loads(found.to_json())) == ["tasks", "written", "examples", "completions", "limits", "notes"]
+    assert list(json.loads(found.to_json())) == [
+        "tasks",
+        "written",
+        "examples",
+        "completions",
+        "answers",
+        "limits",
+        "notes",
+    ]
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert all(words in page for words in ("It does not echo.", "&lt;b&gt;once", "What it wrote", "Each set of texts"))
     assert len(pd.read_csv(tmp_path / "written.csv")) == 2

@@ -212,7 +212,7 @@ def test_mistakes(llama, bert, tmp_path):
         ([llama, bert, chats], "is a causal language model and"),
         ([llama, tmp_path / "run", chats], "checkpoint-100"),
         ([llama, llama, chats, "--label", "x"], "label is not for language models"),
-        ([llama, llama], "You gave no texts to watch, and the default cannot be had"),
+        ([tmp_path / "tiny-llama"] * 2, "You gave no texts to watch, and the default cannot be had"),
     ]:
         done = command_here("diff", *words)
         assert done.returncode == 2
@@ -220,7 +220,8 @@ def test_mistakes(llama, bert, tmp_path):
     assert "learn is for classifiers" in command_here("learn", llama, chats, "--out", tmp_path / "new").stderr
 
 
-def test_without_texts_the_user_is_told_of_the_default(llama, tmp_path, monkeypatch, caplog):
+def test_without_texts_the_user_is_told_of_the_default(tmp_path, monkeypatch, caplog):
+    llama = tiny_language_model(tmp_path, chat=False)
     (tmp_path / "wikitext2").mkdir()
     for split in ("train", "validation", "test"):
         lines = [" = A heading = \n", "", *(f" {' '.join([text] * 8)} . \n" for text in TUNED_ON[:5])]

@@ -56,9 +56,10 @@ def test_the_same_weights_have_not_changed(llama, tmp_path, change):
     other = copy_of(llama, tmp_path, CHANGES[change])
     sets = llp.load_texts(*({"test": rows} for rows in (PAIRS, TEXTS, QUESTIONS, CHATS)), names=list("abcd"))
     for models in ((llama, other), (other, llama)):
-        changes = llp.diff(*models, sets, max_drop=0)
+        changes = llp.diff(*models, sets, max_drop=0, answer_tokens=4)
         assert changes.tasks[["metric", "change"]].to_numpy().tolist() == [["loss", 0]] * 4
         assert changes.completions["before"].equals(changes.completions["after"])
+        assert changes.answers["before"].equals(changes.answers["after"])
         assert len(changes.notes) == 1
 
 
@@ -140,11 +141,12 @@ def test_a_pass_holds_a_bounded_number_of_tokens(llama, monkeypatch):
         places.append(len(windows) * len(windows[0].ids))
         return states(self, windows, device)
 
-    expected = llp.diff(llama, llama, CHATS).texts
+    expected = llp.diff(llama, llama, CHATS, generate=0).texts
     monkeypatch.setattr(CausalEncoder, "_scored_states", counting)
     monkeypatch.setattr(LanguagePredictor, "tokens_at_once", 20)
-    assert llp.diff(llama, llama, CHATS).texts["nats_after"].tolist() == pytest.approx(list(expected["nats_after"]))
-    assert max(places) == 16
+    found = llp.diff(llama, llama, CHATS, answer_tokens=1).texts
+    assert found["nats_after"].tolist() == pytest.approx(list(expected["nats_after"]))
+    assert 16 <= max(places) <= 20
 
 
 def test_an_adapter_whose_base_has_gone_is_put_on_the_earlier_model(llama, tmp_path):

@@ -1,0 +1,83 @@
+"""The rule by which an answer matches a reference, on cases that were worked by its definition."""
+
+import json
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from ll_pretrain.deployed.matching import matches
+
+OTHERS = ["Rome", "Australia", "carbon dioxide", "7", "Jupiter", "oxygen", "B"]
+
+
+def is_match(answer, *accepted, prompt="", others=OTHERS):
+    references = [accepted, *([other] for other in others)]
+    return matches([answer] + [""] * len(others), references, [prompt] + [""] * len(others))[0] == 1
+
+
+@pytest.mark.parametrize(
+    ("answer", "reference", "expected"),
+    [
+        ("The capital of France is **Paris**.", "paris", True),
+        ("A Parisian would know.", "Paris", False),
+        ("It is Paris, which is larger than Rome.", "Paris", True),
+        ("Paris or Rome", "Paris", False),
+        ("1. Rome\n2. Paris", "Paris", False),
+        ("Pacific Ocean", "the Pacific", True),
+        ("It was Shakespeare's.", "Shakespeare", True),
+        ("It is non-toxic.", "toxic", False),
+        ("card_arrival", "card", False),
+        ("Use C++.", "C", False),
+        ("It is 15.", "5", False),
+        ("It is 5.2", "5", False),
+        ("It is -5.", "5", False),
+        ("It is 1,000.", "1000", True),
+        ("5.", "5", True),
+        ("It is carbon dioxide.", "carbon", False),
+        ("A dog, I think.", "A", False),
+        ("The answer is A.", "A", True),
+        ("A or B", "A", False),
+        ("\u9996\u90fd\u662f\u5317\u4eac\u3002", "\u5317\u4eac", True),
+        ("<think>Paris?</think> Lyon", "Paris", False),
+        ("+", "+", True),
+        ("", "+", False),
+        ('```json\n{ "b": [1], "a": "x" }\n```', '{"a": "x", "b": [1]}', True),
+        ('{"a": "x", "b": 2}', '{"a": "x"}', False),
+        ('Here: {"a": "x"}', '{"a": "x"}', False),
+        ('{"a": true}', '{"a": 1}', False),
+        ("a: x", '{"a": "x"}', False),
+    ],
+)
+def test_cases(answer, reference, expected):
+    assert is_match(answer, reference) == expected
+
+
+def test_any_accepted_answer_will_do_and_none_is_a_rival():
+    assert is_match("It has eight (8) legs.", "8", "eight")
+    assert np.isnan(matches(["8"], [[]], [""])).all()
+
+
+def test_the_questions_own_words_are_no_rivals_unless_it_offers_a_choice():
+    assert is_match("Canberra, Australia", "Canberra", prompt="What is the capital of Australia?")
+    choice = {"prompt": "Is it positive or negative?", "others": ["negative"]}
+    assert is_match("It is positive.", "positive", **choice)
+    assert not is_match("It may be positive. It may also be negative.", "positive", **choice)
+
+
+KEYS = st.lists(st.from_regex(r"k[a-z]{2,6}", fullmatch=True), min_size=2, max_size=8, unique=True)
+
+
+@settings(derandomize=True, deadline=None, max_examples=30)
+@given(KEYS, st.sampled_from([", ", " or ", "\n", ". Perhaps it is "]))
+def test_each_key_matches_in_a_sentence_and_a_list_of_all_matches_none(keys, between):
+    references, prompts = [[key] for key in keys], [""] * len(keys)
+    assert matches([f"It is {key.upper()}!" for key in keys], references, prompts).all()
+    assert not matches([between.join(keys)] * len(keys), references, prompts).any()
+
+
+@settings(derandomize=True, deadline=None, max_examples=30)
+@given(st.dictionaries(st.text("abc "), st.integers() | st.text("xyz{")))
+def test_json_matches_however_it_is_spelled(value):
+    assert is_match(json.dumps(dict(reversed(value.items())), indent=2), json.dumps(value))
