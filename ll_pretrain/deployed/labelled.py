@@ -22,10 +22,13 @@ from ..data.task import SPLITS, Task
 from ..data.user.examples import Examples, open_examples, read_rows, sample_rows
 from ..data.user.options import Options
 from ..data.user.sources import is_arrays, source_names
+from .check_rows import CheckRows, under_todays_names
 from .comparison import WHEN, Changes, Check, Headline, Measure, Sets, SetScores, printed
-from .gate import CLASSIFIER_LIMITS, GrownHead, judge
+from .gate import ALL_ROWS, CLASSIFIER_LIMITS, GrownHead, judge, pooled
 from .predictor import Answers, ClassPredictor, Labelled, head_for, spelled_as
+from ..metrics.intervals import paired_proportions
 from ..models.blueprint import cut_note
+from ..models.manifest import Head
 from ..studies.arguments import check_distinct
 
 if TYPE_CHECKING:
@@ -150,10 +153,14 @@ def answers_table(
         table["input"] = pd.Series(list(data.inputs), dtype=object)
         table["known"] = table["label"].isin(old.labels if old else ())
         table["taught"] = data.taught
+        table["head"] = new.tasks[0] if new and new.tasks else None
         tables.append(table)
+    if not tables:
+        nothing = np.zeros(0, object)
+        return answers_table([Labelled("", nothing, nothing, np.zeros(0, np.int64))], [None], [None])
     return pd.concat(tables, ignore_index=True)
 
-
+# %% ../../nbs/deployed/labelled.ipynb #723fa0f8
 class LabelledSets(Sets):
     """The files, tables or tasks that two classifiers are compared on."""
 
@@ -166,25 +173,35 @@ class LabelledSets(Sets):
         if not sources:
             raise UserError("Give at least one file of labelled rows to compare the models on.")
         named = zip(source_names(sources, None), sources, strict=True)
-        self.sets = [_read_set(name, source, Options(**options)) for name, source in named]
-        check_distinct("task", (data.name for data in self.sets))
+        self.given = [_read_set(name, source, Options(**options)) for name, source in named]
+        check_distinct("task", (data.name for data in self.given))
         self.task = task
-        digests = [(data.name, array_digest(data.inputs), array_digest(data.labels)) for data in self.sets]
+        self.is_gated = False
+        digests = [(data.name, array_digest(data.inputs), array_digest(data.labels)) for data in self.given]
         self.identity = [task, digests]
 
+    def held_to(self, allowed: Mapping[str, float], alone: bool) -> dict[str, float]:
+        self.is_gated = bool(allowed)
+        return super().held_to(allowed, alone)
+
+    def prepare(self, before: ClassPredictor, after: ClassPredictor) -> None:
+        self.rows = CheckRows(self.given, before, after, self.task, self.is_gated)
+
     def score(self, model: ClassPredictor) -> Scored:
-        return score_sets(model, self.sets, self.task)
+        model.load()
+        return score_sets(under_todays_names(model, self.rows.newest), self.rows.sets, self.task)
 
     def compare(self, before: Scored, after: Scored, gated: bool) -> "AnswerChanges":
         if self.task is not None and (before.tasks or after.tasks):
             choose("task", self.task, dict.fromkeys(before.tasks + after.tasks))
-        _check_comparable(self.sets, before, after, gated)
-        sets, before, after = _without_stand_ins(self.sets, before, after)
+        _check_comparable(self.rows.sets, before, after, gated)
+        sets, before, after = _without_stand_ins(self.rows.sets, before, after)
         notes = _notes_on("earlier", before, after, sets) + _notes_on("later", after, before, sets)
         answers = answers_table(sets, before.answers, after.answers)
-        return AnswerChanges(answers, list(dict.fromkeys(notes)), sets=sets, task=self.task)
+        notes = list(dict.fromkeys([*self.rows.notes, *notes]))
+        return AnswerChanges(answers, notes, sets=sets, task=self.task, newest=self.rows.newest)
 
-# %% ../../nbs/deployed/labelled.ipynb #723fa0f8
+# %% ../../nbs/deployed/labelled.ipynb #74d37fd4
 def _accuracies(answers: pd.DataFrame, by: list[str]) -> pd.DataFrame:
     """Return a row for each group: its number of `rows`, and the fields of a `Measure` of its accuracy."""
     right = answers[by].copy()
@@ -192,13 +209,29 @@ def _accuracies(answers: pd.DataFrame, by: list[str]) -> pd.DataFrame:
         has_a_head = answers[when].notna()
         right[when] = (answers[when] == answers["label"]).astype(float).where(has_a_head)
     right["change"] = right["after"] - right["before"]
-    groups = right.groupby(by, sort=False)
-    table = groups.mean()
+    groups = right.assign(gained=right["change"] > 0, lost=right["change"] < 0).groupby(by, sort=False)
+    table = groups[[*WHEN, "change"]].mean()
     table.insert(0, "rows", groups.size())
-    half_width = stats.t.ppf(0.975, table["rows"] - 1) * groups["change"].std() / np.sqrt(table["rows"])
-    table["ci_low"] = (table["change"] - half_width).clip(lower=-1)
-    table["ci_high"] = (table["change"] + half_width).clip(upper=1)
-    return table.reset_index()
+    ends = paired_proportions(groups["gained"].sum(), groups["lost"].sum(), groups["change"].count())
+    return table.assign(ci_low=ends[0], ci_high=ends[1]).reset_index()
+
+
+def _overall(answers: pd.DataFrame) -> pd.DataFrame:
+    """Return the accuracy over all the rows of each head that answers several sets."""
+    rows = pooled(answers)
+    has_a_head = rows["before"].notna().groupby(rows["task"]).transform("any").astype(bool)
+    before = rows["before"].mask(has_a_head & rows["before"].isna(), "")  # rows that it cannot answer are wrong
+    return _accuracies(rows.assign(before=before), ["task"]).rename(columns={"task": "name"})
+
+
+def _flips(rows: pd.DataFrame) -> dict[str, Measure]:
+    """Return the share of the old labels' rows that went from right to wrong, with Wilson's interval."""
+    known = rows[rows["known"] & rows["after"].notna()]
+    if known.empty:
+        return {}
+    lost = int(((known["before"] == known["label"]) & (known["after"] != known["label"])).sum())
+    low, high = stats.binomtest(lost, len(known)).proportion_ci(method="wilson")
+    return {"flips": Measure(0.0, lost / len(known), lost / len(known), low, high)}
 
 # %% ../../nbs/deployed/labelled.ipynb #46ae230b
 def _in_percent(table: pd.DataFrame) -> pd.DataFrame:
@@ -244,13 +277,29 @@ def _verdict(tasks: pd.DataFrame) -> tuple[str, str]:
     return f"{len(fell)} of {len(tasks)} tasks fell.", f"{worst['name']!r} {end}.{gains}"
 
 
-def _headline(tasks: pd.DataFrame, has_new_labels: bool) -> Headline:
+def _overall_in_words(overall: pd.DataFrame) -> list[str]:
+    sentences = []
+    for row in overall.to_dict("records"):
+        opening = f"Over {row['name']} ({row['rows']:,}), the accuracy is {row['after']:.1%}"
+        if np.isnan(row["before"]):
+            sentences.append(f"{opening}.")
+        else:
+            change, low, high = (f"{100 * row[name]:+.1f}" for name in ("change", "ci_low", "ci_high"))
+            sentences.append(f"{opening}, from {row['before']:.1%}: {change} points (95% interval {low} to {high}).")
+    return sentences
+
+
+def _headline(tasks: pd.DataFrame, overall: pd.DataFrame, has_new_labels: bool) -> Headline:
     caution = (
         f"the smallest task has {tasks['rows'].min():,} rows. A change is *clear* if its 95% interval over those "
-        "rows leaves out zero. Rows that a model was trained on flatter it."
+        "rows leaves out zero. Rows that a model was trained on flatter it, and are left out only if it has a record "
+        "of them, which one from elsewhere or from an earlier version has not."
     )
     scope = "Over all rows, with those of new labels:" if has_new_labels else ""
-    return Headline(*_verdict(tasks), caution, scope)
+    answer, detail = _verdict(tasks)
+    if list(overall["name"]) == [ALL_ROWS]:  # these words hold no name of the user's
+        return Headline(_overall_in_words(overall)[0], f"{answer} {detail}".strip(), caution)
+    return Headline(answer, " ".join([*_overall_in_words(overall), detail]).strip(), caution, scope)
 
 # %% ../../nbs/deployed/labelled.ipynb #1b91cf98
 def _show_tables(page: "Page", tasks: pd.DataFrame, classes: pd.DataFrame, examples: pd.DataFrame) -> None:
@@ -287,20 +336,32 @@ class AnswerChanges(Changes):
     grown: Sequence[GrownHead] = ()
     sets: Sequence[Labelled] = ()
     task: str | None = None
+    newest: Sequence[Head] = ()  # the heads whose names of labels hold
     line: pd.DataFrame | None = None  # the scores between the two models, once they are examined
     layers: pd.DataFrame | None = None  # how far each layer moved
 
-    tables = ("answers", "classes", "examples", "line", "layers")
+    tables = ("answers", "overall", "classes", "examples", "line", "layers")
     limits = CLASSIFIER_LIMITS
     title = "What did the update change?"
     caption = "A blue bar that is shorter than its grey one is a task that got worse."
 
     @property
     def scores(self) -> list[SetScores]:
-        table = _accuracies(self.answers, ["task"])
+        sets = self.answers.groupby("task")
+        found = _accuracies(self.answers, ["task"]).itertuples(index=False)
         return [
-            SetScores(name, "accuracy", rows, Measure(*main)) for name, rows, *main in table.itertuples(index=False)
+            SetScores(name, "accuracy", n, Measure(*main), _flips(sets.get_group(name))) for name, n, *main in found
         ]
+
+    @property
+    def tasks(self) -> pd.DataFrame:
+        table = _accuracies(self.answers, ["task"]).rename(columns={"task": "name"})
+        return table.assign(metric="accuracy")[["name", "metric", "rows", *Measure._fields]]
+
+    @property
+    def overall(self) -> pd.DataFrame:
+        """The accuracy over all the rows of each head that answers several sets."""
+        return _overall(self.answers)
 
     @property
     def classes(self) -> pd.DataFrame:
@@ -311,18 +372,21 @@ class AnswerChanges(Changes):
     def examples(self) -> pd.DataFrame:
         """The rows whose `outcome` is "lost" (right before, and wrong after) or "gained"."""
         was, now = (self.answers[when] == self.answers["label"] for when in WHEN)
-        rows = self.answers.drop(columns=["known", "taught"]).assign(outcome=np.where(was, "lost", "gained"))
+        rows = self.answers.drop(columns=["known", "taught", "head"]).assign(outcome=np.where(was, "lost", "gained"))
         return rows[was != now].sort_values("outcome", ascending=False, kind="stable", ignore_index=True)
 
     def judge(self, allowed: Mapping[str, float]) -> list[Check]:
         return judge(self.answers, allowed, self.grown)
 
     def summary(self) -> list[str]:
-        return _summary(self.tasks, self.classes, self.examples)
+        if self.answers.empty:
+            return []
+        return [*_overall_in_words(self.overall), *_summary(self.tasks, self.classes, self.examples)]
 
     def json_tables(self) -> dict[str, pd.DataFrame]:
         examples = self.examples
-        return {"classes": self.classes, "examples": examples.assign(input=examples["input"].map(_text_or_pair))}
+        examples = examples.assign(input=examples["input"].map(_text_or_pair))
+        return {"overall": self.overall, "classes": self.classes, "examples": examples}
 
     def csv_tables(self) -> dict[str, pd.DataFrame]:
         examples = self.examples
@@ -336,12 +400,15 @@ class AnswerChanges(Changes):
 
         if not mixing.same_architecture(before, after):
             return ["The two models have different architectures, so no line is drawn between them."]
+        before, after = (under_todays_names(model, self.newest) for model in (before, after))
+        if any(len(set(head.labels)) < len(head.labels) for head in (*before.heads, *after.heads)):
+            return ["Some labels were merged, so no line is drawn between the two models."]
         self.layers = mixing.moved_layers(before, after)
         self.line = mixing.along_the_line(before, after, self.sets, self.task)
         return []
 
     def headline(self) -> Headline:
-        return _headline(self.tasks, has_new_labels=not self.answers["known"].all())
+        return _headline(self.tasks, self.overall, has_new_labels=not self.answers["known"].all())
 
     def show(self, page: "Page") -> None:
         from ll_pretrain.deployed import mixing

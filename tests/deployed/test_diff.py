@@ -1,4 +1,4 @@
-"""Two classifiers on the same rows, against the stock pipeline's answers and SciPy's paired interval."""
+"""Two classifiers on the same rows, against the stock pipeline's answers and the paired interval."""
 
 import json
 import pickle
@@ -16,13 +16,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from peft import LoraConfig, get_peft_model
 from PIL import Image
-from scipy import stats
 from shared_kernel import command_here
 from transformers import AutoModelForSequenceClassification, AutoTokenizer, BitImageProcessor, pipeline
 
 import ll_pretrain as llp
 from ll_pretrain.deployed.labelled import AnswerChanges, answers_table
 from ll_pretrain.deployed.predictor import BLOCK, Answers, Labelled, OwnClassifier
+from ll_pretrain.metrics.intervals import paired_proportions
 from ll_pretrain.testing.models import tiny_classifier
 from ll_pretrain.testing.tasks import own_labels, toy_vectors
 
@@ -61,7 +61,7 @@ def elsewhere(tmp_path_factory):
 def test_two_checkpoints_from_elsewhere_show_the_lost_skill(after, elsewhere):
     done = command_here("diff", "good", after, "old.csv", "--json", "--max-drop", 50, cwd=elsewhere)
     (task,) = json.loads(done.stdout)["tasks"]
-    assert list(task) == ["name", "metric", "rows", "before", "after", "change", "ci_low", "ci_high"]
+    assert list(task) == ["name", "metric", "rows", "before", "after", "change", "ci_low", "ci_high", "measures"]
     assert (done.returncode, task["rows"], task["before"]) == (1, 32, 1) and task["after"] < 0.3
     said = [row["label"] for row in pipeline("text-classification", str(elsewhere / after))(list(ROWS.inputs))]
     assert task["after"] == (FRAME["label"] == said).mean()
@@ -74,7 +74,8 @@ def test_the_interval_is_the_paired_one_and_the_examples_add_up(rows):
     label, before, after = np.array([("a", "a", "b"), *[("b", "b", "b")] * 9, *rows], object).T
     data = Labelled("t", label, label, np.arange(len(label)))
     changes = AnswerChanges(answers_table([data], [Answers(before, list("abc"))], [Answers(after, list("abc"))]))
-    expected = stats.ttest_rel((after == label) * 1.0, (before == label) * 1.0).confidence_interval()
+    was, now = before == label, after == label
+    expected = paired_proportions((now & ~was).sum(), (was & ~now).sum(), len(label))
     (task,) = changes.tasks.itertuples()
     assert (task.ci_low, task.ci_high) == pytest.approx(tuple(expected))
     assert changes.examples["outcome"].map({"lost": -1, "gained": 1}).sum() == round(task.change * task.rows)
@@ -241,7 +242,8 @@ def test_a_stock_classifier_reads_texts_up_to_its_own_limit_and_the_cut_ones_are
     )
     confidence = uncalibrated(tmp_path / "adopted").predict(texts)["confidence"]
     assert list(confidence) == pytest.approx([row["score"] for row in expected], abs=1e-4)
-    assert llp.diff(model, tmp_path / "adopted", frame).notes == changes.notes
+    unseen = frame.assign(text=["w1 " + text for text in texts])
+    assert llp.diff(model, tmp_path / "adopted", unseen).notes == changes.notes
 
 
 @pytest.fixture
@@ -270,7 +272,8 @@ def test_an_adopted_image_classifier_is_judged_against_itself_as_it_was_used(pho
     changes = llp.learn(model, photos, tmp_path / "next", task=model.name, lr=1e-12, epochs=1, limits={"new": 0})
     assert changes.tasks["before"].item() == 1 > changes.tasks["after"].item()
     said = llp.load_model(tmp_path / "next").predict(photos)["prediction"]
-    assert list(llp.diff(model, tmp_path / "next", photos).answers["after"]) == list(said)
+    answers = llp.diff(model, tmp_path / "next", photos).answers
+    assert 0 < len(answers) <= 18 and list(answers["after"]) == list(said[answers["row"]])
 
 
 @pytest.mark.parametrize("command", ["learn", "diff"])
@@ -284,6 +287,7 @@ def test_every_flag_that_a_message_can_advise_exists(command):
     advised = set(re.findall(r"--[a-z][a-z-]+", re.sub(r"`ll-pretrain [^`]*`", "", code)))
     if command == "diff":
         advised.remove("--image-size")  # for images that fill the memory, and diff holds only a block of them
+        advised.remove("--rename")  # the gate advises it only in learn
     assert advised <= set(re.findall(r"--[a-z][a-z-]+", command_here(command, "--help").stdout))
 
 

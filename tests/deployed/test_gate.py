@@ -84,7 +84,8 @@ def test_what_cannot_be_measured_never_passes():
     [
         ([1, 1], [1, 1], True),
         ([3, 3], [3, 2], True),
-        ([3, 3], [2, 2], False),
+        ([3, 3], [2, 1], False),
+        ([6, 6], [4, 4], False),
         ([500, 500], [300, 300], True),
         ([500, 500], [255, 255], False),
         ([95, 5], [95, 0], False),  # 95% right, by always giving one answer

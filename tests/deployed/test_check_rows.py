@@ -1,0 +1,67 @@
+"""No row that either model is known to have trained on checks it, and `diff` follows the changes of labels."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+from shared_kernel import command_here
+
+import ll_pretrain as llp
+from ll_pretrain.testing.models import tiny_classifier
+
+COLUMNS = ["w", "x", "y", "z"]
+
+
+def clouds(rows, seed=0):
+    targets = np.arange(rows) % 4
+    points = np.random.default_rng(seed).normal(size=(rows, 4)) + 3 * np.eye(4)[targets]
+    return pd.DataFrame(points.astype(np.float32), columns=COLUMNS).assign(label=np.array(list("abcd"))[targets])
+
+
+def saved(tasks, folder, model="mlp"):
+    llp.run_study(tasks, model, method="lda", seeds=1).save_model(folder)
+    return folder
+
+
+def test_diff_leaves_out_what_trained_either_model_in_any_order_and_export(tmp_path):
+    table = clouds(200)
+    (first,), (second,) = llp.load_tasks(table[:100], names=["t"]), llp.load_tasks(table[100:], names=["t"])
+    models = saved(first, tmp_path / "first"), saved(second, tmp_path / "second")
+    trained = sorted({*first.train.rows, *(100 + second.train.rows)})
+    table[::-1][["label", *COLUMNS[::-1]]].to_csv(tmp_path / "all.csv", index=False, float_format="%g")
+    changes = llp.diff(*models, tmp_path / "all.csv", max_drop=50)
+    assert set(199 - changes.answers["row"]) == set(range(200)) - set(trained)
+    assert changes.notes == ["Left out of 'all': 140 of its 200 rows, which one of the models was trained on."]
+
+    table.iloc[trained].assign(label=list("ab") * 70).to_csv(tmp_path / "seen.csv", index=False)
+    done = command_here("diff", *models, tmp_path / "all.csv", tmp_path / "seen.csv", "--max-drop", 50)
+    assert done.returncode == 2 and "nothing to check in 'seen'" in done.stderr
+    assert list(llp.diff(*models, [tmp_path / "all.csv", tmp_path / "seen.csv"]).tasks["name"]) == ["all"]
+    with pytest.raises(llp.UserError, match="No row is left"):
+        llp.diff(*models, tmp_path / "seen.csv")
+
+
+@pytest.mark.parametrize(("other_labels", "rows"), [("abcd", 0), ("pqrs", 20)])
+def test_rows_of_another_head_count_only_with_the_same_label(other_labels, rows, tmp_path):
+    (task,) = llp.load_tasks(clouds(100), names=["mine"])
+    other = replace(task, name="other", labels=tuple(other_labels), train=task.test, test=task.validation)
+    model = saved([other, task], tmp_path / "model")
+    scored = replace(task, test=replace(task.test[np.r_[:20, 0]], inputs=np.r_[task.test.inputs, [[9, 9, 9, 9]]]))
+    assert llp.diff(model, model, scored).tasks["rows"].item() == rows + 1
+
+
+def test_an_image_is_known_again_beside_larger_ones(tmp_path):
+    rng = np.random.default_rng(0)
+
+    def add(numbers, side):
+        for k in numbers:
+            (folder := tmp_path / "photos" / "ab"[k % 2]).mkdir(parents=True, exist_ok=True)
+            Image.fromarray(rng.integers(256, size=(side, side, 3), dtype=np.uint8)).save(folder / f"{k}.png")
+
+    add(range(20), side=8)
+    (task,) = llp.load_tasks(tmp_path / "photos")
+    model = saved(task, tmp_path / "model", tiny_classifier(tmp_path, "vit"))
+    add(range(20, 24), side=16)
+    assert llp.diff(model, model, tmp_path / "photos").tasks["rows"].item() == 24 - len(task.train)
