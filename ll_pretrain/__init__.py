@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from ll_pretrain.data.task import Task
     from ll_pretrain.data.user.for_classes import load_tasks
     from ll_pretrain.data.user.for_language import load_texts
+    from ll_pretrain.data.user.for_questions import load_questions
     from ll_pretrain.deployed.callback import WatchCallback
     from ll_pretrain.deployed.diff import diff
     from ll_pretrain.deployed.exporting import export

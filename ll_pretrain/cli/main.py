@@ -12,7 +12,7 @@ import os
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option, Typer
 
@@ -62,15 +62,21 @@ def inspect(
     """Show how a data set is read: its rows, columns, labels and splits."""
     os.environ.setdefault("USE_TORCH", "0")  # or `datasets` imports it for a hub id
     from ll_pretrain.data.user.for_classes import inspect_source, inspection_text
+    from ll_pretrain.data.user.for_questions import holds_questions, inspect_questions, questions_inspection
     from ll_pretrain.data.user.options import Options
 
-    if as_texts or prompt or completion or messages:
+    reading: dict[str, Any] = {"sheet": sheet, "encoding": encoding, "header": header}
+    is_for_classes = label or cut_by or cut_classes or features or exact_labels
+    if not (is_for_classes or text or prompt or completion or messages) and holds_questions(path, **reading):
+        found = inspect_questions(path, **reading)
+        print(json.dumps(found, indent=2) if as_json else questions_inspection(found))
+    elif as_texts or prompt or completion or messages:
         from ll_pretrain.data.user.for_language import inspect_texts, texts_inspection
 
-        if label or cut_by or cut_classes or features or exact_labels:
+        if is_for_classes:
             raise UserError("Texts for a language model have no labels or features, and are not cut into tasks.")
         columns = {"text": one_text(text), "prompt": prompt, "completion": completion, "messages": messages}
-        found = inspect_texts(path, sheet=sheet, encoding=encoding, header=header, **columns)
+        found = inspect_texts(path, **reading, **columns)
         print(json.dumps(found, indent=2) if as_json else texts_inspection(found))
     else:
         options = Options(text, label, cut_by, cut_classes, sheet=sheet, encoding=encoding, exact_labels=exact_labels)

@@ -18,6 +18,7 @@ import pandas as pd
 
 from ..core.errors import UserError, choose, some
 from ..core.terminal import capitalised
+from ..data.questions import Questions
 from ..data.task import Split, Task
 from ..data.user.inputs import in_order_of
 from ..models.blueprint import Blueprint
@@ -111,6 +112,10 @@ class _Watching:
         if not all(isinstance(task, Task) and objective_of(task) is objective_of(learned[0]) for task in given):
             raise UserError(f"Here watch must be a list from {self.reader}(...).")
         return [in_order_of(task, learned[0].columns) for task in given]
+
+    def split_questions(self, watch: Any) -> tuple[list[Questions], Any]:
+        """Return the sets of questions in a user's `watch`, and the rest of it. Only a language model can answer any."""
+        return [], watch
 
     def read_kept(self, keep: Any) -> list[Task]:
         """Return the tasks that a user's `keep` stands for, whose training rows replay can draw on."""

@@ -14,16 +14,18 @@ import numpy as np
 import pandas as pd
 
 from ..core.errors import UserError, some
+from ..data.questions import Questions
 from ..data.task import Split, Task
 from ..data.texts import Texts
 from ..data.user.for_language import as_texts
+from ..data.user.for_questions import split_questions
 from ..metrics.intervals import pseudo_values
 from ..models.blueprint import Blueprint
 from ..models.language import LanguageModel
 from ..models.network import Evaluation
 from ..models.windows import PLAIN_WINDOW, cut_chats_note
 from .base import Objective, register_objective
-from .units import SPREAD, Units
+from .units import SPREAD, WATCHED_ACCURACY, Units
 
 # %% ../../nbs/objectives/next_tokens.ipynb #a20b7988
 TEXT_METRICS = ("perplexity", "bits_per_byte")
@@ -38,8 +40,8 @@ LOSS = Units(
     caption=f"Loss and forgetting in nats a token: {SPREAD}",
     extras=TEXT_METRICS,
     extra_signs={"perplexity": -1, "bits_per_byte": -1},
-    other_words={"bits_per_byte": "bits a byte"},
-    other_digits={"perplexity": 1},
+    other_words={"bits_per_byte": "bits a byte", WATCHED_ACCURACY: "watched accuracy (%)"},
+    other_digits={"perplexity": 1, WATCHED_ACCURACY: 1},
 )
 
 
@@ -76,6 +78,10 @@ class NextTokens(Objective):
         "Load it with `transformers.AutoModelForCausalLM`, or compare it with `ll-pretrain diff BASE FOLDER`.\n"
     )
 
+    @property
+    def measures(self) -> list[str]:
+        return [*super().measures, WATCHED_ACCURACY]
+
     def fit_reading(self, reader: Blueprint, task: Task, splits: Sequence[Split], size: int) -> tuple[int, list[str]]:
         """A batch of whole chats is cut into pieces that need about the memory of a batch of plain windows."""
         by_split = [reader.rows(task, split, size, 0, split.targets).inputs for split in splits]
@@ -102,6 +108,9 @@ class NextTokens(Objective):
         if any(isinstance(task, Task) and not isinstance(task, Texts) for task in given):
             raise UserError(f"Here watch must be a list from {self.reader}(...).")
         return [task.watched for task in as_texts(watch)]
+
+    def split_questions(self, watch: Any) -> tuple[list[Questions], Any]:
+        return split_questions(watch)
 
     def read_kept(self, keep: Any) -> list[Task]:
         given = keep if isinstance(keep, list | tuple) else [keep]

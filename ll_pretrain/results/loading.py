@@ -41,7 +41,7 @@ def check_digests(folder: Path, is_read: Callable[[str], bool]) -> None:
         path = folder / file.name
         if path.is_file() and not intact(path, file.digest):
             raise _damaged(folder, f"{file.name} was cut short or edited after it was written")
-        if not path.is_file() and file.name == "watched.csv":
+        if not path.is_file() and file.name in ("watched.csv", "questions.csv"):
             raise _damaged(folder, f"{file.name} is missing")
 
 # %% ../../nbs/results/loading.ipynb #62d71304
@@ -167,15 +167,16 @@ def _read(folder: Path, store: Store) -> Results:
     provenance = folder / "provenance.json"
     about = json.loads(provenance.read_bytes()) if provenance.exists() else {}
     check_format(str(folder), about.get("format", REPORT_FORMAT), REPORT_FORMAT)
-    files = [f"{name}.csv" for name in (*_TABLES, "watched")]
+    files = [f"{name}.csv" for name in (*_TABLES, "watched", "questions")]
     check_digests(folder, lambda name: name in files or name.startswith("landscape-"))
     stored = {name: read_csv(folder / f"{name}.csv", _TEXTS) for name in _TABLES}
     _check_complete(folder, stored)
 
     tables = _study_tables(stored)
-    watched = _read_watched(folder / "watched.csv")
-    if watched is not None:
-        tables["watched"] = watched
+    for name in ("watched", "questions"):
+        watched = _read_watched(folder / f"{name}.csv")
+        if watched is not None:
+            tables[name] = watched
     origin = Origin(stores=(store,), landscapes=_read_landscapes(folder, tables["runs"]))
     results = Results(tables, about.get("notes", ()), origin=origin)
     _check_metrics(folder, stored["runs"], results)

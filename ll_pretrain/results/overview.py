@@ -13,7 +13,7 @@ import pandas as pd
 
 from ..core.terminal import capitalised, printable
 from ..objectives.base import objective_of_table, units_of
-from ..objectives.units import WATCHED
+from ..objectives.units import WATCHED, WATCHED_ACCURACY
 from .names import readable_names, setting_text, varying_axes
 
 # %% ../../nbs/results/overview.ipynb #2bce2c63
@@ -47,12 +47,11 @@ def overview(summary: pd.DataFrame, axes: Sequence[str]) -> pd.DataFrame:
     units = objective.units
     table = summary[list(axes)].assign(seeds=summary["n"])
     metrics = objective.overview_metrics(summary)
-    if WATCHED in summary:
-        metrics = [*metrics, WATCHED]
+    metrics = [*metrics, *(name for name in (WATCHED, WATCHED_ACCURACY) if name in summary)]
     for metric in metrics:
         pairs = zip(summary[metric], summary[f"{metric}_sd"], strict=True)
         table[units.words(metric)] = [
-            mean_and_deviation(*pair, units.factor, units.digits_of(metric)) for pair in pairs
+            mean_and_deviation(*pair, units.factor_of(metric), units.digits_of(metric)) for pair in pairs
         ]
         table.loc[summary["failed"] > 0, units.words(metric)] = "failed"
     return table
@@ -86,7 +85,7 @@ def _names(summary: pd.DataFrame, axis: str) -> list[str]:
 def _is_best(summary: pd.DataFrame, metric: str, digits: int) -> pd.Series:
     """Return whether each row has rivals in its benchmark, and none that is better."""
     units = units_of(summary)
-    printed = summary[metric].map(lambda mean: float(f"{units.factor * mean:.{digits}f}"))
+    printed = summary[metric].map(lambda mean: float(f"{units.factor_of(metric) * mean:.{digits}f}"))
     gains = (units.better(metric) * printed).where(summary["failed"] == 0)
     rivals = gains.groupby(summary["benchmark"])
     return (gains == rivals.transform("max")) & (rivals.transform("size") > 1)
@@ -94,7 +93,7 @@ def _is_best(summary: pd.DataFrame, metric: str, digits: int) -> pd.Series:
 
 def _formulas(summary: pd.DataFrame, metric: str, digits: int) -> list[str]:
     """Return each row's mean and deviation in LaTeX."""
-    factor = units_of(summary).factor
+    factor = units_of(summary).factor_of(metric)
     formulas = []
     for (_, row), is_best in zip(summary.iterrows(), _is_best(summary, metric, digits), strict=True):
         if row["failed"]:

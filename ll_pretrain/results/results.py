@@ -83,6 +83,13 @@ class _Views:
         return self._tables.with_settings(self._tables.require_watched("test"))
 
     @property
+    def questions(self) -> pd.DataFrame:
+        """One row a run, stage and watched set of questions, with its accuracies. Stage 0 is before training."""
+        if not self._tables.has_questions:
+            raise UserError("This study watched no questions. Give run_study some as watch; nothing is trained again.")
+        return self._tables.with_settings(self._tables["questions"])
+
+    @property
     def before(self) -> pd.DataFrame:
         """One row a run and task that could be scored before training: a watched one, or any of a language model."""
         return _scores_before_training(self._tables)
@@ -128,9 +135,20 @@ class _Views:
         return bool(self._tables["runs"]["failure"].ne("").any())
 
 # %% ../../nbs/results/results.ipynb #81f24820
+def _questions_at_the_start(tables: Tables) -> list[str]:
+    """Return a sentence on the watched accuracy before training, if every run started from the same."""
+    if not tables.has_questions:
+        return []
+    starts = tables["questions"].query("stage == 0").groupby("run")[["accuracy", "chance"]].mean().drop_duplicates()
+    if len(starts) > 1:
+        return []
+    accuracy, chance = starts.iloc[0]
+    return [f"Before training, the watched accuracy was {accuracy:.1%}. Guessing gets {chance:.1%}."]
+
+
 def _caption(results: "Results") -> str:
     warnings = [note for note in results.notes if NO_TEST_ROWS in note]
-    return "\n".join([results.units.caption, results.scenario, *warnings])
+    return "\n".join([results.units.caption, results.scenario, *_questions_at_the_start(results._tables), *warnings])
 
 
 def _latex(results: "Results", metrics: Sequence[str], split: str, digits: int | None) -> str:
@@ -161,8 +179,9 @@ def write_tables(results: "Results", folder: Path) -> None:
     """Write each table of `results` into `folder`, as the CSV files that `load_results` reads."""
     tables = {name: getattr(results, name) for name in ("scores", "validation_scores", "runs", "stages", "tasks")}
     tables["summary"] = results.summary()
-    if "watched" in results._tables:
-        tables["watched"] = results._tables.with_settings(results._tables["watched"])
+    for name in ("watched", "questions"):
+        if name in results._tables:
+            tables[name] = results._tables.with_settings(results._tables[name])
     for tool, table in results.measured_landscapes.items():
         tables[f"landscape-{tool}"] = table
     for name, table in tables.items():

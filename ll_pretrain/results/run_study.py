@@ -7,6 +7,7 @@ __all__ = ['COLLECTOR', 'make_tables', 'idle_methods', 'run_studies', 'run_study
 
 # %% ../../nbs/results/run_study.ipynb #60fbc1e0
 import json
+import math
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
@@ -87,8 +88,11 @@ def make_tables(runs: Sequence[Run], records: Mapping[str, Record]) -> dict[str,
 # %% ../../nbs/results/run_study.ipynb #aca17d33
 def _watched_rows(
     run: Run, number: int, store: Store, place: Place, trained: Trained | None = None
-) -> Iterator[dict[str, Any]]:
-    """Yield the watched scores after the stage with this `number`, or before training if nothing is `trained`."""
+) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Yield the watched scores after the stage with this `number`, or before training if nothing is `trained`.
+
+    Each comes with the name of its table, since the accuracies on questions are kept apart from losses.
+    """
     if trained:
         stage = run.last.lineage[number - 1]
         learned: Sequence[Task] = ()
@@ -98,11 +102,16 @@ def _watched_rows(
         learned = () if stage.objective.has_heads else stage.tasks
         weights = None
     tasks = [*learned, *run.arm.watched]
-    scores = watched_scores(stage, tasks, store, place.local_device, weights)
-    for task, splits in zip(tasks, scores, strict=True):
-        where = {"run": run.description["run"], "stage": number, "eval_task": task.name, "learned": task in learned}
+    scores = watched_scores(stage, [*tasks, *run.arm.questions], store, place.local_device, weights)
+    when = {"run": run.description["run"], "stage": number}
+    for task, splits in zip(tasks, scores[: len(tasks)], strict=True):
+        where = when | {"eval_task": task.name, "learned": task in learned}
         for split, values in splits.items():
-            yield where | {"split": split, "metric": task.metric, "score": values[task.metric]} | values
+            yield "watched", where | {"split": split, "metric": task.metric, "score": values[task.metric]} | values
+    for questions, splits in zip(run.arm.questions, scores[len(tasks) :], strict=True):
+        about = {"eval_task": questions.name, "rows": len(questions), "chance": questions.chance}
+        near = {"near_chance": questions.is_near_chance(splits["test"]["accuracy"])}
+        yield "questions", when | about | {"accuracy": math.nan, "accuracy_norm": math.nan} | splits["test"] | near
 
 # %% ../../nbs/results/run_study.ipynb #b8fd1cd6
 def _check_models(stages: Sequence[Stage]) -> None:
@@ -181,7 +190,7 @@ def run_studies(
     if schedule.todo:
         _check_models(schedule.todo)
         store.create()
-    watched: list[dict[str, Any]] = []
+    watched: list[tuple[str, dict[str, Any]]] = []
     for run in runs:
         watched += _watched_rows(run, 0, store, place)
     if schedule.todo:
@@ -199,8 +208,8 @@ def run_studies(
     for trained in trained_runs.values():
         for number in range(1, trained.length + 1):
             watched += _watched_rows(trained.run, number, store, place, trained)
-    if watched:
-        tables["watched"] = pd.DataFrame(watched)
+    for name in dict(watched):
+        tables[name] = pd.DataFrame(row for table, row in watched if table == name)
 
     origin = Origin(trained_runs, (store,), {} if landscapes is None else landscapes)
     results = Results(tables, notes + events, schedule.trained, origin)
@@ -245,7 +254,8 @@ def run_study(
         seeds: n for seeds 1 to n, or a list.
         orders: "all", or a list of orders, each a list of task names or positions. Every seed runs every order.
         heads: "per-task"; "shared" for tasks with the same labels; or "growing", one head over all labels seen so far.
-        watch: tasks that are never trained on, and are scored before training and after every stage.
+        watch: tasks that are never trained on, and are scored before training and after every stage. For a language
+            model, also questions: files of them, or a name such as "arc-easy". See `Results.questions`.
         keep: for a language model, files or tasks that it was tuned on before. Replay rehearses their training rows.
             Give them as `watch` too, to score their other rows.
         device: "cpu", "cuda", "cuda:1" or "mps"; by default the fastest.

@@ -77,9 +77,16 @@ class Tables(dict[str, pd.DataFrame]):
         rows = self["watched"][self["watched"]["learned"] == learned]
         return None if rows.empty else rows[rows["split"] == split].drop(columns="learned")
 
+    @property
+    def has_questions(self) -> bool:
+        """Whether any of these runs watched a set of questions."""
+        return "questions" in self and not self["questions"].empty
+
     def require_watched(self, split: str) -> pd.DataFrame:
         """Return the scores of the watched tasks, and refuse a study that has none."""
         rows = self.watched_on(split)
+        if rows is None and self.has_questions:
+            raise UserError("This study watched only questions, whose accuracies are in results.questions.")
         if rows is None:
             raise UserError("This study watched nothing. Give run_study some tasks to watch; nothing is trained again.")
         return rows

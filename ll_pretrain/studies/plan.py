@@ -17,6 +17,7 @@ from ..core.digests import digest, fingerprint
 from ..core.errors import choose, notify
 from ..core.settings import axis
 from ..data.benchmarks.sequences import Benchmark
+from ..data.questions import Questions
 from ..data.task import Task
 from ..methods.base import Method, stored_label, stored_settings
 from ..methods.registry import find_method, is_built_in
@@ -24,6 +25,7 @@ from ..models.blueprint import INITS, Blueprint
 from ..models.devices import Hardware, find_hardware
 from ..models.heads import HEAD_KINDS
 from ..models.resolver import find_blueprint
+from ..objectives.base import objective_of
 from ll_pretrain.studies.arguments import (
     RENAME,
     Orders,
@@ -174,6 +176,7 @@ def _arms(
     grid: _Grid,
     texts: _Texts | None,
     watched: tuple[Task, ...],
+    questions: tuple[Questions, ...],
     rehearsed: tuple[Task, ...],
     notes: list[str],
 ) -> Iterator[tuple[Arm, int]]:
@@ -194,6 +197,7 @@ def _arms(
                 heads=heads,
                 kept=(*grid.kept, *rehearsed) if rehearses(method) else grid.kept,
                 watched=watched,
+                questions=questions,
                 most_tokens=reading.most_tokens,
             )
             yield arm, seed
@@ -208,7 +212,10 @@ def _runs_on(source: Benchmark, grid: _Grid, notes: list[str]) -> Iterator[Run]:
     sequences = fitted_to_heads(given, whose_heads_count, shared="shared" in grid.heads)
     every_task = list(dict.fromkeys(chain.from_iterable(sequences.values())))
     rehearsed = read_kept(grid.keep, every_task, [method for method, _ in grid.methods])
-    watched = read_watched(grid.watch, every_task, rehearsed)
+    questions, watch = objective_of(every_task[0]).split_questions(grid.watch)
+    watched = read_watched(watch, every_task, rehearsed)
+    check_distinct("watched set", [own.name for own in (*watched, *questions)])
+    notes += chain.from_iterable(own.notes for own in questions)
     notes += source.notes
     for task in (*every_task, *rehearsed, *watched):
         notes += task.notes
@@ -217,7 +224,9 @@ def _runs_on(source: Benchmark, grid: _Grid, notes: list[str]) -> Iterator[Run]:
     orders = {seed: read_orders(sequence, grid.orders) for seed, sequence in sequences.items()}
     texts = None if source.built_in else _Texts([*every_task, *grid.kept, *rehearsed], watched)
     for blueprint in blueprints:
-        for arm, seed in _arms(blueprint.for_tasks(every_task), grid, texts, watched, rehearsed, notes):
+        for arm, seed in _arms(
+            blueprint.for_tasks(every_task), grid, texts, watched, tuple(questions), rehearsed, notes
+        ):
             check_arm(sequences[seed], arm)
             for order in orders[seed]:
                 yield Run(source, arm, Stage(arm, seed, order))

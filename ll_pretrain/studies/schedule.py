@@ -118,7 +118,7 @@ def run_job(
         outcome.facts["hardware"] = describe_device(device)
         record = store.put(stage.key, parent_digest, outcome)
         weights = (lambda: record.weights_digest), (lambda: outcome.tensors)
-        watched_scores(stage, stage.arm.watched, store, lambda: device, weights)
+        watched_scores(stage, [*stage.arm.watched, *stage.arm.questions], store, lambda: device, weights)
         return record, True
 
 # %% ../../nbs/studies/schedule.ipynb #1dff3682

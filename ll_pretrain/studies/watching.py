@@ -11,15 +11,17 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import torch
 
 from ..core.digests import digest
 from ..core.errors import UserError, notify, some
+from ..data.questions import Questions
 from ..data.sampling import row_keys
 from ..data.task import Split, Task
+from ..models.choices import SCORING_VERSION, accuracies
 from ..models.devices import moved_to
 from ..models.manifest import Head
 from ..models.network import Network
@@ -31,6 +33,9 @@ from .arguments import check_distinct
 from ..training.learner import Tensors, section
 from ..training.stage import TRAINING_VERSION, Stage
 from ..training.trainer import initial_model, watched_task_scores
+
+if TYPE_CHECKING:
+    from ll_pretrain.models.causal import Causal
 
 # %% ../../nbs/studies/watching.ipynb #fa1b10b3
 _Row = tuple[object, object]
@@ -106,25 +111,34 @@ def check_watched(stage: Stage) -> None:
             )
 
 # %% ../../nbs/studies/watching.ipynb #00bbd35d
-def _score_file(store: Store, stage: Stage, task: Task, weights_digest: str) -> Path:
+def _score_file(store: Store, stage: Stage, task: Task | Questions, weights_digest: str) -> Path:
     """Return where the task's scores are filed, for these weights or, without any, for the model before training."""
     arm = stage.arm
     seed = False if arm.init == "pretrained" else stage.seed  # every seed has the same pre-trained start
     start = [arm.model_identity, arm.init, seed]
     reading = [arm.input_size, arm.recipe.precision, arm.recipe.pooling, arm.recipe.prefix]
     state = [weights_digest, stage.heads.blocks] if weights_digest else None
-    key = digest(
-        [TRAINING_VERSION, start, reading, state, task.name, task.labels, task.digest, *stage.objective.identity]
-    )
+    if isinstance(task, Questions):
+        scored = ["questions", SCORING_VERSION, task.digest]
+    else:
+        scored = [task.name, task.labels, task.digest]
+    key = digest([TRAINING_VERSION, start, reading, state, *scored, *stage.objective.identity])
     return store.folder / "watched" / f"{key}.json"
 
 # %% ../../nbs/studies/watching.ipynb #90927332
 Scores = dict[str, dict[str, float]]  # by split and metric
 
 
+def _measured(stage: Stage, model: Network, task: Task | Questions, head: Head | int) -> Scores:
+    if not isinstance(task, Questions):
+        return watched_task_scores(stage, model, task, head)
+    tokenizer = cast("Causal", stage.arm.blueprint).tokenizer
+    return {"test": accuracies(model.encoder.net, tokenizer, task)}
+
+
 def watched_scores(
     stage: Stage,
-    tasks: Sequence[Task],
+    tasks: Sequence[Task | Questions],
     store: Store,
     device: Callable[[], torch.device],
     weights: tuple[Callable[[], str], Callable[[], Tensors]] | None = None,
@@ -141,13 +155,13 @@ def watched_scores(
         net.load_state_dict(section(get_tensors(), "model"), strict=False)
         return moved_to(net, device())
 
-    def scores_of(task: Task) -> Scores:
-        head = head_for(stage, task, trained=weights is not None)
+    def scores_of(task: Task | Questions) -> Scores:
+        head = 0 if isinstance(task, Questions) else head_for(stage, task, trained=weights is not None)
         if head is None:
             return {}
         scores = read_json(_score_file(store, stage, task, get_digest()))
         if scores is None:
-            scores = watched_task_scores(stage, model(), task, head)
+            scores = _measured(stage, model(), task, head)
             with suppress(UserError, OSError):  # a store that is read-only can still be watched
                 # Weights that were evicted have just been trained again, so their digest is asked for anew.
                 write_json(_score_file(store, stage, task, get_digest()), scores)

@@ -18,6 +18,7 @@ from torch import Tensor
 
 from ..core.digests import derive_seed, digest
 from ..core.errors import first_line, notify
+from ..data.questions import Questions
 from ..data.task import Split, Task
 from ..methods.base import HOOKS, Context, Finetune, Method
 from ..models.blueprint import Blueprint
@@ -126,6 +127,7 @@ class Arm:
     heads: str  # one of HEAD_KINDS
     kept: tuple[Task, ...] = ()  # old rows of a saved model's tasks, which are neither learned in turn nor scored
     watched: tuple[Task, ...] = ()  # scored and never learned, so they are no part of a stage's key
+    questions: tuple[Questions, ...] = ()  # watched too, and scored by their accuracy
     most_tokens: int | None = None  # that it reads, where that is more than any text that it learns from has
 
     @property

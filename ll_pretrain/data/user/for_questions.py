@@ -19,9 +19,10 @@ from ..benchmarks.knowledge import TESTS, known_test, open_test
 from ..questions import Questions, last_word
 from .for_classes import terminal_lines
 from .options import Options, reader_options, split_in
-from .question_rows import WANTED, question_columns, table_questions
+from .question_rows import question_columns, table_questions
 from .sources import open_source, source_names
 from .tables import Table
+from .text_rows import TextColumns
 
 # %% ../../../nbs/data/user/for_questions.ipynb #682098e5
 READING_OPTIONS = ("sheet", "encoding", "header", "max_rows")
@@ -42,7 +43,7 @@ def _public(name: str) -> Questions:
 
 
 def _scored_tables(source: Any, name: str | None, options: Options) -> list[Table]:
-    tables = open_source(source, options, WANTED, name)
+    tables = open_source(source, options, TextColumns().wanted, name)
     for split in ("test", "validation"):
         if own := [table for table in tables if table.split == split]:
             return own if own == tables else [table.noted(f"Only its {split} rows are scored.") for table in own]

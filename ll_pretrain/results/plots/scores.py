@@ -20,7 +20,7 @@ from matplotlib.ticker import MaxNLocator
 
 from ...core.errors import Unfinished, UserError, choose, some
 from ...objectives.base import units_of
-from ...objectives.units import WATCHED, Units
+from ...objectives.units import WATCHED, WATCHED_ACCURACY, Units
 from ..measures import seed_means
 from .figures import LINE, WIDTH, Where, drawn_in, inches, page_panels, panels, plain, wrapped
 from .style import PALETTE, StyledCell, styled_cells
@@ -176,6 +176,8 @@ def _metric_titles(per_seed: pd.DataFrame, split: str = "test") -> dict[str, str
         metrics = [WATCHED, units.final]
     else:
         metrics = ["forgetting", units.learning, units.final, WATCHED]
+    if split == "test" and WATCHED_ACCURACY in per_seed:
+        metrics.append(WATCHED_ACCURACY)
     if split == "test":
         return {metric: units.title(metric) for metric in metrics}
     return {metric: f"Validation {units.title(metric).lower()}" for metric in metrics}
@@ -192,7 +194,7 @@ def plot_metrics(per_seed: pd.DataFrame, axes: Sequence[str], titles: Mapping[st
 
     figure, grid = panels(len(titles), len(titles), WIDTH / len(titles), height, sharey=True)
     for ax, (metric, title) in zip(grid, titles.items(), strict=True):
-        factor = units.factor if metric in (*units.lifelong, WATCHED) else 1
+        factor = units.factor_of(metric) if metric in (*units.lifelong, WATCHED, WATCHED_ACCURACY) else 1
         for row, cell in enumerate(cells):
             values = factor * cell.rows[metric].to_numpy(float)
             ax.plot(values, np.full(len(values), row), "o", color=cell.style["color"], alpha=0.45, markersize=5)
