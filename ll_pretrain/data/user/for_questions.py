@@ -18,7 +18,7 @@ from ...core.errors import UserError, notify, repeated, some
 from ..benchmarks.knowledge import TESTS, known_test, open_test
 from ..questions import Questions, last_word
 from .for_classes import terminal_lines
-from .options import Options, reader_options, split_in
+from .options import Options, names_in, reader_options, simplified, split_in
 from .question_rows import question_columns, table_questions
 from .sources import open_source, source_names
 from .tables import Table
@@ -127,13 +127,14 @@ def holds_questions(source: Any, **options: Any) -> bool:
     """Return whether the source is a set of questions, when it is read with these options of `load_texts`."""
     if isinstance(source, Questions) or _public_name(source):
         return True
-    if any(options.get(name) for name in ("text", "prompt", "completion", "messages")):
-        return False
+    named = TextColumns(*(options.get(name) and str(options[name]) for name in TextColumns._fields))
     try:
         reading = reader_options({name: options.get(name) for name in READING_OPTIONS})
-        return any(map(question_columns, _scored_tables(source, None, reading)))
+        found = [question_columns(table) for table in open_source(source, reading, named.wanted)]
     except UserError:
         return False
+    asked_as_texts = names_in([name for name in named if name])
+    return any(columns and asked_as_texts.isdisjoint(map(simplified, columns.names)) for columns in found)
 
 
 def split_questions(given: Any, **options: Any) -> tuple[list[Questions], Any]:
