@@ -22,7 +22,7 @@ from ..core.errors import UserError, check_format, existing_path, first_line
 from ..objectives.base import common_objective
 from .results import Results
 from .spreadsheets import read_csv
-from .tables import NAMES, STAGE_COLUMNS, Origin, score_columns
+from .tables import NAMES, QUESTIONS, STAGE_COLUMNS, Origin, score_columns
 from ..store.files import intact
 from ..store.listing import read_listing
 from ..store.stages import Store
@@ -41,7 +41,7 @@ def check_digests(folder: Path, is_read: Callable[[str], bool]) -> None:
         path = folder / file.name
         if path.is_file() and not intact(path, file.digest):
             raise _damaged(folder, f"{file.name} was cut short or edited after it was written")
-        if not path.is_file() and file.name in ("watched.csv", "questions.csv"):
+        if not path.is_file() and file.name in ("watched.csv", f"{QUESTIONS}.csv"):
             raise _damaged(folder, f"{file.name} is missing")
 
 # %% ../../nbs/results/loading.ipynb #62d71304
@@ -167,13 +167,13 @@ def _read(folder: Path, store: Store) -> Results:
     provenance = folder / "provenance.json"
     about = json.loads(provenance.read_bytes()) if provenance.exists() else {}
     check_format(str(folder), about.get("format", REPORT_FORMAT), REPORT_FORMAT)
-    files = [f"{name}.csv" for name in (*_TABLES, "watched", "questions")]
+    files = [f"{name}.csv" for name in (*_TABLES, "watched", QUESTIONS)]
     check_digests(folder, lambda name: name in files or name.startswith("landscape-"))
     stored = {name: read_csv(folder / f"{name}.csv", _TEXTS) for name in _TABLES}
     _check_complete(folder, stored)
 
     tables = _study_tables(stored)
-    for name in ("watched", "questions"):
+    for name in ("watched", QUESTIONS):
         watched = _read_watched(folder / f"{name}.csv")
         if watched is not None:
             tables[name] = watched

@@ -17,7 +17,7 @@ from ..core.settings import Count, check
 from ..metrics.intervals import Difference, mean_of_all, paired_interval
 from ..metrics.lifelong import lifelong_metrics
 from ..objectives.units import WATCHED, WATCHED_ACCURACY
-from .tables import Tables
+from .tables import QUESTIONS, Tables
 from ..training.recipe import SETTINGS
 
 # %% ../../nbs/results/measures.ipynb #ece0725d
@@ -69,7 +69,7 @@ def measured_runs(tables: Tables, split: str = "test", stage: int | None = None)
     if watched is not None:
         metrics[WATCHED] = watched_forgetting(watched, last_stages, units.sign).astype(float)
     if tables.has_questions:  # they are all test rows, and so choose no setting
-        metrics[WATCHED_ACCURACY] = watched_accuracy(tables["questions"], last_stages) if split == "test" else np.nan
+        metrics[WATCHED_ACCURACY] = watched_accuracy(tables[QUESTIONS], last_stages) if split == "test" else np.nan
     return pd.concat([tables["runs"], metrics.reset_index(drop=True)], axis=1)
 
 # %% ../../nbs/results/measures.ipynb #c417aa38

@@ -39,7 +39,7 @@ from .plots.figures import Where
 from .plots.scores import plot_study
 from .rows import forgotten_rows
 from .spreadsheets import write_csv
-from .tables import NAMES, Origin, Tables, joined, landscapes_of
+from .tables import NAMES, QUESTIONS, Origin, Tables, joined, landscapes_of
 from ..store.folders import Destination
 from ..studies.saving import save_model
 from ..training.recipe import SETTINGS
@@ -87,7 +87,7 @@ class _Views:
         """One row a run, stage and watched set of questions, with its accuracies. Stage 0 is before training."""
         if not self._tables.has_questions:
             raise UserError("This study watched no questions. Give run_study some as watch; nothing is trained again.")
-        return self._tables.with_settings(self._tables["questions"])
+        return self._tables.with_settings(self._tables[QUESTIONS])
 
     @property
     def before(self) -> pd.DataFrame:
@@ -139,7 +139,7 @@ def _questions_at_the_start(tables: Tables) -> list[str]:
     """Return a sentence on the watched accuracy before training, if every run started from the same."""
     if not tables.has_questions:
         return []
-    starts = tables["questions"].query("stage == 0").groupby("run")[["accuracy", "chance"]].mean().drop_duplicates()
+    starts = tables[QUESTIONS].query("stage == 0").groupby("run")[["accuracy", "chance"]].mean().drop_duplicates()
     if len(starts) > 1:
         return []
     accuracy, chance = starts.iloc[0]
@@ -179,7 +179,7 @@ def write_tables(results: "Results", folder: Path) -> None:
     """Write each table of `results` into `folder`, as the CSV files that `load_results` reads."""
     tables = {name: getattr(results, name) for name in ("scores", "validation_scores", "runs", "stages", "tasks")}
     tables["summary"] = results.summary()
-    for name in ("watched", "questions"):
+    for name in ("watched", QUESTIONS):
         if name in results._tables:
             tables[name] = results._tables.with_settings(results._tables[name])
     for tool, table in results.measured_landscapes.items():

@@ -24,7 +24,7 @@ from ..methods.about import with_method_names
 from ..methods.registry import describe
 from ..objectives.base import common_objective
 from .results import Results
-from .tables import STAGE_COLUMNS, Origin, score_columns
+from .tables import QUESTIONS, STAGE_COLUMNS, Origin, score_columns
 from ..store.stages import Record, Store
 from ..studies.arguments import Orders, Tasks, check_size
 from ..studies.place import Place
@@ -111,7 +111,7 @@ def _watched_rows(
     for questions, splits in zip(run.arm.questions, scores[len(tasks) :], strict=True):
         about = {"eval_task": questions.name, "rows": len(questions), "chance": questions.chance}
         near = {"near_chance": questions.is_near_chance(splits["test"]["accuracy"])}
-        yield "questions", when | about | {"accuracy": math.nan, "accuracy_norm": math.nan} | splits["test"] | near
+        yield QUESTIONS, when | about | {"accuracy": math.nan, "accuracy_norm": math.nan} | splits["test"] | near
 
 # %% ../../nbs/results/run_study.ipynb #b8fd1cd6
 def _check_models(stages: Sequence[Stage]) -> None:

@@ -42,6 +42,11 @@ class QuestionColumns(NamedTuple):
     choices: list[str]
     answer: str | None
 
+    @property
+    def names(self) -> tuple[str, ...]:
+        """All that are read."""
+        return tuple(name for name in (self.passage, self.question, *self.choices, self.answer) if name)
+
 # %% ../../../nbs/data/user/question_rows.ipynb #bffa186d
 def _series(names: Mapping[str, str]) -> list[str]:
     """Return the longest series among these columns, which are given by their simplified names."""
@@ -216,5 +221,4 @@ def table_questions(table: Table, name: str) -> Questions:
         rows.append(_keyed(record, columns, separator, f"{where} ({question.strip()[:40]!r})"))
     answers, way = right_choices(rows, _settled_way(columns, rows))
     items = [Question(texts[k], contexts[k], tuple(row.choices), answers[k], k) for k, row in enumerate(rows)]
-    used = [name for name in (columns.passage, columns.question, *columns.choices, columns.answer) if name]
-    return Questions(name, tuple(items), table.notes, tuple(used), way)
+    return Questions(name, tuple(items), table.notes, columns.names, way)
