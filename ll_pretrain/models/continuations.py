@@ -18,6 +18,7 @@ from torch import Tensor, nn
 
 from .modes import evaluating, same_draws_after
 from .network import to_device
+from .speedups.token_losses import UNLIKELY
 
 # %% ../../nbs/models/continuations.ipynb #51896842
 class Continuation(NamedTuple):
@@ -84,12 +85,16 @@ def _scores(
     logits = _logits_at(net, inputs, distinct).float()
     rows = to_device(of_token, logits.device)
     tokens = to_device(np.concatenate([ids[-scored:] for ids, scored in continuations]), logits.device)
-    log_probabilities = logits.log_softmax(1)[rows, tokens].cpu().numpy().astype(np.float64)
-    is_likeliest = (logits.argmax(1)[rows] == tokens).cpu().numpy()
+    shifted = logits.sub_(logits.amax(1, keepdim=True))  # in place, since the logits are large
+    own = shifted[rows, tokens]
+    at_the_top = own == 0
+    is_likeliest = at_the_top.clone()
+    is_likeliest[at_the_top] = shifted[rows[at_the_top]].argmax(1) == tokens[at_the_top]  # the first of any tie
+    log_probabilities = own - shifted.clamp_(min=UNLIKELY).exp_().sum(1).log()[rows]
     starts = np.cumsum([0, *map(len, places[:-1])])
     scores = np.empty(len(continuations), SCORES)
-    scores["log_likelihood"] = np.add.reduceat(log_probabilities, starts)
-    scores["greedy"] = np.logical_and.reduceat(is_likeliest, starts)
+    scores["log_likelihood"] = np.add.reduceat(log_probabilities.cpu().numpy(), starts, dtype=np.float64)
+    scores["greedy"] = np.logical_and.reduceat(is_likeliest.cpu().numpy(), starts)
     return scores
 
 # %% ../../nbs/models/continuations.ipynb #1bce3168

@@ -9,6 +9,7 @@ from benchmarks.language import language
 from benchmarks.loading import loading
 from benchmarks.models import models
 from benchmarks.new_classes import classes
+from benchmarks.questions import questions
 from benchmarks.speedups import speedups
 from benchmarks.steps import ewc, images, memory, text
 from benchmarks.studies import growth, precision, study
@@ -35,6 +36,7 @@ PARTS = {
         fisher,
         updates,
         language,
+        questions,
     )
 }
 

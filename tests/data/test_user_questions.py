@@ -88,7 +88,12 @@ def test_the_public_layouts_are_put_to_the_model_as_the_harness_puts_them():
         ({"question": {"stem": "q", "choices": listed}, "answerKey": "B"}, "Question: q\nAnswer:", ("x", "y"), 1),
         ({"question_stem": "q", "choices": listed, "answerKey": "B"}, "q", ("x", "y"), 1),
         ({"goal": "q", "sol1": "x ", "sol2": "y", "label": 1}, "Question: q\nAnswer:", ("x ", "y"), 1),
-        ({"passage": "p", "question": "q", "A": "x", "B": "y", "answer": "y"}, "p\nQuestion: q\nAnswer:", ("x", "y"), 1),
+        (
+            {"passage": "p", "question": "q", "A": "x", "B": "y", "answer": "y"},
+            "p\nQuestion: q\nAnswer:",
+            ("x", "y"),
+            1,
+        ),
     ]
     for row, *expected in layouts:
         (item,) = llp.load_questions([row])[0].items

@@ -127,7 +127,9 @@ def letters(template):
 
 @pytest.mark.parametrize(("template", "start"), [("$A", ()), ("<s> $A", (0,)), ("<s> $A </s>", (0,))])
 def test_a_choice_starts_at_the_contexts_own_count_of_tokens_after_one_bos(template, start):
-    questions = Questions("merged", (Question("", "q:", ("ab", "bb", "a"), 0, 0), Question("", "<s>q:", ("b", "a"), 0, 1)))
+    questions = Questions(
+        "merged", (Question("", "q:", ("ab", "bb", "a"), 0, 0), Question("", "<s>q:", ("b", "a"), 0, 1))
+    )
     (first, second), _ = tokenised(letters(template), questions, 64)
     assert first == [((*start, 2, 3, 6), 1), ((*start, 2, 3, 6, 6), 2), ((*start, 2, 3, 4, 5), 2)]
     assert second[0] == ((0, 2, 3, 6), 1)

@@ -10,6 +10,7 @@ import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -29,7 +30,8 @@ READING_OPTIONS = ("sheet", "encoding", "header", "max_rows")
 
 
 def _public_name(source: Any) -> str | None:
-    return known_test(source) if isinstance(source, str) and not os.path.exists(source) else None
+    name = known_test(source) if isinstance(source, str) else None
+    return name if name and not Path(source).exists() else None
 
 
 def _public(name: str) -> Questions:

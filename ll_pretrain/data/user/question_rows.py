@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...core.errors import UserError, repeated, some
+from ...core.errors import UserError, repeated
 from ..questions import Question, Questions
 from .answer_keys import WAYS, Keyed, right_choices
 from .files import readable
