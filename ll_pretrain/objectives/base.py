@@ -114,7 +114,7 @@ class _Watching:
         return [in_order_of(task, learned[0].columns) for task in given]
 
     def split_questions(self, watch: Any) -> tuple[list[Questions], Any]:
-        """Return the sets of questions in a user's `watch`, and the rest of it. Only a language model can answer any."""
+        """Return the sets of questions in a user's `watch`, and the rest of it. Only language models have any."""
         return [], watch
 
     def read_kept(self, keep: Any) -> list[Task]:
