@@ -22,6 +22,7 @@ from ..data.user.sources import opening_once
 from .comparison import Changes, Comparison, Sets, limits_table, read_limits
 from .labelled import LabelledSets, as_list
 from .predictor import ModelPath, OwnClassifier, Predictor, is_ours
+from .questions import QuestionSets
 from .text_sets import TextSets
 from ..models.blueprint import CLASSES, NEXT_TOKENS
 from ..models.resolver import checkpoint_serves
@@ -52,7 +53,7 @@ def _predictor_types(before: ModelPath, after: ModelPath) -> tuple[type[Predicto
     return old, new
 
 # %% ../../nbs/deployed/diff.ipynb #66758496
-KINDS: list[type[Sets]] = [LabelledSets, TextSets]
+KINDS: list[type[Sets]] = [LabelledSets, QuestionSets, TextSets]
 
 
 def _sources_by_kind(sources: Any, objective: str, options: Mapping[str, Any]) -> dict[type[Sets], Any]:

@@ -80,6 +80,13 @@ def test_answers_in_any_form_are_read_from_a_workbook_and_from_json(tmp_path, fo
     assert read(tmp_path / "quiz.xlsx") == read(tmp_path / "quiz.jsonl") == QUIZ
 
 
+def test_a_header_is_found_though_its_letters_recur_below_it(tmp_path):
+    lines = ["Which group gives to all?,A,O,O", "Which group has the antigen A?,A,B,A", "Which has B?,A,B,B"]
+    (tmp_path / "blood.csv").write_text("\n".join(["question,A,B,answer", *lines]))
+    assert holds_questions(tmp_path / "blood.csv")
+    assert [answer for _, _, answer in read(tmp_path / "blood.csv")] == [1, 0, 1]
+
+
 def test_the_public_layouts_are_put_to_the_model_as_the_harness_puts_them():
     numbered = {"text": ["3", "1"], "label": ["1", "2"]}
     listed = [{"text": "x", "label": "A"}, {"text": "y", "label": "B"}]

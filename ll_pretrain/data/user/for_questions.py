@@ -9,6 +9,7 @@ __all__ = ['READING_OPTIONS', 'load_questions', 'holds_questions', 'split_questi
 import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -22,7 +23,7 @@ from .for_classes import terminal_lines
 from .options import Options, names_in, reader_options, simplified, split_in
 from .question_rows import question_columns, table_questions
 from .sources import open_source, source_names
-from .tables import Table
+from .tables import Table, names_by_place
 from .text_rows import TextColumns
 
 # %% ../../../nbs/data/user/for_questions.ipynb #682098e5
@@ -44,8 +45,19 @@ def _public(name: str) -> Questions:
     return replace(questions, notes=(f"{name!r} is the work of {TESTS[name].credit} ({TESTS[name].terms}).",))
 
 
+def _opened(source: Any, name: str | None, options: Options, named: TextColumns) -> list[Table]:
+    """Return the source's tables. Questions always have a header, though one such as "A" may look like a row."""
+    if options.header is None:
+        with suppress(UserError):
+            tables = open_source(source, options, named.wanted, name)  # as the reader of texts does, which shares it
+            if all(table.names[:1] != names_by_place(1) for table in tables) or any(map(question_columns, tables)):
+                return tables
+        options = replace(options, header=True)
+    return open_source(source, options, named.wanted, name)
+
+
 def _scored_tables(source: Any, name: str | None, options: Options) -> list[Table]:
-    tables = open_source(source, options, TextColumns().wanted, name)
+    tables = _opened(source, name, options, TextColumns())
     for split in ("test", "validation"):
         if own := [table for table in tables if table.split == split]:
             return own if own == tables else [table.noted(f"Only its {split} rows are scored.") for table in own]
@@ -132,7 +144,7 @@ def holds_questions(source: Any, **options: Any) -> bool:
     named = TextColumns(*(options.get(name) and str(options[name]) for name in TextColumns._fields))
     try:
         reading = reader_options({name: options.get(name) for name in READING_OPTIONS})
-        found = [question_columns(table) for table in open_source(source, reading, named.wanted)]
+        found = [question_columns(table) for table in _opened(source, None, reading, named)]
     except UserError:
         return False
     asked_as_texts = names_in([name for name in named if name])
