@@ -64,7 +64,7 @@ def test_the_call_takes_long_texts_and_predict_counts_the_texts_that_are_cut(ber
     monkeypatch.chdir(tmp_path)
     printed = command_here("export", "saved", "--to", "transformers", "--out", "out").stdout
     call = printed[printed.index("from transformers") :].strip()
-    assert call.replace("'out'", "'FOLDER'") in (tmp_path / "out/README.md").read_text()
+    assert call.replace("'out", "'FOLDER") in (tmp_path / "out/README.md").read_text()
     texts = ["w1", "w1 " * 200 + "w2 " * 200, "w1 " * 400 + "w2 " * 400]
     same(called(call, texts=texts), llp.load_model("saved").predict(texts))
     assert "1 of the 3 texts of 'the input' are cut: only their first 512 tokens" in caplog.text
