@@ -102,13 +102,17 @@ class RanPAC(ClosedForm):
     def needs_validation(self) -> bool:
         return self.ridge is None
 
-    def check(self, arm: PlannedArm, tasks: Sequence[Task]) -> None:
+    def check_memory(self) -> None:
+        """Refuse so many features that their sums do not fit."""
         peak_bytes = 24 * self.features**2  # the old and new sums of two splits, and their square forms
         if peak_bytes > machine_memory():
             raise UserError(
                 f"{self.label} needs about {peak_bytes / 1e9:,.1f} GB of memory, and there are "
                 f"{machine_memory() / 1e9:,.1f}. Give it fewer features."
             )
+
+    def check(self, arm: PlannedArm, tasks: Sequence[Task]) -> None:
+        self.check_memory()
         for task in tasks:
             if self.needs_validation and not len(task.validation):
                 raise UserError(

@@ -34,11 +34,13 @@ from ..models.manifest import HEADS, MANIFEST, STATE, Head, History, Manifest
 from ..models.modes import seeded
 from ..models.network import Encoder
 from ..models.record import ONE_IN, Record
+from ..store.features import features_in
 from ..store.folders import Destination
 from .plan import Run
+from .summing import with_sums
 from .weights import Trained
 from ..training.stage import Stage
-from ..training.trainer import initial_encoder, initial_model, make_learner
+from ..training.trainer import can_recall, features_key, initial_encoder, initial_model, make_learner
 
 # %% ../../nbs/studies/saving.ipynb #c9bf194d
 PIPELINE_FAMILIES = ("bert", "distilbert", "roberta", "xlm-roberta", "mpnet", "vit", "dinov2", "resnet")
@@ -160,15 +162,15 @@ def _with_task(record: Record, task: Task) -> Record:
     return record.holding(np.unique(row_digests(task.test.inputs))[:tenth])
 
 
-def _record(stage: Stage, start: Head | None, tasks: Sequence[Task]) -> Record:
-    """Return the record of a head that began as `start`, if it was saved before, and has learned the `tasks`."""
+def _having_learned(head: Head, start: Head | None, stage: Stage, model: Classifier, tasks: Sequence[Task]) -> Head:
+    """Return the head with all that it knows of its rows. It began as `start`, if it was saved before."""
     record = start.record if start else Record()
     kept = []
     if start and stage.manifest:
         kept = [task for task in stage.arm.kept if stage.manifest.head_that_knows(task.name, task.labels) is start]
     for task in (*kept, *tasks):
         record = _with_task(record, task)
-    return record
+    return with_sums(replace(head, record=record), start, stage, model, tasks, kept)
 
 # %% ../../nbs/studies/saving.ipynb #8f49a9b2
 def _weights_of(stage: Stage, model: Classifier, number: int) -> dict[str, Any]:
@@ -198,7 +200,7 @@ def _trained_head(stage: Stage, model: Classifier, number: int) -> Head:
             shared = start.shared
     labels = plan.labels(number)
     example = tasks[-1] if plan.growing else tasks[0]
-    return Head(
+    head = Head(
         tasks=tuple(dict.fromkeys(names)),
         labels=labels,
         kind=example.kind,
@@ -206,11 +208,11 @@ def _trained_head(stage: Stage, model: Classifier, number: int) -> Head:
         side=example.train.inputs.shape[1] if example.kind == "image" else None,
         shared=shared,
         levels={name: levels[name] for name in names if name in levels},
-        record=_record(stage, start, tasks),
         renamed={old: new for old, new in start.renamed.items() if old not in labels} if start else {},
         retired=tuple(label for label in start.retired if label not in labels) if start else (),
         **_weights_of(stage, model, number),
     )
+    return _having_learned(head, start, stage, model, tasks)
 
 # %% ../../nbs/studies/saving.ipynb #e32b1809
 def _untrained_heads(stage: Stage, model: Classifier) -> list[Head]:
@@ -221,7 +223,8 @@ def _untrained_heads(stage: Stage, model: Classifier) -> list[Head]:
     for number in stage.heads.whole:
         start = stage.heads.origin(number)
         if start and number not in stage.heads.of_task:
-            heads.append(replace(start, record=_record(stage, start, []), **_weights_of(stage, model, number)))
+            head = replace(start, **_weights_of(stage, model, number))
+            heads.append(_having_learned(head, start, stage, model, []))
     return heads
 
 
@@ -279,10 +282,13 @@ def _save_with_heads(trained: Trained, destination: Destination, keep_rows: int,
     if not recipe.lora:  # a method's state for adapters would not outlive their merging
         with seeded(stage.random_seed, device), computing_on(device):
             state = deepcopy(trained.run.arm.method).carry(learner.context)
-    model = cast(Classifier, learner.model.cpu())
-    merge_adapters(model.encoder)
-    unmap(initial_encoder(stage.arm, stage.seed))
+    model = cast(Classifier, learner.model)
+    if can_recall(stage.arm):
+        model.recall = stored = features_in(trained.store.folder / "features" / features_key(stage))
+        stored.fill(model, [], recipe)  # it only reads what the study has stored
     heads = _all_heads(stage, model, quiet)
+    merge_adapters(model.cpu().encoder)
+    unmap(initial_encoder(stage.arm, stage.seed))
     history = _history(trained, bool(state), keep_rows)
     size = stage.arm.input_size
     manifest = Manifest(heads, size, recipe.precision, recipe.pooling, recipe.prefix, model.expansion, history)

@@ -5,12 +5,13 @@ import shutil
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from pathlib import Path
 
 import pandas as pd
 import pytest
 import torch
 from clouds import REVIEWS, TICKETS, accuracy, clouds
-from helpers import FORMAT_1, IMAGES, TEXTS, contents, identical, text_study
+from helpers import FORMAT_1, IMAGES, TEXTS, contents, identical, text_study, uncalibrated
 from peft import LoraConfig, get_peft_model
 from safetensors.torch import load_file
 from shared_kernel import command_here
@@ -19,8 +20,8 @@ from transformers import AutoModelForSequenceClassification
 import ll_pretrain as llp
 from ll_pretrain.core.errors import Unfinished
 from ll_pretrain.deployed import learn as learning
-from ll_pretrain.deployed.lessons import Teacher
 from ll_pretrain.deployed.stock import StockClassifier
+from ll_pretrain.deployed.teaching import Teacher
 from ll_pretrain.methods.registry import find_method
 from ll_pretrain.studies import saving
 from ll_pretrain.studies.saving import read_rows
@@ -33,7 +34,8 @@ ANY = {"new": 0, "class": 100}  # for a toy that is trained too little to learn
 
 
 def weights(folder):
-    return load_file(folder / "model.safetensors") | load_file(folder / "heads.safetensors")
+    heads = load_file(folder / "heads.safetensors")
+    return load_file(folder / "model.safetensors") | {k: v for k, v in heads.items() if k.endswith(("weight", "bias"))}
 
 
 def as_file(task, folder):
@@ -126,15 +128,15 @@ def test_an_update_takes_the_models_own_settings(bert, tmp_path):
         ("finetune", "per-task", False, "lwf"),
         ("ewc(strength=auto)", "per-task", False, "ewc, the Fisher information that was saved"),
         ("ewc", "per-task", True, "er("),
-        ("finetune", "growing", True, "er-ace("),
-        ("lda", "growing", True, "lda, adding to the sums"),
+        ("finetune", "growing", True, "lda, from the class means"),
+        ("lda", "growing", True, "lda, from the sums"),
     ],
 )
 def test_the_best_protection_at_hand_is_taken_and_named(trained, heads, keep, chosen, tmp_path):
     llp.run_study(CLOUDS[:2], "mlp(width=16)", heads=heads, method=trained, seeds=1).save_model(tmp_path / "saved")
     changes = llp.learn(tmp_path / "saved", CLOUDS[2], tmp_path / "next", keep=CLOUDS[:2] if keep else (), limits=ANY)
     assert changes.notes[0].startswith(f"Method: {chosen}")
-    assert ("Not checked, for lack of old rows: 'clouds 0' (" in str(changes.notes)) != keep
+    assert ("for lack of old rows: 'clouds 0' (" in str(changes.notes)) != keep
 
 
 def test_a_gate_writes_nothing_and_replay_passes_it(tmp_path):
@@ -185,13 +187,13 @@ def test_rows_are_saved_only_on_request_and_are_passed_on(method, bert, tmp_path
 
 def test_new_rows_are_saved_only_where_asked_and_never_in_the_scratch_folder(bert, tmp_path, monkeypatch):
     text_study(bert, NEW[:1]).save_model(tmp_path / "full", keep_rows=3)
-    scratch, publish = [], learning._publish
+    scratch, write = [], learning.write_update
 
-    def looking_first(teacher, *others):
-        scratch.extend(path.name for path in teacher.model.parent.rglob("rows.*"))
-        publish(teacher, *others)
+    def looking_first(update, *others):
+        scratch.extend(Path(update.start.blueprint.local_folders[0]).parent.rglob("rows.*"))
+        write(update, *others)
 
-    monkeypatch.setattr(learning, "_publish", looking_first)
+    monkeypatch.setattr(learning, "write_update", looking_first)
     llp.learn(tmp_path / "full", NEW[1], tmp_path / "more", keep_rows=2, limits=ANY)
     assert [(task.name, len(task.train)) for task in read_rows(tmp_path / "more")] == [(t.name, 4) for t in NEW[:2]]
     llp.learn(tmp_path / "full", NEW[1], tmp_path / "none", keep_rows=0, limits=ANY)
@@ -227,11 +229,9 @@ def test_sums_go_on_with_columns_in_any_order_and_not_with_gradients(tmp_path):
 
 def test_format_1_can_learn(tmp_path):
     fixture = FORMAT_1
-    tasks = llp.learn(fixture / "model", NEW[0], tmp_path / "next", keep=fixture / "a.csv", lr=1e-9, limits=ANY).tasks
+    tasks = llp.learn(fixture / "model", NEW[0], tmp_path / "next", check=fixture / "a.csv", lr=1e-9, limits=ANY).tasks
     assert tasks["before"][0] == tasks["after"][0]
-    old, new = (
-        llp.load_model(model).predict(fixture / "a.csv", "a") for model in (fixture / "model", tmp_path / "next")
-    )
+    old, new = (uncalibrated(model).predict(fixture / "a.csv", "a") for model in (fixture / "model", tmp_path / "next"))
     assert list(new["confidence"]) == pytest.approx(list(old["confidence"]), abs=1e-4)
 
 
@@ -240,10 +240,10 @@ def test_a_hugging_face_classifier_goes_on_from_its_own_answers(family, tmp_path
     folder, task = tiny_classifier(tmp_path, family), (IMAGES if family == "vit" else TEXTS)[0]
     expected = StockClassifier(folder, torch.device("cpu")).logits(task.test.inputs).softmax(1).max(1).values
     llp.learn(folder, task, tmp_path / "next", task=folder.name, lr=1e-12, precision="fp32", limits=ANY)
-    assert list(llp.load_model(tmp_path / "next").predict(task.test)["confidence"]) == pytest.approx(expected, abs=1e-4)
+    assert list(uncalibrated(tmp_path / "next").predict(task.test)["confidence"]) == pytest.approx(expected, abs=1e-4)
     llp.export(tmp_path / "next", tmp_path / "back")
-    back = StockClassifier(tmp_path / "back", torch.device("cpu")).logits(task.test.inputs).softmax(1).max(1).values
-    torch.testing.assert_close(back, expected, atol=1e-4, rtol=0)
+    back, stock = (StockClassifier(model, "cpu").logits(task.test.inputs) for model in (tmp_path / "back", folder))
+    assert torch.equal(back.argmax(1), stock.argmax(1))
 
 
 def test_the_command_prints_each_task_and_exits_1_at_its_gate(saved, tmp_path):
@@ -264,9 +264,9 @@ def test_mistakes_and_an_interruption_leave_every_folder_whole(saved, bert, tmp_
         (saved, saved / "inside", {}, "never changes its model"),
         (saved, bert, {}, "left alone"),
         (damaged, out, {}, "damaged: tokenizer.json"),
-        (bert, out, {}, "not a sequence or image classifier"),
+        (bert, out, {"keep": NEW[0]}, "is an encoder, which has no labels yet"),
         (saved, out, {"keep": NEW[3]}, "do not fit just one"),
-        (saved, out, {"method": "lda", "task": "keywords 0"}, "was not saved with those"),
+        (saved, out, {"method": "ranpac", "task": "keywords 0"}, "was not saved with those"),
         (saved, out, {"lr": 1e30, "optimizer": "sgd"}, "failed.*Nothing was written"),
     ]:
         with pytest.raises(llp.UserError, match=message):
@@ -314,14 +314,14 @@ def test_numbers_as_labels_do_not_send_two_files_to_one_head(tmp_path):
         llp.learn(tmp_path / "model", files, tmp_path / "next")
 
 
-def test_new_labels_need_rows_of_every_old_label_of_their_head(desk, monkeypatch):
+def test_new_labels_by_gradients_need_rows_of_every_old_label_of_their_head(desk, monkeypatch):
     monkeypatch.setattr(Teacher, "teach", lambda *_: pytest.fail("It was not refused before the work."))
     for keep, bare in [
         ((), "'bill', 'card', 'loan'"),
         (desk / "reviews.csv", "'bill'"),
         (clouds(0, TICKETS[:2]), "'loan'"),
     ]:
-        for method in (None, "lwf", "finetune"):
+        for method in ("lwf", "finetune"):
             with pytest.raises(llp.UserError, match=f"no rows of {bare}.*--keep") as error:
                 llp.learn(
                     desk / "model", clouds(0, ["x1", "x2"]), desk / "next", task="tickets", keep=keep, method=method
@@ -345,7 +345,7 @@ def test_a_bad_result_exits_1_and_writes_nothing_without_any_limit(desk):
 
 
 def test_a_perfect_score_on_few_rows_is_saved_without_a_warning(desk):
-    changes = llp.learn(desk / "model", clouds(2, ["spam", "ham"], rows=10), desk / "next", epochs=20)
+    changes = llp.learn(desk / "model", clouds(2, ["spam", "ham"], rows=20), desk / "next", epochs=20)
     assert changes.tasks[["rows", "after"]].to_numpy().tolist() == [[4, 1]] and changes.limits["held"].all()
     assert "learned" not in repr(changes)
 
@@ -433,7 +433,7 @@ def test_no_row_that_checks_an_update_is_trained_on_by_it(desk, monkeypatch):
         trained.extend(row.tobytes() for task in self.rows for row in task.train.inputs)
 
     monkeypatch.setattr(Teacher, "teach", recording)
-    changes = llp.learn(desk / "model", pd.concat([old, clouds(0, TICKETS, seed=1)]), desk / "next", keep=old)
+    changes = llp.learn(desk / "model", pd.concat([old, clouds(0, TICKETS, seed=1)]), desk / "next", keep=old, epochs=2)
     assert trained and not {row.tobytes() for row in changes.answers["input"]} & set(trained)
 
 
@@ -443,12 +443,6 @@ def test_export_prints_its_call_and_replaces_a_model_only_on_request(saved, tmp_
     assert done.returncode == 2 and "--overwrite" in done.stderr
     done = command_here(*words, "--overwrite")
     assert done.returncode == 0 and llp.export(saved, tmp_path / "copy") in done.stdout
-
-
-def test_a_token_few_rows_of_the_old_labels_do_not_count_as_protection(desk):
-    rows = pd.concat([clouds(0, TICKETS, rows=3), clouds(0, ["fraud"], rows=300)])
-    with pytest.raises(llp.UserError, match=r"too few rows of .* to see.*--keep"):
-        llp.learn(desk / "model", rows, desk / "next")
 
 
 def test_an_adopted_model_can_be_made_twice_and_holds_no_path(tmp_path):

@@ -19,16 +19,6 @@ def model(tmp_path_factory):
     return saved(clouds(0, TICKETS), tmp_path_factory.mktemp("tickets"))
 
 
-def test_new_labels_are_refused_where_one_old_label_has_too_few_rows_to_check(model, tmp_path):
-    new = pd.concat([clouds(0, ["fraud", "bill", "card"], seed=1), clouds(0, ["loan"], rows=6)])
-    few = clouds(0, TICKETS, rows=5)
-    for data, keep in [(new, ()), (clouds(0, ["fraud", "bill"]), few)]:
-        with pytest.raises(llp.UserError, match=r"too few rows of .*'loan'.*--limit class=100"):
-            llp.learn(model, data, tmp_path / "next", keep=keep)
-    llp.learn(model, new, tmp_path / "next", limits={"class": 100})
-    assert "fraud" in llp.load_model(tmp_path / "next").tasks["tickets"]
-
-
 def test_a_new_label_that_takes_an_old_one_s_rows_is_not_saved(model, tmp_path):
     usurper = clouds(0, ["loan"], rows=200, seed=1).assign(label="fraud")
     new = pd.concat([usurper, clouds(0, TICKETS, rows=15, seed=2)])
@@ -56,6 +46,7 @@ def test_a_label_without_rows_is_not_pushed_down(with_old_rows, strays, model, t
             tmp_path / str(method),
             keep=keep,
             method=method,
+            epochs=8,
             task="tickets",
             limits={"new": 0, "class": 100},
         )

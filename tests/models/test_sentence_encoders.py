@@ -12,9 +12,7 @@ from sentence_encoders import dense, with_modules, write
 from transformers import AutoModel, AutoModelForSequenceClassification, AutoTokenizer
 
 import ll_pretrain as llp
-from ll_pretrain.deployed.lessons import copy_model
 from ll_pretrain.deployed.stock import adopt
-from ll_pretrain.models.manifest import History
 from ll_pretrain.models.modes import CPU
 from ll_pretrain.models.resolver import is_language_model
 from ll_pretrain.studies.plan import Study
@@ -124,8 +122,7 @@ def test_it_is_saved_updated_and_exported_as_it_was_trained(model, settings, req
     assert loss == pytest.approx(results.scores.query("split == 'test'")["loss"].item(), abs=2e-3)
     assert json.loads((saved / "ll_pretrain.json").read_text())["format"] == 3
 
-    (tmp_path / "copy").mkdir()
-    copy_model(saved, tmp_path / "copy", History())
+    llp.learn(saved, out=tmp_path / "copy", rename={TASKS[0].labels[0]: TASKS[0].labels[0]})
     assert uncalibrated(tmp_path / "copy").predict(list(test.inputs)).equals(ours)
     with pytest.raises(llp.UserError, match="--to onnx"):
         llp.export(saved, tmp_path / "pipeline")
