@@ -14,6 +14,7 @@ from itertools import product
 import numpy as np
 import pandas as pd
 
+from .all_rows import ALL_ROWS, is_one_classifier, weighted_by_rows
 from ..core.digests import digest
 from ..metrics.intervals import Interval, interval_over_rows
 from ..reports.claims import Claim, ends_higher, forgets, forgets_less, has_no_width, mean_over_seeds
@@ -32,6 +33,8 @@ def _mean_parts(cell: Results) -> dict[str, Parts]:
         for metric, parts in row_parts(run).items():
             for task, values in parts.items():
                 means[metric][task] = means[metric].get(task, 0) + values / len(runs)
+    if "accuracy" in means and is_one_classifier(cell):
+        means[ALL_ROWS] = weighted_by_rows(means["accuracy"])
     return means
 
 
@@ -57,6 +60,8 @@ def row_intervals(cells: Sequence[Results], rivals: Sequence[Results] = ()) -> p
         if against == cell:
             continue
         for metric, own in parts[cell].items():
+            if against != _NOTHING and metric not in parts[against]:
+                continue
             other = {} if against == _NOTHING else parts[against][metric]
             rows.append([cell, against, metric, *_difference_over_rows(own, other)])
     return pd.DataFrame(rows, columns=[*_KEY_COLUMNS, *Interval._fields])

@@ -10,7 +10,9 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from .all_rows import ALL_ROWS, final_accuracies, is_one_classifier
 from .evidence import Evidence, OverRows, row_intervals
+from .refit import own_score_in_words, refitted
 from ll_pretrain.compare.trade import (
     arms_of,
     best_trade,
@@ -35,11 +37,12 @@ from ..reports.pages import to_text
 from ..results.names import as_typed
 from ..results.results import Results
 from ..studies.plan import Run
-from ..studies.saving import check_saving
+from ..studies.saving import check_saving, save_model
 from ..studies.suggestions import by_rate, suggest_methods, suggest_settings
 
 # %% ../../nbs/compare/steps.ipynb #93dea79f
 __all__ = [
+    "ALL_ROWS",
     "PROSE",
     "Collinear",
     "Evidence",
@@ -51,7 +54,9 @@ __all__ = [
     "by_rate",
     "by_task",
     "costs_something",
+    "final_accuracies",
     "general_text",
+    "is_one_classifier",
     "keeps_more",
     "learned_at_the_start",
     "learns_more",
@@ -121,3 +126,9 @@ class ModelFolder:
     def save(self, results: Results) -> None:
         """Save the best model of these results, which are some of the runs that were checked."""
         results.save_model(self._folder, keep_rows=self._keep_rows)
+
+    def refit(self, results: Results) -> str:
+        """Train the best classifier of these results again on more rows, and save it. Return how that one scores."""
+        trained = refitted(results._origin.run(str(final_accuracies(results, "validation").fillna(0).idxmax())))
+        save_model(trained, self._folder, self._keep_rows)
+        return own_score_in_words(trained, is_one_classifier(results))

@@ -233,10 +233,10 @@ def test_three_files_go_through_compare_a_saved_model_and_predict(bert, tmp_path
     assert re.search(r"Saved in model, for ll-pretrain predict: lwf, \w+ > \w+ > \w+, the best", done.stderr)
     done = command_here("predict", "model", files[1], "--task", "reviews", "--out", "labelled.csv", cwd=tmp_path)
     assert done.returncode == 0, done.stderr
-    table, (task,) = pd.read_csv(tmp_path / "labelled.csv", dtype=str), llp.load_tasks(files[1])
-    accuracy = (table["prediction"][task.test.rows] == np.array(task.labels)[task.test.targets]).mean()
-    scores = pd.read_csv(tmp_path / "model/scores.csv").query("stage == 3 and eval_task == 'reviews'")["score"]
-    assert np.isclose(scores, accuracy).any()
+    unseen = llp.diff(tmp_path / "model", tmp_path / "model", files[1]).answers["row"]
+    table = pd.read_csv(tmp_path / "labelled.csv", dtype=str).iloc[unseen]
+    scores = json.loads((tmp_path / "model/ll_pretrain.json").read_text())["history"]["scores"]
+    assert scores["reviews"]["score"] == pytest.approx((table["prediction"] == table["label"]).mean())
 
 
 @pytest.mark.parametrize(

@@ -138,7 +138,8 @@ def _make_task(examples: Examples, cut: _Cut, read: Split, options: Options, in_
     notes += _cautions(labels, train, test)
     columns = tuple(examples.inputs)
     levels = getattr(examples.read, "levels", None)  # only images have them
-    return Task(cut.name, labels, train, validation, test, options.metric, examples.name, tuple(notes), columns, levels)
+    task = Task(cut.name, labels, train, validation, test, options.metric, examples.name, tuple(notes), columns, levels)
+    return replace(task, has_own_test=bool(examples.splits[test.rows].any()))
 
 # %% ../../../nbs/data/user/for_classes.ipynb #b7beaf94
 def _tasks_of(name: str, source: Any, options: Options, one_of_several: bool) -> list[Task]:
