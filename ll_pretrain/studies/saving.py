@@ -36,6 +36,7 @@ from ..models.network import Encoder
 from ..models.record import ONE_IN, Record
 from ..store.features import features_in
 from ..store.folders import Destination
+from .disclosure import what_it_holds
 from .plan import Run
 from .summing import with_sums
 from .weights import Trained
@@ -73,15 +74,13 @@ def _suitable_form(manifest: Manifest, config: dict[str, Any]) -> str:
 
 def _readme(manifest: Manifest, config: dict[str, Any]) -> str:
     task = " --task NAME" if len(manifest.heads) > 1 else ""
-    rows = "It holds none of the rows that it was trained on."
-    if count := (manifest.history or History()).rows_a_class:
-        rows = f"**It holds rows of its data:** up to {count:,} rows a class, split and data set, in `rows.*`."
     return (
         "# A classifier saved by ll_pretrain\n\n"
-        f"{rows} Its tasks, labels, settings and scores are in `{MANIFEST}`.\n\n"
+        f"Its tasks, labels, settings and scores are in `{MANIFEST}`.\n\n"
         f"```bash\nll-pretrain predict FOLDER new.csv{task}\nll-pretrain learn FOLDER more.csv --out NEW_FOLDER\n"
         f"ll-pretrain export FOLDER --to {_suitable_form(manifest, config)}{task} --out OTHER_FOLDER\n```\n\n"
-        "`model.safetensors` is the encoder alone. To use the model without ll_pretrain, export it first.\n"
+        "`model.safetensors` is the encoder alone. To use the model without ll_pretrain, export it first.\n\n"
+        f"{what_it_holds(manifest)}"
     )
 
 # %% ../../nbs/studies/saving.ipynb #97c580f0

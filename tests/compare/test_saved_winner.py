@@ -48,8 +48,9 @@ def test_the_saved_model_goes_without_a_tenth_at_most_and_the_page_leads_with_al
 
 
 def test_rows_that_a_later_file_repeats_stay_on_their_side():
-    january, february = with_a_tenth_held_out(llp.load_tasks(HARD[:600], HARD[::-1]))
-    tested, trained = ({*row_digests(np.r_[vars(january)[s].inputs, vars(february)[s].inputs])} for s in ("test", "train"))
+    tasks = with_a_tenth_held_out(llp.load_tasks(HARD[:600], HARD[::-1]))
+    tested = set(row_digests(np.concatenate([task.test.inputs for task in tasks])))
+    trained = set(row_digests(np.concatenate([task.train.inputs for task in tasks])))
     assert not tested & trained and len(tested | trained) == 900 and len(tested) <= 90
 
 
