@@ -53,6 +53,6 @@ def questions_in_words(arm: Results) -> str:
     ends = _at_the_end(arm).groupby("eval_task")["accuracy"].mean()
     sentences = []
     for name, start in arm.questions.query("stage == 0").groupby("eval_task", sort=False):
-        remark = ", which was no better than guessing," if start["near_chance"].all() else ""
+        remark = ", which was not clearly better than guessing," if start["near_chance"].all() else ""
         sentences.append(f"Accuracy on {name!r} goes from {start['accuracy'].mean():.1%}{remark} to {ends[name]:.1%}.")
     return " ".join(sentences)

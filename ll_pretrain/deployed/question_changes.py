@@ -97,7 +97,18 @@ def _went(task: pd.Series) -> str:
     )
 
 
-def _verdict(tasks: pd.DataFrame) -> tuple[str, str]:
+def _other_harm(sets: Sequence[SetScores]) -> str:
+    """Return a sentence on each further measure that clearly got worse."""
+    sentences = ""
+    for scores in sets:
+        if "accuracy_norm" in scores.measures and scores.measures["accuracy_norm"].ci_high < 0:
+            sentences += f" Its normalised accuracy on {scores.name!r} fell."
+        if "perplexity" in scores.measures and scores.measures["perplexity"].ci_low > 0:
+            sentences += f" Its perplexity on {scores.name!r} rose."
+    return sentences
+
+
+def _verdict(tasks: pd.DataFrame, sets: Sequence[SetScores]) -> tuple[str, str]:
     """Return the answer for a table of tasks in a few words, and a sentence or two on it."""
     better = tasks[tasks["ci_low"] > 0]
     gains = f" It is better on {some(better['name'], 3)}." if len(better) else ""
@@ -106,6 +117,8 @@ def _verdict(tasks: pd.DataFrame) -> tuple[str, str]:
         where = f" in {len(worse)} of {len(tasks)} sets" if len(tasks) > 1 else ""
         return f"The model gets fewer questions right{where}.", _went(worse.iloc[0]) + gains
     detail = _went(tasks.sort_values("change").iloc[0]) + gains
+    if harm := _other_harm(sets):
+        return "The model may know less.", detail + harm
     if tasks["near_chance_before"].all():
         return "These questions cannot show what was lost.", detail
     return "No accuracy on questions clearly fell.", detail
@@ -113,7 +126,7 @@ def _verdict(tasks: pd.DataFrame) -> tuple[str, str]:
 
 def _chance_note(questions: Questions, scores: SetScores) -> str:
     """Return what to know of a score that guessing could have had, or nothing."""
-    guessing = f"no better than guessing, which gets {questions.chance:.0%}"
+    guessing = f"not clearly better than guessing, which gets {questions.chance:.0%}"
     if questions.is_near_chance(scores.main.before):
         note = (
             f"On {scores.name!r}, the earlier model's {scores.main.before:.1%} is {guessing}, so a change says little."
@@ -210,7 +223,10 @@ class QuestionChanges(Changes):
         return pd.DataFrame(row for answered in self.sets for row in _shown_scores(answered)).fillna("")
 
     def summary(self) -> list[str]:
-        paragraphs = [textwrap.fill(" ".join(_verdict(self.tasks)), WIDTH), f"{_CAPTION}:\n{printed(self._shown())}"]
+        paragraphs = [
+            textwrap.fill(" ".join(_verdict(self.tasks, self.scores)), WIDTH),
+            f"{_CAPTION}:\n{printed(self._shown())}",
+        ]
         if len(lost := self._clearest("lost", 4)):
             paragraphs.append("\n".join(["Questions that were lost:", *lost.apply(_printed_question, axis=1)]))
         return paragraphs
@@ -227,7 +243,7 @@ class QuestionChanges(Changes):
             f"the smallest set has {self.tasks['rows'].min():,} questions. A model only ranks the choices, so its "
             "accuracy can hold while what it writes is ruined. Questions that it was trained on flatter it."
         )
-        return Headline(*_verdict(self.tasks), caution)
+        return Headline(*_verdict(self.tasks, self.scores), caution)
 
     def show(self, page: "Page") -> None:
         page.say("## Each set of questions")

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from itertools import chain
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -149,6 +150,7 @@ def honours_trees(net: Any) -> bool:
 LONGEST_TREE = 4096  # tokens. Its mask grows with the square of this
 _PROBE = 32  # tokens that `honours_trees` needs
 _WINDOWS = ("max_position_embeddings", "sliding_window", "window_size", "attention_chunk_size")
+_TRIED: WeakKeyDictionary[nn.Module, dict[object, bool]] = WeakKeyDictionary()  # so that a net is tried only once
 
 
 def _longest_tree(net: Any) -> int:
@@ -156,7 +158,13 @@ def _longest_tree(net: Any) -> int:
     config = net.config.get_text_config()
     sizes = [getattr(config, name, None) for name in _WINDOWS]
     longest = min([LONGEST_TREE, *(size for size in sizes if isinstance(size, int) and size > 0)])
-    return longest if longest >= _PROBE and honours_trees(net) else 0
+    if longest < _PROBE:
+        return 0
+    tried = _TRIED.setdefault(net, {})
+    state = (getattr(net.config, "_attn_implementation", None), net.get_input_embeddings().weight.dtype)
+    if state not in tried:
+        tried[state] = honours_trees(net)
+    return longest if tried[state] else 0
 
 
 def _packed(sizes: dict[int, int], room: int) -> Iterator[list[int]]:

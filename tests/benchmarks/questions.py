@@ -66,7 +66,8 @@ def questions():
         net = AutoModelForCausalLM.from_pretrained(model, dtype=torch.float32).to(DEVICE)
         tokenizer = AutoTokenizer.from_pretrained(model)
         harness = HFLM(net, tokenizer=tokenizer, batch_size=BATCH_SIZE)
-        accuracies(net, tokenizer, replace(sets["piqa"], items=sets["piqa"].items[:1]))  # reads the weights from disk
+        # This reads the weights from disk, and tries whether the net takes a tree, which is done once for a model.
+        accuracies(net, tokenizer, replace(sets["piqa"], items=sets["piqa"].items[:1]))
         for name, size in sizes.items():
             first = replace(sets[name], items=sets[name].items[:size])
             theirs, their_seconds, their_tokens = measured(net, with_harness, harness, harness_task(name, size))

@@ -64,7 +64,7 @@ def test_the_accuracies_and_the_questions_lost_are_shown_everywhere(llama, contr
     page = ParsedPage((tmp_path / "page/report.html").read_text(encoding="utf-8"))
     for shown in (" ".join(repr(changes).split()), page.text):
         assert "fewer questions right" in shown and "24 lost and 6 gained" in shown and MARKUP in shown
-        assert "20.0% is no better than guessing, which gets 50%" in shown
+        assert "20.0% is not clearly better than guessing, which gets 50%" in shown
     assert MARKUP not in (tmp_path / "page/report.html").read_text(encoding="utf-8")
     outcomes = pd.read_csv(tmp_path / "page/outcomes.csv")
     assert sorted(outcomes["row"]) == list(range(1, 31)) and "question" not in outcomes
@@ -72,7 +72,7 @@ def test_the_accuracies_and_the_questions_lost_are_shown_everywhere(llama, contr
 
 def test_a_model_that_was_guessing_is_not_cleared(contrary, quiz):
     shown = repr(llp.diff(contrary, contrary, quiz))
-    assert "cannot show what was lost" in shown and "the earlier model's 20.0% is no better than guessing" in shown
+    assert "cannot show what was lost" in shown and "the earlier model's 20.0% is not clearly better" in shown
 
 
 def test_max_drop_is_in_points_for_questions_alone(llama, contrary, quiz):
@@ -112,6 +112,14 @@ def test_last_words_have_the_perplexity_of_a_word(llama, contrary):
         losses = [-net(ids).logits[0, -2].log_softmax(0)[ids[0, -1]].item() for ids in rows]
         assert changes.tasks[f"perplexity_{when}"].item() == pytest.approx(np.exp(np.mean(losses)), rel=1e-4)
     assert "perplexity" in repr(changes) and "normalised " not in repr(changes).split(":\n")[1]
+
+
+def test_a_list_of_rows_is_one_set_and_a_rise_of_perplexity_is_told(llama, contrary, quiz):
+    assert llp.diff(llama, contrary, pd.read_csv(quiz).to_dict("records")).tasks["lost"].item() == 24
+    logits, _ = next_logits(llama, "w1")
+    likely = [TOY_WORDS[k] for k in logits[-1].argsort(descending=True)[1:6]]  # but never the likeliest
+    passages = Questions("words", tuple(last_word(f"w1 {word}", row) for row, word in enumerate(likely)))
+    assert "Its perplexity on 'words' rose." in " ".join(repr(llp.diff(llama, contrary, passages)).split())
 
 
 def test_a_limit_on_accuracy_needs_questions(llama):
