@@ -2210,6 +2210,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                                         'll_pretrain/deployed/question_changes.py'),
                                                        'll_pretrain.deployed.question_changes._in_percent': ( 'deployed/question_changes.html#_in_percent',
                                                                                                               'll_pretrain/deployed/question_changes.py'),
+                                                       'll_pretrain.deployed.question_changes._other_harm': ( 'deployed/question_changes.html#_other_harm',
+                                                                                                              'll_pretrain/deployed/question_changes.py'),
                                                        'll_pretrain.deployed.question_changes._perplexity': ( 'deployed/question_changes.html#_perplexity',
                                                                                                               'll_pretrain/deployed/question_changes.py'),
                                                        'll_pretrain.deployed.question_changes._picked': ( 'deployed/question_changes.html#_picked',

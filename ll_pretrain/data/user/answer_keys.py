@@ -32,7 +32,8 @@ def _by_text(row: Keyed) -> int | None:
     choices = [choice.strip() for choice in row.choices]
     if row.answer in choices:
         return choices.index(row.answer)
-    return _only([k for k, choice in enumerate(choices) if choice.casefold() == row.answer.casefold()])
+    words = row.answer.casefold().split()
+    return _only([k for k, choice in enumerate(choices) if choice.casefold().split() == words])
 
 
 def _by_letter(row: Keyed) -> int | None:
