@@ -20,8 +20,9 @@ MaxRows = Annotated[int | None, Option(help="Take a sample of at most N rows of 
 Limits = Annotated[
     list[str] | None,
     Option(
-        help="For classifiers, exit 1 beyond it; repeat for more. class: the points that a class may fall. flips: the "
-        "percent of rows that may go from right to wrong. new: the least percent right of the new labels.",
+        help="Exit 1 beyond it; repeat for more. For classifiers, class: the points that a class may fall; flips: the "
+        "percent of rows that may go from right to wrong; new: the least percent right of the new labels. For "
+        "language models, the points that these may fall: accuracy on questions, match with references, and stops.",
         metavar="NAME=X",
     ),
 ]

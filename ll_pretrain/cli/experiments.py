@@ -176,7 +176,8 @@ _Heads = Annotated[
 _Watch = Annotated[
     list[str] | None,
     Option(
-        help="Data to score and never train on; repeat for more.  [default: for a language model, some Wikipedia]",
+        help="Data to score and never train on; repeat for more.  "
+        "[default: a chat model's own answers; for other language models, some Wikipedia]",
         metavar="DATA",
     ),
 ]
