@@ -53,10 +53,13 @@ def diff(
     before: Annotated[
         str, Argument(help="A saved model, a Hugging Face classifier or language model, or a PEFT adapter.")
     ],
-    after: Annotated[str, Argument(help="Another.")],
+    after: Annotated[str, Argument(help="Another; or a Trainer's output folder, to choose among its checkpoints.")],
     data: Annotated[
         list[str] | None,
-        Argument(help="Files or folders to score both on.  [default: for language models, some Wikipedia]"),
+        Argument(
+            help="Files or folders to score both on; or arc-easy, piqa, openbookqa or lambada.  "
+            "[default: a chat model's own answers; for other language models, some Wikipedia]"
+        ),
     ] = None,
     task: Annotated[str | None, Option(help="Whose head answers, if several fit.", metavar="NAME")] = None,
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
@@ -83,8 +86,9 @@ def diff(
     answer_tokens: _AnswerTokens = None,
     max_length: _MaxLength = None,
     precision: _Precision = None,
+    final: Annotated[bool, Option("--final", help="Of a Trainer's folder, score only the model at its top.")] = False,
 ) -> None:
-    """Show what one model has lost against another: a classifier's rows, or a language model's texts."""
+    """Show what one model has lost against another: a classifier's rows, or a language model's answers and texts."""
     from ll_pretrain.deployed.diff import diff
 
     columns = text[0] if text and len(text) == 1 else text  # a list stands for a pair
@@ -94,4 +98,4 @@ def diff(
     given |= {"prompt": prompt, "completion": completion, "messages": messages}
     given |= {"max_rows": max_rows, "max_length": max_length, "task": task, "out": out, "overwrite": overwrite}
     given |= {"max_drop": max_drop, "limits": read_limit_options(limit), "device": device, "precision": precision}
-    print_comparison(partial(diff, before, after, data or None, **given), as_json, out)
+    print_comparison(partial(diff, before, after, data or None, final=final, **given), as_json, out)

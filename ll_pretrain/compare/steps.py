@@ -11,6 +11,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from .all_rows import ALL_ROWS, final_accuracies, is_one_classifier
+from .answers import has_chat_template, own_answers
 from .evidence import Evidence, OverRows, row_intervals
 from .refit import own_score_in_words, refitted
 from ll_pretrain.compare.trade import (
@@ -56,12 +57,14 @@ __all__ = [
     "costs_something",
     "final_accuracies",
     "general_text",
+    "has_chat_template",
     "is_one_classifier",
     "keeps_more",
     "learned_at_the_start",
     "learns_more",
     "method_in_words",
     "methods_in_words",
+    "own_answers",
     "perplexity",
     "prose",
     "row_intervals",

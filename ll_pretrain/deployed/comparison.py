@@ -156,6 +156,10 @@ class Sets(ABC):
         """Return those of the user's limits that these sets can check. They are `alone` if no other kind was given."""
         return {name: value for name, value in allowed.items() if name in self.limits}
 
+    def is_only_watched(self, name: str) -> bool:
+        """Return whether the set of this name cannot be a task that the later model was trained for."""
+        return False
+
     def be_brief(self, limits: Collection[str]) -> None:  # noqa: B027
         """From now on, do only the work that the main metric and the limits of these names need."""
 
@@ -262,13 +266,12 @@ def records(table: pd.DataFrame) -> list[dict[str, Any]]:
     return json.loads(table.to_json(orient="records", double_precision=15))
 
 
-def task_entries(parts: Iterable[Changes]) -> list[dict[str, Any]]:
-    """Return the JSON of each set: its row of the table of tasks, and its further `measures` by name."""
+def task_entries(tasks: pd.DataFrame, sets: Iterable[SetScores]) -> list[dict[str, Any]]:
+    """Return the JSON of each set: its row of the table of `tasks`, and its further `measures` by name."""
     entries = []
-    for part in parts:
-        for entry, scores in zip(records(part.tasks), part.scores, strict=True):
-            measures = records(pd.DataFrame(list(scores.measures.values()), columns=Measure._fields))
-            entries.append(entry | {"measures": dict(zip(scores.measures, measures, strict=True))})
+    for entry, scores in zip(records(tasks), sets, strict=True):
+        measures = records(pd.DataFrame(list(scores.measures.values()), columns=Measure._fields))
+        entries.append(entry | {"measures": dict(zip(scores.measures, measures, strict=True))})
     return entries
 
 
@@ -284,7 +287,7 @@ def stacked(groups: Iterable[Mapping[str, pd.DataFrame]]) -> dict[str, pd.DataFr
 class GateFailed(Unfinished):
     """A limit did not hold."""
 
-    changes: "Comparison"
+    changes: Any  # what would have been returned
 
 
 @dataclass
@@ -336,7 +339,8 @@ class Comparison:
         """Return the tables and the notes as JSON, in which NaN is null."""
         tables = stacked(part.json_tables() for part in self.parts)
         tables["limits"] = self.limits.drop(columns="failure")
-        content = {"tasks": task_entries(self.parts)} | {name: records(table) for name, table in tables.items()}
+        tasks = [entry for part in self.parts for entry in task_entries(part.tasks, part.scores)]
+        content = {"tasks": tasks} | {name: records(table) for name, table in tables.items()}
         return json.dumps(content | {"notes": self.notes}, indent=2)
 
     def __repr__(self) -> str:

@@ -70,6 +70,9 @@ class QuestionSets(Sets):
     def held_to(self, allowed: Mapping[str, float], alone: bool) -> dict[str, float]:
         return limit_on_questions(allowed, alone)
 
+    def is_only_watched(self, name: str) -> bool:
+        return True
+
     def prepare(self, before: LanguagePredictor, after: LanguagePredictor) -> None:
         self.notes = set_precision(before, after, self.precision)
         positions = min(before.blueprint.most_tokens, after.blueprint.most_tokens)

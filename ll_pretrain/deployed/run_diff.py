@@ -43,6 +43,13 @@ def _checks(parts: Sequence[Changes], held: Sequence[Mapping[str, float]]) -> pd
     return table[~(table["task"].isin(new) & table["found"].isna())].reset_index(drop=True)
 
 
+def _possible_tasks(given: Sequence[Sets], parts: Sequence[Changes]) -> list[int]:
+    """Return the places of those of the user's sets, which come first, that the run may have been trained for."""
+    pairs = zip(given, parts, strict=False)
+    only_watched = [sets.is_only_watched(scores.name) for sets, part in pairs for scores in part.scores]
+    return [place for place, is_excluded in enumerate(only_watched) if not is_excluded]
+
+
 def _is_new(scores: SetScores) -> bool:
     return math.isnan(scores.main.before) and not math.isnan(scores.main.after)
 
@@ -112,10 +119,10 @@ def compare_run(
     for sets, limits in zip(groups, held, strict=True):
         sets.be_brief(list(limits))
     left_out: dict[str, str] = {}
-    found, notes, places = [], [], range(0)
+    found, notes, places = [], [], []
     for saved, parts, own_notes in _compared(base, kind, models, groups, left_out):
         found.append(Judged(saved, [scores for part in parts for scores in part.scores], _checks(parts, held)))
-        places = range(sum(len(part.scores) for part in parts[: len(given)]))
+        places = _possible_tasks(given, parts)
         notes += map(capitalised, own_notes)
     if not found:
         name, reason = list(left_out.items())[-1]

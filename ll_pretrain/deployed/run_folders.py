@@ -36,7 +36,7 @@ def holds_a_model(folder: Path) -> bool:
 def is_run_folder(source: str | os.PathLike[str]) -> bool:
     """Return whether this is a folder of checkpoints. One that holds neither those nor a model is refused."""
     folder = Path(source).expanduser()
-    if not os.fspath(source) or not os.path.isdir(folder):
+    if not os.fspath(source) or not folder.is_dir():
         return False
     if not _checkpoints(folder) and not holds_a_model(folder):
         raise UserError(

@@ -89,8 +89,8 @@ def write_run_page(run: RunComparison, before: str, after: str, folder: Path) ->
         )
         page.say(escape(run.rule))
         page.say(
-            "**How far to trust it:** rows that the run trained on flatter it, and so, a little, do the rows that chose "
-            "the checkpoint. To read what one checkpoint answers, give its own folder to `ll-pretrain diff`."
+            "**How far to trust it:** rows that the run trained on flatter it, and so, a little, do the rows that "
+            "chose the checkpoint. To read what one checkpoint answers, give its own folder to `ll-pretrain diff`."
         )
     page.bullets("Notes", run.notes)
     page.say("## Each checkpoint")

@@ -24,7 +24,7 @@ from ll_pretrain.deployed.comparison import (
     SetScores,
     printed,
     records,
-    set_entry,
+    task_entries,
 )
 from .run_folders import Saved
 
@@ -35,6 +35,10 @@ class Judged(NamedTuple):
     saved: Saved
     sets: Sequence[SetScores]
     limits: pd.DataFrame
+
+    @property
+    def tasks(self) -> pd.DataFrame:
+        return pd.DataFrame(map(SetScores.as_record, self.sets))
 
     @property
     def passes(self) -> bool:
@@ -178,7 +182,7 @@ def _verdict(models: Sequence[Judged], chosen: Judged | None, has_a_final: bool)
 def _entry(model: Judged, record: dict[str, Any]) -> dict[str, Any]:
     """Return the JSON of a model, from its `record` in the table of checkpoints."""
     limits = records(model.limits.drop(columns="failure"))
-    return record | {"path": str(model.saved.folder), "tasks": list(map(set_entry, model.sets)), "limits": limits}
+    return record | {"path": str(model.saved.folder), "tasks": task_entries(model.tasks, model.sets), "limits": limits}
 
 
 def _by_checkpoint(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
@@ -226,7 +230,7 @@ class RunComparison:
     @property
     def tasks(self) -> pd.DataFrame:
         """A row for each checkpoint and set: the base's score, its own, and the change with its 95% interval."""
-        return _by_checkpoint({m.saved.name: pd.DataFrame(map(SetScores.as_record, m.sets)) for m in self.models})
+        return _by_checkpoint({model.saved.name: model.tasks for model in self.models})
 
     @property
     def limits(self) -> pd.DataFrame:

@@ -81,7 +81,7 @@ _ALL_FELL = (
     "texts of other kinds; or give none, for the default set."
 )
 _NO_PROMPTS = (
-    "You gave no file, so the earlier model wrote {count} prompts for itself and answered them. The loss is on the "
+    "The earlier model wrote {count} prompts for itself and answered them. The loss is on the "
     f"first {SCORED_TOKENS} tokens of those answers. Prompts like those that your model must keep would tell you more."
 )
 _NO_ANSWERS = "{name!r} has no answers, so its loss is on the first {tokens} tokens of the earlier model's."
@@ -145,6 +145,9 @@ class _ReadTexts(Sets):
     def held_to(self, allowed: Mapping[str, float], alone: bool) -> dict[str, float]:
         usable = {"match": self.referenced, "stops": self.asked or not self.tasks}
         return {name: value for name, value in super().held_to(allowed, alone).items() if usable.get(name, True)}
+
+    def is_only_watched(self, name: str) -> bool:
+        return name in self.unanswered
 
     def be_brief(self, limits: Collection[str]) -> None:
         self.needed = limits

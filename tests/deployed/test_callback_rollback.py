@@ -130,7 +130,7 @@ def test_the_default_leaves_no_trace(llama, tmp_path):
 
 def test_questions_are_watched_and_limited_in_points(llama, tmp_path):
     """The training teaches the model to say w5, which is never the right choice."""
-    rows = [{"question": f"w{k} w{k + 1}", "choices": ["w5", f"w{k + 30}"], "answer": 1} for k in range(20)]
+    rows = [{"question": f"w{k} w{k + 1}", "choices": ["w5", f"w{k + 30}"], "answer": "B"} for k in range(20)]
     (quiz := tmp_path / "quiz.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     callback = llp.WatchCallback(quiz, max_drop=10, every=1)
     run = trained(llama, tmp_path, [callback], max_steps=30)

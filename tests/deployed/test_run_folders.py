@@ -180,7 +180,9 @@ def test_a_run_of_classifiers(bert, tmp_path):
         net.classifier.bias.data = 100 * torch.eye(3)[answer]
         net.save_pretrained(tmp_path / name)
     AutoTokenizer.from_pretrained(bert).save_pretrained(tmp_path / "base")
-    rows = pd.DataFrame({"text": [f"w{k % 10} w{k // 10}" for k in range(60)], "label": list("a" * 5 + "b" * 35 + "c" * 20)})
+    rows = pd.DataFrame(
+        {"text": [f"w{k % 10} w{k // 10}" for k in range(60)], "label": list("a" * 5 + "b" * 35 + "c" * 20)}
+    )
     found = llp.diff(tmp_path / "base", tmp_path / "run", rows, limits={"class": 100})
     assert list(found.checkpoints["learned"]) == pytest.approx([35 / 60, 20 / 60])
     assert found.ship == tmp_path / "run/checkpoint-1"

@@ -79,6 +79,8 @@ def test_compare_rehearses_and_watches_what_it_is_to_keep(tuned, tmp_path):
     done = command_here("compare", new, "--model", tuned, "--keep", old, *settings)
     assert done.returncode == 0, done.stderr
     results = llp.load_results(tmp_path / "report")
-    assert set(results.watched["eval_task"]) == {"old"}
-    forgetting = results.runs.set_index("method")["watched_forgetting"]
+    assert set(results.watched["eval_task"]) == {"old", "own answers"}
+    assert list(results.runs["method"]) == ["finetune", "kl", "er"]
+    start = results.before.query("eval_task == 'old'")["loss"].mean()
+    forgetting = results.watched.query("eval_task == 'old' and stage == 1").set_index("method")["loss"] - start
     assert forgetting["er"] < 0.5 * forgetting["finetune"]
