@@ -35,12 +35,20 @@ def _windows(reader: "Causal", task: Texts, max_length: int | None, context: int
     return Windows(rows.head, rows.inputs, rows.targets)
 
 # %% ../../nbs/deployed/reading.ipynb #f942f25a
+def _rules(model: "Causal") -> object:
+    """Return all that decides how its tokenizer cuts words. One that is not a fast one equals no other."""
+    backend = getattr(model.tokenizer, "backend_tokenizer", None)
+    return (type(model.tokenizer), backend.to_str()) if backend else object()
+
+
 def _cut_alike(one: "Causal", other: "Causal", tasks: Sequence[Texts]) -> bool:
     """Return whether two tokenizers make the same ids of the words of every text."""
 
     def ids(model: "Causal", text: str) -> list[int]:
         return model.tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"]
 
+    if one.tokenizer is other.tokenizer or _rules(one) == _rules(other):
+        return True
     texts = (in_words(line) for task in tasks for line in task.test.inputs)
     return all(ids(one, text) == ids(other, text) for text in texts)
 
