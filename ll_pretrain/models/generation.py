@@ -161,7 +161,7 @@ def _suits_own_loop(net: Any, device: torch.device) -> bool:
     return all(type(layer) in kinds and layer.get_seq_length() == 1 for layer in cache.layers)
 
 # %% ../../nbs/models/generation.ipynb #bc7ac75b
-MOST_ROWS = 64
+MOST_ROWS = 256
 MOST_PLACES = 16384  # in the cache of a batch, unless a single row needs more
 
 
@@ -270,7 +270,7 @@ class Speaker:
     def _written(self, prompts: Sequence[Ids], limits: np.ndarray, stops: Ids, sampling: Sampling | None) -> list[Any]:
         device = next(self.net.parameters()).device
         choose = _chooser(sampling, len(prompts), limits.max())
-        saving = 10 * limits.mean() if device.type == "cpu" else np.inf
+        saving = 40 * limits.mean() if device.type == "cpu" else np.inf
         written = {}
         with torch.no_grad(), evaluating(self.net), same_draws_after(device), computing_on(device):
             kinds: Sequence[object]
