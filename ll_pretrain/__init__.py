@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from ll_pretrain.deployed.exporting import export
     from ll_pretrain.deployed.learn import learn
     from ll_pretrain.deployed.predicting import load_model
+    from ll_pretrain.deployed.rehearsing import rehearse
     from ll_pretrain.landscape.own import Landscape
     from ll_pretrain.methods.agem import AGEM
     from ll_pretrain.methods.average import Average

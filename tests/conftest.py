@@ -62,3 +62,16 @@ def bert(tmp_path_factory):
 @pytest.fixture(scope="session")
 def llama(tmp_path_factory):
     return tiny_language_model(tmp_path_factory.mktemp("models"))
+
+
+@pytest.fixture(scope="session")
+def talker(tmp_path_factory):
+    """A random model that ends some of its answers soon, and others never."""
+    from transformers import AutoModelForCausalLM
+
+    folder = tiny_language_model(tmp_path_factory.mktemp("talker"), tie_word_embeddings=False)
+    net = AutoModelForCausalLM.from_pretrained(folder)
+    net.lm_head.weight.data[2] *= 3
+    net.lm_head.weight.data[[0, 1, 3, 4, 5]] = 0
+    net.save_pretrained(folder)
+    return folder

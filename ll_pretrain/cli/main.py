@@ -38,6 +38,7 @@ from ll_pretrain.cli.options import (
     one_text,
 )
 from .predict import predict
+from .rehearse import rehearse
 from ..core.errors import Unfinished, UserError
 from ..core.terminal import printable_output
 
@@ -116,6 +117,7 @@ app.command()(inspect)
 app.command()(predict)
 app.command(context_settings=TAKES_PARAMETERS)(learn)
 app.command()(diff)
+app.command()(rehearse)
 app.command()(export)
 app.command("store")(show_store)
 

@@ -121,6 +121,7 @@ class _ReadTexts(Sets):
         self.answer_tokens = check("answer_tokens", answer_tokens, Count | None)
         self.max_rows = check("max_rows", options.get("max_rows"), Count | None)
         self.are_the_users = sources is not None
+        self.limits_stops = False
         self.needed: Collection[str] | None = None  # the limits, if nothing else is wanted
         self._take(check_given(texts_or_prompts(sources, **options)) if self.are_the_users else [])
         self.identity = [self.max_length, [(task.name, task.test.digest) for task in self.tasks]]
@@ -143,6 +144,7 @@ class _ReadTexts(Sets):
             )
 
     def held_to(self, allowed: Mapping[str, float], alone: bool) -> dict[str, float]:
+        self.limits_stops = "stops" in allowed
         usable = {"match": self.referenced, "stops": self.asked or not self.tasks}
         return {name: value for name, value in super().held_to(allowed, alone).items() if usable.get(name, True)}
 
@@ -151,6 +153,7 @@ class _ReadTexts(Sets):
 
     def be_brief(self, limits: Collection[str]) -> None:
         self.needed = limits
+        self.limits_stops = "stops" in limits
 
     def prepare(self, before: LanguagePredictor, after: LanguagePredictor) -> None:
         if not self.tasks and is_chat_model(before.blueprint.tokenizer):
@@ -173,7 +176,9 @@ class _ScoredTexts(_ReadTexts):
     def _answers(self, model: LanguagePredictor, tokenizer: Any) -> dict[str, Said]:
         """Return the model's answers to each set on which they are needed."""
         if self.needed is None or "stops" in self.needed:
-            most_tokens = dict.fromkeys(self.asked, self.answer_tokens)
+            # The default set is answered only as far as it is scored, unless it matters where its answers end.
+            usual = None if self.are_the_users or self.limits_stops else SCORED_TOKENS
+            most_tokens = dict.fromkeys(self.asked, self.answer_tokens or usual)
         else:
             most_tokens = dict.fromkeys(self.referenced if "match" in self.needed else [], self.answer_tokens)
             if model is self.before:

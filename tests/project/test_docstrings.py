@@ -42,7 +42,7 @@ def tiny(tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", sorted(PUBLIC))
-def test_the_example_runs(name, store, tiny, llama, tmp_path, monkeypatch):
+def test_the_example_runs(name, store, tiny, llama, tmp_path, monkeypatch, request):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(llp, "run_study", partial(llp.run_study, seeds=1, store=store))
@@ -52,6 +52,8 @@ def test_the_example_runs(name, store, tiny, llama, tmp_path, monkeypatch):
     names = {"llp": llp, "torch": torch, "tasks": tasks, "model": tiny}
     if "language_model" in code:
         names |= {"texts": DIALECTS[0], "general": DIALECTS[1], "language_model": llama}
+    if "chat_model" in code:
+        names["chat_model"] = request.getfixturevalue("talker")
     if "results." in code:
         names["results"] = llp.run_study(tasks, tiny, method=["finetune", "er"], seeds=2)
     names |= {w: torch.nn.Linear(2, 2) for w in ("w1", "w2", "w3")}

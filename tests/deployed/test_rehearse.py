@@ -1,0 +1,60 @@
+"""`rehearse` writes a model's own whole chats, which TRL trains on as they are."""
+
+import json
+
+import pytest
+from shared_kernel import command_here
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+import ll_pretrain as llp
+from ll_pretrain.models.generation import Speaker
+from ll_pretrain.models.own_chats import judges
+from ll_pretrain.testing.models import tiny_language_model
+
+
+def test_the_chats_are_whole_and_never_judge_and_trl_takes_them(talker, tmp_path):
+    task = tmp_path / "train.jsonl"
+    task.write_text("".join(json.dumps({"question": f"w{k} w3 w4 w5", "answer": "w9"}) + "\n" for k in range(4)))
+    words = ["rehearse", talker, task, "--out", out := tmp_path / "chats.jsonl", "--answer-tokens", 12]
+    done = command_here(*words, "--count", 6)
+    assert done.returncode == 0, done.stderr
+    chats = [json.loads(line) for line in out.read_text(encoding="utf-8").splitlines()]
+    assert 2 <= len(chats) <= 6
+    tokenizer = AutoTokenizer.from_pretrained(talker)
+    net = AutoModelForCausalLM.from_pretrained(talker)
+    for chat in chats:
+        assert list(chat) == ["messages"]
+        asked, answer = chat["messages"]
+        assert not judges(asked["content"])
+        batch = tokenizer.apply_chat_template([asked], add_generation_prompt=True, return_tensors="pt")
+        whole = net.generate(batch["input_ids"], max_new_tokens=12)[0, batch["input_ids"].shape[1] :]
+        assert tokenizer.decode(whole) == f"{answer['content']} <end>"
+    assert "--overwrite" in command_here(*words, "--count", 3).stderr
+
+    trl = pytest.importorskip("trl")
+    from datasets import Dataset
+
+    settings = trl.SFTConfig(tmp_path / "run", use_cpu=True, bf16=False, report_to=[])
+    rows = Dataset.from_json(str(out), cache_dir=tmp_path / "cache")
+    trainer = trl.SFTTrainer(net, settings, train_dataset=rows, processing_class=tokenizer)
+    assert [ids[-1] for ids in trainer.train_dataset["input_ids"]] == [tokenizer.eos_token_id] * len(chats)
+
+
+def test_a_model_that_never_stops_writes_nothing(talker, tmp_path, monkeypatch):
+    monkeypatch.setattr(Speaker, "stops", [])
+    with pytest.raises(llp.UserError, match="never stops"):
+        llp.rehearse(talker, out=tmp_path / "chats.jsonl", count=16, answer_tokens=4)
+    assert not (tmp_path / "chats.jsonl").exists()
+
+
+def test_mistakes(talker, tmp_path):
+    (empty := tmp_path / "empty.jsonl").touch()
+    out = ["--out", tmp_path / "chats.jsonl"]
+    for words, message in [
+        ([tiny_language_model(tmp_path, chat=False), *out], "has no chat template"),
+        ([talker, empty, *out], "empty"),
+        ([talker, "--out", tmp_path], "is a folder"),
+        ([talker, *out, "--count", 0], "count"),
+    ]:
+        done = command_here("rehearse", *words)
+        assert (done.returncode, message in done.stderr) == (2, True), done.stderr
