@@ -14,12 +14,15 @@ from typer import Argument, Option
 
 from .deployed import Device, Limits, MaxRows, print_comparison, read_limit_options
 from ll_pretrain.cli.options import (
+    Completion,
     Encoding,
     ExactLabels,
     Features,
     Header,
     Label,
+    Messages,
     Overwrite,
+    Prompt,
     Sheet,
     StoreFolder,
     Text,
@@ -43,7 +46,8 @@ _Check = Annotated[
     list[str] | None, Option(help="Labelled rows to check on, and not to train on; repeat for more.", metavar="DATA")
 ]
 _MaxFall = Annotated[
-    float | None, Option(help="Write nothing, and exit 1, if an old task falls further.", metavar="POINTS")
+    float | None,
+    Option(help="Write nothing, and exit 1, if an old task falls further: in points, or nats a token.", metavar="X"),
 ]
 _KeepRows = Annotated[
     int | None,
@@ -68,7 +72,10 @@ def read_renames(words: list[str] | None) -> dict[str, str]:
 # %% ../../nbs/cli/learn.ipynb #9af821a5
 def learn(
     model: Annotated[
-        str, Argument(help="An encoder, a saved model or a Hugging Face classifier. It is never changed.")
+        str,
+        Argument(
+            help="An encoder, a saved model, or a Hugging Face classifier or language model. It is never changed."
+        ),
     ],
     out: Annotated[Path, Option(help="The folder for the new model.", metavar="DIR")],
     data: Annotated[list[str] | None, Argument(help="The new data: files or folders.")] = None,
@@ -93,8 +100,12 @@ def learn(
     image_size: _ImageSize = None,
     store: StoreFolder = None,
     device: Device = "auto",
+    prompt: Prompt = None,
+    completion: Completion = None,
+    messages: Messages = None,
+    seed: Annotated[int | None, Option(help="For a language model, as for repair.  [default: 1]", metavar="N")] = None,
 ) -> None:
-    """Make a first classifier, or teach one new rows, new labels or a new task.
+    """Make a first classifier, or teach one new rows, new labels or a new task. Or tune a language model.
 
     The encoder stays as it is wherever it can. To train it, give a --method or a setting: -p epochs 5.
     It writes nothing, and exits 1, if the new data is not learned or an old class is ruined.
@@ -110,5 +121,7 @@ def learn(
     given |= {"task": task, "method": method, "keep": keep or (), "keep_rows": keep_rows, "overwrite": overwrite}
     given |= {"rename": read_renames(rename), "retire": retire or (), "check": check or ()}
     given |= {"max_drop": max_drop, "limits": read_limit_options(limit), "store": store, "device": device}
+    of_language = {"prompt": prompt, "completion": completion, "messages": messages, "seed": seed}
+    given |= {name: value for name, value in of_language.items() if value is not None}
     print_comparison(partial(learn, model, paths, out, **given))
     print(f"\nSaved in {out}.")

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['Row', 'REASONING_FIELDS', 'text_split', 'joined', 'is_scored', 'takes_template', 'as_chat', 'as_pair', 'in_words',
-           'Texts', 'passage_row', 'passages', 'held_out', 'only_tested', 'make_texts']
+           'Texts', 'passage_row', 'passages', 'question_of', 'held_out', 'only_tested', 'make_texts']
 
 # %% ../../nbs/data/texts.ipynb #acdfc5cf
 import json
@@ -143,7 +143,7 @@ def passages(text: str, size: int) -> Iterator[str]:
         start = end
 
 # %% ../../nbs/data/texts.ipynb #4e781c15
-def _question(line: str) -> str:
+def question_of(line: str) -> str:
     """Return what a row asks: a chat less its last turn, a prompt, or else the whole row."""
     row = as_pair(json.loads(line))
     if "messages" in row:
@@ -153,7 +153,7 @@ def _question(line: str) -> str:
 
 def held_out(split: Split, share: float, seed: int) -> tuple[Split, Split]:
     """Return the rows that stay, and about a `share` of them that are held out. At least one question stays."""
-    questions = input_ids(np.array([_question(line) for line in split.inputs], dtype=object))
+    questions = input_ids(np.array([question_of(line) for line in split.inputs], dtype=object))
     if not questions.any():  # one prompt for all, as in "Write a poem."
         questions = input_ids(split.inputs)
     order = np.random.default_rng(seed).permutation(questions.max(initial=0) + 1)

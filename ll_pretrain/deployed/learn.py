@@ -161,6 +161,9 @@ def _learn_classes(
     return comparison
 
 # %% ../../nbs/deployed/learn.ipynb #0aff6448
+_OF_LANGUAGE_MODELS = ("prompt", "completion", "messages", "seed", "enforce")
+
+
 def learn(
     model: ModelPath,
     tasks: Any = (),
@@ -180,14 +183,17 @@ def learn(
     device: str | torch.device = "auto",
     **settings: Any,
 ) -> Comparison:
-    """Make a first classifier, or update one, and save it. Returns the scores before and after.
+    """Make or update a classifier, or tune a language model, and save it. Returns the scores before and after.
 
     A row that comes again counts once, with its latest label. Nothing is saved, and a `UserError` carries the
     `changes`, if the new data is not learned, if a class clearly loses over half of its right answers, or if a limit
     is passed.
 
+    A causal language model is tuned once under the KL penalty. Its `max_drop` is in nats a token, and its `limits`
+    are those of `repair`. It takes `seed` and `enforce` as that does, and the options of `load_texts`.
+
     Args:
-        model: an encoder, a saved model, a Hugging Face classifier, or a PEFT adapter over one. It is never changed.
+        model: an encoder, a saved model, a Hugging Face classifier or causal model, or a PEFT adapter over one.
         tasks: the new data: files, tables or tasks. At most a tenth of a file or table is held out.
         out: the folder for the new model.
         task: the name of one of the model's tasks to add to, or a new name. By default the labels decide.
@@ -213,7 +219,13 @@ def learn(
         raise UserError("Name a folder for the new model, as out.")
     sources, keep, check = as_list(tasks), as_list(keep), as_list(check)
     if is_language_model(model):
-        raise UserError("learn is for classifiers. To tune a language model, use `ll-pretrain compare --save-model`.")
+        from ll_pretrain.deployed.tuning import learn_language  # it imports Transformers, which vectors do not need
+
+        given: dict[str, Any] = {"method": method, "keep": keep, "check": check, "max_drop": max_drop, "limits": limits}
+        given |= {"task": task, "rename": rename, "retire": retire, "keep_rows": keep_rows}
+        return learn_language(model, tasks, out, overwrite=overwrite, store=store, device=device, **given, **settings)
+    if named := [name for name in _OF_LANGUAGE_MODELS if settings.pop(name, None) is not None]:
+        raise UserError(f"The option {named[0]} is for language models.")
     options, settings = _options_and_settings(settings)
     request = Request(model, sources, keep, check, task, read_changes(rename, retire), options, settings)
     _check_request(request, out, method)

@@ -19,6 +19,7 @@ from torch import Tensor
 from ..core.calls import as_call
 from ..data.task import Task
 from .about import About
+from ..models.blueprint import Blueprint
 from ..models.classifier import Classifier
 from ..models.network import Network, Rows
 
@@ -41,6 +42,9 @@ class Context:
         lr: the learning rate, under any optimiser.
         old_heads: the numbers of the heads that there were before this task, those of a saved model included.
         unrecorded: the earlier tasks that `state` knows nothing of yet: the last one, or a saved model's old rows.
+        kept: the first of `earlier`, which were given only to be rehearsed.
+        task: this task as it was read, before its rows were prepared for the model.
+        blueprint: what the model was built from. That of a language model has its `tokenizer`.
 
     Example:
         >>> class CountRows(llp.Method):
@@ -60,6 +64,9 @@ class Context:
     lr: float = 1.0
     old_heads: Sequence[int] = ()
     unrecorded: Sequence[Rows] | None = None
+    kept: Sequence[Rows] = ()
+    task: Task | None = None
+    blueprint: Blueprint | None = None
 
     def __post_init__(self) -> None:
         self.previous = self.previous or self.earlier
@@ -150,6 +157,7 @@ class Method:
 
     needs: ClassVar[tuple[str, ...]] = ()  # of the objective: "logits" over classes, or "samples" that the model writes
     needs_old_rows: ClassVar[bool] = True  # if False, it can protect a saved model's tasks without their rows
+    draws_on_kept: ClassVar[bool] = False  # if True, it rehearses `context.kept`, though it needs no old rows
     takes_steps: ClassVar[bool] = True  # if False, the encoder is frozen, and `after_task` sets the head
 
     keeps: ClassVar[Keeps | None] = None  # of the earlier tasks
@@ -179,6 +187,10 @@ class Method:
 
     def expansion(self, width: int, seed: int) -> Any:
         """Return a fixed layer to put between an encoder of this `width` and the heads, or None."""
+
+    def key_parts(self, blueprint: Blueprint) -> list[object]:
+        """Return what a stage's key needs besides the method's settings, if it treats this model in a special way."""
+        return []
 
     def examples_kept(self, tasks: Sequence[Task]) -> int:
         """Return how many training rows of these earlier `tasks` the method needs while it learns the next one."""

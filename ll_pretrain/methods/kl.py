@@ -8,15 +8,14 @@ __all__ = ['KL']
 # %% ../../nbs/methods/kl.ipynb #8b11dca4
 from copy import deepcopy
 from dataclasses import dataclass
-from typing import cast
 
 from torch import Tensor
 
 from .about import About
 from .base import Context
 from .self_replay import SelfReplay
-from ..models.language import LanguageModel
 from ..models.network import Rows
+from ..models.speedups.shared_prefixes import remembering
 
 # %% ../../nbs/methods/kl.ipynb #35dd327f
 @dataclass
@@ -39,10 +38,10 @@ class KL(SelfReplay):
 
     def before_task(self, context: Context) -> None:
         super().before_task(context)
-        self._start = deepcopy(cast(LanguageModel, context.model)).eval().requires_grad_(False)
+        start = deepcopy(self._writer) if self._writer is context.model else self._writer
+        start.eval().requires_grad_(False)
+        self._start = remembering(start) if self._writes_chats else start
 
-    def loss(self, context: Context, batch: Rows) -> Tensor:
-        model = cast(LanguageModel, context.model)
-        written = self.draw(context, len(batch))
-        own, drift = model.losses([batch, written], teachers=[None, self._start])
-        return own.mean() + self.strength * drift.mean()
+    def losses(self, batch: Rows, written: Rows, kept: list[Rows]) -> list[Tensor]:
+        teachers = [None, self._start, *(None for _ in kept)]
+        return self._student.losses([batch, written, *kept], teachers)

@@ -22,6 +22,7 @@ from ..core.errors import UserError, notify
 from ..data.task import Split, Task
 from .blueprint import NEXT_TOKENS
 from .checkpoints import Checkpoint
+from .generation import stop_tokens
 from ll_pretrain.models.hugging_face import (
     HuggingFaceNet,
     check_fit,
@@ -129,15 +130,6 @@ def _check_room(
                 f"Choose a smaller model or a larger machine.{hint}"
             )
 
-
-def _stop_tokens(net: Any, tokenizer: Any) -> list[int]:
-    """Return the ids that end a text, by the tokenizer or by the model's settings for generation."""
-    stops: set[int] = set()
-    for ids in (tokenizer.eos_token_id, net.generation_config.eos_token_id):
-        if ids is not None:
-            stops.update(np.ravel(ids).tolist())
-    return sorted(stops)
-
 # %% ../../nbs/models/causal.ipynb #39ab2c89
 def _cast_weights(net: Any, dtype: torch.dtype) -> None:
     """Round the net's weights to this type, and say so in the configs of its parts."""
@@ -226,17 +218,31 @@ class Causal(CausalReader):
             adapter,
         ]
 
+    @property
+    def original(self) -> "Causal | None":
+        """The model that rehearsal keeps it like, if that is not itself."""
+        return None
+
+    @property
+    def is_chat_model(self) -> bool:
+        """Whether it has a chat template, and any original has one too."""
+        return all(model.tokenizer.chat_template for model in (self, self.original or self))
+
+    def open(self, pretrained: bool) -> Any:
+        """Return its Transformers net."""
+        return open_net(self.files, pretrained, head="next tokens", dtype=self.dtype)
+
     def construct(self, pretrained: bool, size: int) -> Encoder:
         self._check_length(size)
         generation = _find_settings(self.files, GENERATION)
-        net = open_net(self.files, pretrained, head="next tokens", dtype=self.dtype)
+        net = self.open(pretrained)
         if generation:
             with loading(self.name):
                 net.generation_config = GenerationConfig.from_pretrained(generation.parent)
         start = self.tokenizer.bos_token_id
         if start is None:
             start = self.tokenizer.eos_token_id
-        return CausalEncoder(net, start, _stop_tokens(net, self.tokenizer), size or self.most_tokens)
+        return CausalEncoder(net, start, stop_tokens(net, self.tokenizer), size or self.most_tokens)
 
     def export(self, encoder: Encoder, folder: Path) -> None:
         net = cast(CausalEncoder, encoder).net

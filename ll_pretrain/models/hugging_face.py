@@ -179,27 +179,31 @@ def _config_for(files: ModelFiles, head: str | None) -> Any:
     return config
 
 
-def _adapted(net: Any, files: ModelFiles, adapter: Checkpoint) -> Any:
+def _adapted(net: Any, files: ModelFiles, adapter: Checkpoint, merge: bool = True) -> Any:
     has_values = net.device.type != "meta"
     vocabulary = vocabulary_of(files, net.config)
     if vocabulary != getattr(net.config.get_text_config(), "vocab_size", 0):
         with loading(files.name):
             net.resize_token_embeddings(vocabulary, mean_resizing=has_values)
-    merge = has_values and net.dtype == torch.float32
+    merge = merge and has_values and net.dtype == torch.float32
     return with_adapter(net, files.name, adapter, merge).requires_grad_()  # peft freezes the base
 
 
 def open_net(
-    files: ModelFiles, pretrained: bool = True, head: str | None = None, dtype: torch.dtype = torch.float32
+    files: ModelFiles,
+    pretrained: bool = True,
+    head: str | None = None,
+    dtype: torch.dtype = torch.float32,
+    merge: bool = True,
 ) -> Any:
-    """Return the net with one of the heads in `AUTO_CLASSES`. A pre-trained one has any adapter in it."""
+    """Return the net with one of the heads in `AUTO_CLASSES`. A pre-trained one has any adapter, merged or not."""
     config = _config_for(files, head)
     if not pretrained:
         return _class_for(files, head).from_config(config, dtype=dtype, trust_remote_code=False)
     if files.adapter and head is None:
         return open_net(files, head=f"{classifier_kind(files)} classes").base_model
     net = _load_whole_model(files, config, head, dtype)
-    return _adapted(net, files, files.adapter) if files.adapter else net
+    return _adapted(net, files, files.adapter, merge) if files.adapter else net
 
 
 def check_fit(files: ModelFiles, head: str) -> None:

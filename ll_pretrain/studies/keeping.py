@@ -19,7 +19,7 @@ from ..training.stage import Arm, Stage
 # %% ../../nbs/studies/keeping.ipynb #413eb7c9
 def rehearses(method: Method) -> bool:
     """Return whether the method may draw on old rows. A user's own is taken to, unless it says that it needs none."""
-    return method.keeps == "rows" or (method.needs_old_rows and not is_built_in(method))
+    return method.keeps == "rows" or method.draws_on_kept or (method.needs_old_rows and not is_built_in(method))
 
 
 def read_kept(keep: Any, learned: Sequence[Task], methods: Sequence[Method]) -> tuple[Task, ...]:

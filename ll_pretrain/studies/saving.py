@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['PIPELINE_FAMILIES', 'ROWS', 'ARRAYS', 'pipeline_obstacle', 'share_weights', 'write_model', 'few_rows', 'write_rows',
-           'read_rows', 'check_saving', 'save_model']
+           'read_rows', 'write_checkpoint', 'check_saving', 'save_model']
 
 # %% ../../nbs/studies/saving.ipynb #0e7ed95b
 import json
@@ -300,16 +300,17 @@ def _save_with_heads(trained: Trained, destination: Destination, keep_rows: int,
         write_model(stage.arm.blueprint, model.encoder, manifest, draft)
 
 
-def _save_checkpoint(trained: Trained, destination: Destination) -> None:
+def write_checkpoint(trained: Trained, folder: Path) -> None:
+    """Write the language model of a run into an empty folder."""
     stage = trained.run.last
     model = initial_model(stage)
     model.load_state_dict(trained.weights(len(stage.tasks)))
-    merge_adapters(model.encoder)
+    if stage.arm.recipe.lora:  # an adapter that the blueprint brought is its own to export
+        merge_adapters(model.encoder)
     unmap(initial_encoder(stage.arm, stage.seed))
-    with destination.publishing() as draft:
-        stage.arm.blueprint.export(model.encoder, draft)
-        (draft / "README.md").write_text(stage.objective.readme, encoding="utf-8")
-        share_weights(draft)
+    stage.arm.blueprint.export(model.encoder, folder)
+    (folder / "README.md").write_text(stage.objective.readme, encoding="utf-8")
+    share_weights(folder)
 
 # %% ../../nbs/studies/saving.ipynb #d3bdb1ea
 def _made_from(run: Run) -> object:
@@ -351,6 +352,7 @@ def save_model(
     if not isinstance(folder, Destination):
         folder = check_saving([trained.run], folder, keep_rows, overwrite=overwrite, quick=True)
     if objective.saved_as == "checkpoint":
-        _save_checkpoint(trained, folder)
+        with folder.publishing() as draft:
+            write_checkpoint(trained, draft)
     else:
         _save_with_heads(trained, folder, keep_rows, quiet)

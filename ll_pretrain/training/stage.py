@@ -184,7 +184,7 @@ def _key_parts(stage: "Stage") -> list[object]:
     parts += [{"kept": [task.name, task.labels, task.digest]} for task in arm.kept]
     if _protects_format_1(stage):
         parts.append("protects format 1")
-    return parts + stage.objective.identity
+    return parts + arm.method.key_parts(arm.blueprint) + stage.objective.identity
 
 # %% ../../nbs/training/stage.ipynb #1f0904ff
 @dataclass(frozen=True, eq=False)

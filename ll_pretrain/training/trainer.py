@@ -118,9 +118,10 @@ def make_learner(stage: Stage, tensors: Tensors | None, device: torch.device) ->
     if not old_heads and stage.pretraining_is_a_task:
         old_heads = [0]
     tensors = tensors or prefixed("method", saved_state(stage))
+    kept = list(_kept_rows(stage, stage.heads))
     context = Context(
         model=moved_to(initial_model(stage), device),
-        earlier=[*_kept_rows(stage, stage.heads), *earlier],
+        earlier=[*kept, *earlier],
         current=current,
         state={},
         rng=np.random.default_rng(0),
@@ -130,6 +131,9 @@ def make_learner(stage: Stage, tensors: Tensors | None, device: torch.device) ->
         lr=recipe.lr,
         old_heads=old_heads,
         unrecorded=_unrecorded(stage, previous, has_state=bool(tensors)),
+        kept=kept,
+        task=stage.tasks[-1],
+        blueprint=stage.arm.blueprint,
     )
     learner = Learner(context, deepcopy(stage.arm.method), recipe)
     learner.load(tensors)

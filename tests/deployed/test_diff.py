@@ -279,11 +279,14 @@ def test_an_adopted_image_classifier_is_judged_against_itself_as_it_was_used(pho
 @pytest.mark.parametrize("command", ["learn", "diff"])
 def test_every_flag_that_a_message_can_advise_exists(command):
     package = ROOT / "ll_pretrain"
-    of_learn = {"learn", "routes", "lessons"}
+    of_repair = {"repair", "report_card"}
+    of_learn = {"learn", "routes", "lessons", "tuning"}
     files = [*package.glob("data/user/*.py"), *package.glob("deployed/*.py"), package / "data/images.py"]
     files.append(package / "store/folders.py")
     others = {"for_language", "text_rows"} if command == "learn" else of_learn
-    code = " ".join(file.read_text(encoding="utf-8") for file in files if file.stem not in {"exporting", *others})
+    code = " ".join(
+        file.read_text(encoding="utf-8") for file in files if file.stem not in {"exporting", *of_repair, *others}
+    )
     advised = set(re.findall(r"--[a-z][a-z-]+", re.sub(r"`ll-pretrain [^`]*`", "", code)))
     if command == "diff":
         advised.remove("--image-size")  # for images that fill the memory, and diff holds only a block of them

@@ -217,7 +217,6 @@ def test_mistakes(llama, bert, tmp_path):
         done = command_here("diff", *words)
         assert done.returncode == 2
         assert message in done.stderr
-    assert "learn is for classifiers" in command_here("learn", llama, chats, "--out", tmp_path / "new").stderr
 
 
 def test_without_texts_the_user_is_told_of_the_default(tmp_path, monkeypatch, caplog):

@@ -186,7 +186,7 @@ def normalising(transformer):
 
 @cache
 def fixed_language_model(folder):
-    model = tiny_language_model(folder)
+    model = tiny_language_model(folder, chat=False)
     save_file(fixed(load_file(model / "model.safetensors")), model / "model.safetensors", {"format": "pt"})
     return model
 

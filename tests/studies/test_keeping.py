@@ -64,7 +64,7 @@ def test_replay_on_a_first_task_says_that_it_is_fine_tuning(bert):
 
 def test_rows_that_nothing_would_rehearse_are_refused(llama, bert):
     with pytest.raises(llp.UserError, match="would not rehearse them"):
-        language_study(llama, NEW, method=["finetune", "kl"], keep=OLD)
+        language_study(llama, NEW, method=["finetune", "average"], keep=OLD)
     with pytest.raises(llp.UserError, match="no training rows to rehearse"):
         language_study(llama, NEW, method="er", keep=[{"text": "w1 w2"}])
     with pytest.raises(llp.UserError, match="must be a list from load_texts"):
