@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from ll_pretrain.deployed.learn import learn
     from ll_pretrain.deployed.predicting import load_model
     from ll_pretrain.deployed.rehearsing import rehearse
+    from ll_pretrain.deployed.repair import repair
     from ll_pretrain.landscape.own import Landscape
     from ll_pretrain.methods.agem import AGEM
     from ll_pretrain.methods.average import Average

@@ -19,21 +19,22 @@ def chat(words, answer):
     return {"messages": [{"role": "user", "content": prompt}, {"role": "assistant", "content": answer}]}
 
 
-def general_rows(count, seed=0):
-    prompts = np.random.default_rng(seed).integers(10, 20, (count, 5))
+def general_rows(count, seed=0, length=5):
+    prompts = np.random.default_rng(seed).integers(10, 20, (count, length))
     return [chat(words, f"w{words[-1] + 20} w{words[-1] + 20}") for words in prompts]
 
 
 def task_rows(count, seed=0):
     prompts = np.random.default_rng(seed).integers(40, 50, (count, 5))
-    return [chat(words, f"w{51 + words[-1] % 2} w50") for words in prompts]
+    prompts[:, -1] = 40 + prompts[:, -1] % 2
+    return [chat(words, f"w{words[-1] + 11} w50") for words in prompts]
 
 
 def fit(net, tokenizer, rows, steps, lr, unscored=0):
-    """Train by Transformers' own loss. All the rows have one length."""
+    """Train by Transformers' own loss. Shorter rows are padded with the id 0."""
     texts = [tokenizer.apply_chat_template(row["messages"], tokenize=False) for row in rows]
-    ids = tokenizer(texts, add_special_tokens=False, return_tensors="pt")["input_ids"]
-    labels = ids.masked_fill(torch.arange(ids.shape[1]) < unscored, -100)
+    ids = tokenizer(texts, add_special_tokens=False, return_tensors="pt", padding=True)["input_ids"]
+    labels = ids.masked_fill((torch.arange(ids.shape[1]) < unscored) | (ids == 0), -100)
     optimizer = torch.optim.Adam([weight for weight in net.parameters() if weight.requires_grad], lr)
     for step in range(steps):
         batch = torch.arange(32 * step, 32 * step + 32) % len(ids)
@@ -51,7 +52,7 @@ def assistant(parent):
     """The base, which also learns to go on from a first word that it does not know."""
     folder = tiny_language_model(parent, hidden_size=32, head_dim=16, initializer_range=0.1)
     net, tokenizer = opened(folder)
-    rows = general_rows(1024)
+    rows = [general_rows(1, seed, length=3 + seed % 3)[0] for seed in range(10, 1034)]
     for row in rows[::2]:
         row["messages"][0]["content"] = "Who " + row["messages"][0]["content"].partition(" ")[2]
     fit(net, tokenizer, rows, 150, 0.01)

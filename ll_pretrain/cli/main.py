@@ -39,6 +39,7 @@ from ll_pretrain.cli.options import (
 )
 from .predict import predict
 from .rehearse import rehearse
+from .repair import repair
 from ..core.errors import Unfinished, UserError
 from ..core.terminal import printable_output
 
@@ -118,6 +119,7 @@ app.command()(predict)
 app.command(context_settings=TAKES_PARAMETERS)(learn)
 app.command()(diff)
 app.command()(rehearse)
+app.command(context_settings=TAKES_PARAMETERS)(repair)
 app.command()(export)
 app.command("store")(show_store)
 

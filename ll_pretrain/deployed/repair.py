@@ -79,15 +79,20 @@ def _open_pair(base: ModelPath, tuned: ModelPath) -> tuple[Causal, Causal]:
 LEAST_RISE = 0.05  # nats a token
 
 
-def _check_damage(base: Causal, tuned: Causal, old: Marks, new: Marks) -> None:
-    *on_task, elsewhere = (loss_of(after) - loss_of(before) for before, after in zip(old.sets, new.sets, strict=True))
-    if max(map(abs, [*on_task, elsewhere])) < 1e-6:
+def _check_gain(base: Causal, tuned: Causal, gain: float) -> None:
+    """Refuse a tuned model whose loss on the task is not lower than the base's, by this `gain`."""
+    if abs(gain) < 1e-6:
         raise UserError(f"{base.name!r} and {tuned.name!r} have the same weights, so there is nothing to repair.")
-    if max(on_task) >= 0:
+    if gain < 0:
         raise UserError(
             f"{tuned.name!r} is no better at the task than {base.name!r}. Give the base first, then the tuned model, "
             "and the rows that it was tuned on."
         )
+
+
+def _check_damage(base: Causal, tuned: Causal, old: Marks, new: Marks) -> None:
+    *on_task, elsewhere = (loss_of(after) - loss_of(before) for before, after in zip(old.sets, new.sets, strict=True))
+    _check_gain(base, tuned, -max(on_task))
     if elsewhere < LEAST_RISE:
         raise UserError(
             f"{tuned.name!r} lost nothing that a repair could give back: on what {base.name!r} writes, its loss is "
@@ -102,10 +107,11 @@ EXACT_AT_THE_START = 0.9  # and the part of its exact answers
 
 def _start(base: Causal, tuned: Causal, work: Coursework, device: torch.device, max_length: int | None) -> Repairing:
     whole = Repairing.of(tuned, base, 1.0)
-    if not whole.can_go_back:
-        return whole
     windows = windows_in(tuned, work.task, sample_of(work.task.train, 24), max_length)
     old, new = (marks_of(loaded(model, device), windows) for model in (base, tuned))
+    _check_gain(base, tuned, loss_of(old) - loss_of(new))
+    if not whole.can_go_back:
+        return whole
     for share in SHARES:
         start = Repairing.of(tuned, base, share)
         found = marks_of(loaded(start, device), windows)
@@ -199,10 +205,10 @@ def repair(
     whole = Repairing.of(new, old, 1.0)
     identity = [plan_from(whole).runs[0].last.key, work.identity]
     with claim(overwrite=overwrite, identity=identity) as destination:
+        start = _start(old, new, work, place.hardware.device, settings.get("max_length"))
         examiner = Examiner(whole, work.sets, place.hardware.device, settings.get("max_length"))
         of_base, before = examiner.mark_base(old), examiner.mark(new)
         _check_damage(old, new, of_base, before)
-        start = _start(old, new, work, place.hardware.device, settings.get("max_length"))
         with destination.publishing() as draft:
             train(plan_from(start), Store(store), place, draft)
             after = examiner.mark(find_language_model(draft, before=base))

@@ -15,7 +15,7 @@ import torch
 from annotated_types import Le
 from torch import Tensor
 
-from ..core.errors import UserError
+from ..core.errors import UserError, notify
 from ..core.settings import Count, NonNegative, check
 from ..data.task import Task
 from .about import About
@@ -47,18 +47,22 @@ def _written_chats(model: LanguageModel, context: Context, count: int, length: i
     speaker = Speaker(model.encoder.net, cast("Causal", context.blueprint).tokenizer)
     lines = cast(Task, context.task).train.inputs
     takes_prompts = bool(asked_in(lines[:100]))
-    count = count if takes_prompts else math.ceil(count / 2)
-    chats = near_prompts(speaker, lines, count, int(context.rng.integers(2**31)))
-    if not chats:
-        raise UserError("The model wrote no prompt but the task's own, so it has nothing to rehearse. Raise samples.")
+    chat_count = count if takes_prompts else math.ceil(count / 2)
+    try:
+        chats = near_prompts(speaker, lines, chat_count, int(context.rng.integers(2**31)))
+    except UserError:  # it has a template, and never learned to use that
+        chats = []
     prompts = [ids for ids in map(speaker.cued, chats) if len(ids) < speaker.context]
+    if not prompts:
+        notify("The model has a chat template but wrote no usable prompt, so it rehearses plain texts.")
+        return model.samples(count, length, context.rng)
     usual = np.median([len(ids) for ids in prompts])
     prompts.sort(key=lambda ids: abs(len(ids) - usual))  # so that those with long answers make one batch
     long, short = prompts[: len(prompts) // LONG_EVERY], prompts[len(prompts) // LONG_EVERY :]
     answers = speaker.continued(long, length) + speaker.continued(short, max(1, length // 4))
     windows = np.array([answer.window(number) for number, answer in enumerate(answers)])
     if not takes_prompts:
-        windows = np.concatenate([windows, model.samples(count, length, context.rng).inputs])
+        windows = np.concatenate([windows, model.samples(chat_count, length, context.rng).inputs])
     return Windows(0, context.rng.permutation(windows), np.zeros(len(windows), np.int64))
 
 # %% ../../nbs/methods/self_replay.ipynb #02cb0fbb
