@@ -26,7 +26,7 @@ from ..models.devices import Hardware
 from ..models.manifest import Head, History
 from ..models.model_files import read_files
 from ..models.record import Record
-from ..models.resolver import blueprint_of
+from ..models.resolver import blueprint_of, find_blueprint
 from ..studies.arguments import check_distinct
 from ..studies.saving import read_rows
 
@@ -168,6 +168,7 @@ def _check_readable(start: Start, files: Sequence[Arrival]) -> None:
 # %% ../../nbs/deployed/lessons.ipynb #38612dd7
 def _first_material(request: Request, hardware: Hardware) -> Material:
     if not request.sources or request.keep:
+        find_blueprint(request.model)  # or it is no model at all, which is the first thing to say
         raise UserError(
             f"{str(request.model)!r} is an encoder, which has no labels yet. Give all the labelled rows as its data, "
             "and none with --keep."

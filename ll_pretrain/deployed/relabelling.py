@@ -11,6 +11,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ..core.errors import UserError, choose, some
+from .labelled import as_list
 from .predictor import spelled_as
 from ..models.manifest import Head
 from ..models.tallies import Tally
@@ -24,7 +25,7 @@ def read_changes(rename: Any, retire: Any) -> LabelChanges:
     if not isinstance(rename, Mapping | None):
         raise UserError(f"rename is a dict such as {{'old name': 'new name'}}, not {rename!r}.")
     names = {str(old): str(new).strip() for old, new in (rename or {}).items()}
-    retired = [str(label) for label in (retire if isinstance(retire, list | tuple | set) else [retire])]
+    retired = [str(label) for label in as_list(retire) if label is not None]
     if not all(names.values()):
         raise UserError("A label cannot be renamed to nothing. To remove it, use --retire.")
     changed = [old for old, new in names.items() if old != new] + retired

@@ -21,6 +21,7 @@ from .arrivals import as_task
 from .lessons import Material
 from .predictor import ModelPath, is_ours
 from .routes import Route, label_counts, labels_without_rows, title_of, training_part
+from .solving import keeps_sums
 from ..methods.base import Finetune, Method
 from ..methods.er import ER
 from ..methods.rare_labels import LwFAmongOwnLabels, ReplayAndLwF, presence
@@ -83,7 +84,7 @@ def check_protected(material: Material, method: Method) -> None:
         )
     for number, route in enumerate(material.new, start=1):
         absent = labels_without_rows(route.head, training_part([*material.old, *material.new[:number]]))
-        if route.labels and absent:
+        if route.labels and absent and not keeps_sums(material.history):  # the study refuses such a head itself
             raise UserError(
                 f"{route.data.name!r} brings new labels ({some(route.labels, 5)}) to {title_of(route.head)}, and "
                 f"gradients would let them take over its old ones, since there are no rows of {some(absent, 5)}. Give "

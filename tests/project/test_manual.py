@@ -17,7 +17,6 @@ README = (ROOT / "README.md").read_text(encoding="utf-8")
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", ROOT / "outputs/README.md", *sorted(ROOT.glob("docs/*.md"))]
 BERT_TINY = "google/bert_uncased_L-2_H-128_A-2"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
-LIFTED = " --max-drop 100 --limit class=100 --limit new=0"
 
 
 def blocks(language):
@@ -52,21 +51,16 @@ def test_the_commands_run():
         assert done.returncode == 0, done.stderr
 
 
-@pytest.mark.download(BERT_TINY)
+@pytest.mark.download(MINILM)
 @pytest.mark.usefixtures("in_a_copy")
-def test_the_how_to_runs():
-    """With a smaller model, for time, which is too weak for its gates."""
-    page = (ROOT / "docs/updating.md").read_text(encoding="utf-8").replace(" --max-drop 25", LIFTED)
-    page = page.replace(" --max-drop 10 --limit flips=10", " --limit class=100")
-    first, *others = re.findall(r"```bash\n(.*?)```", page, re.DOTALL)
-    exec(shlex.split(first)[2].replace("sentence-transformers/all-MiniLM-L6-v2", BERT_TINY), {})
-    for line in "".join(others).splitlines():
+def test_the_how_to_runs_as_written():
+    page = (ROOT / "docs/updating.md").read_text(encoding="utf-8")
+    for line in "".join(re.findall(r"```bash\n(.*?)```", page, re.DOTALL)).splitlines():
         done = command_here(*shlex.split(line)[1:])
-        assert done.returncode == 0, done.stderr
-    assert llp.load_model("april").tasks == {
-        "tickets": ("account", "billing", "delivery", "faults", "returns"),
-        "headlines": ("business", "science", "sport"),
-    }
+        assert done.returncode == 0, f"{line}\n{done.stdout}{done.stderr}"
+    tasks = llp.load_model("november").tasks
+    assert tasks["tickets"] == ("account", "payments", "delivery", "returns")
+    assert tasks["headlines"] == ("business", "science", "sport")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
