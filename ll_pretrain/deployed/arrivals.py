@@ -24,10 +24,10 @@ from .predictor import Labelled
 from ..models.manifest import Head
 from ..models.record import Record, last_of_each
 
-# %% ../../nbs/deployed/arrivals.ipynb #a4bad4f4
+# %% ../../nbs/deployed/arrivals.ipynb #5c1e77b0
 TRAINED, HELD, TESTED = range(len(SPLITS))
 
-
+# %% ../../nbs/deployed/arrivals.ipynb #a4bad4f4
 @dataclass(frozen=True, eq=False)
 class Arrival:
     """The `rows` of the source called `name`, whose targets are positions among its `labels`."""

@@ -56,7 +56,8 @@ def _saved_tallies(manifest: Manifest, state: Mapping[str, Tensor], earlier: Hea
             tallies[part] = as_tally(sums, len(earlier.labels)).relabelled(now.places, count)
     if now.head.sums:
         tallies["pooled"] = pooled = Tally.from_tensors(now.head.sums, count)
-        if "train" in tallies:  # a study notes its rows only in the pooled one
+        # A study notes its rows only in the pooled one. One that began after the other knows fewer.
+        if "train" in tallies and len(pooled.digests) >= len(tallies["train"].digests):
             tallies["train"] = replace(tallies["train"], digests=pooled.digests, targets=pooled.targets)
     elif "train" in tallies and not manifest.expansion:  # of format 2
         tallies["pooled"] = tallies["train"]
@@ -181,6 +182,8 @@ def _solve_head(head: Head, saved: Tallies, material: Material, method: ClosedFo
         check_covered(head, [*old, *new])
     labels = (*head.labels, *(label for route in new for label in route.labels))
     tallies = saved or _empty_tallies(start, method, len(head.labels), with_own)
+    if "pooled" not in tallies and (label_counts(head, training_part(new)) >= TINY_CLASS).all():
+        tallies = tallies | {"pooled": Tally.empty(len(head.labels), start.width)}  # RanPAC of format 2 has none
     if method.needs_validation and "validation" not in tallies:
         tallies = tallies | {"validation": _empty_tallies(start, method, len(head.labels), True)["train"]}
     tallies = {part: tally.grown(len(labels)) for part, tally in tallies.items()}

@@ -75,6 +75,11 @@ def default_protection(material: Material) -> tuple[Method, str]:
 # %% ../../nbs/deployed/teaching.ipynb #dae34b2c
 def check_protected(material: Material, method: Method) -> None:
     """Refuse an update that this method, which takes steps, cannot make safely."""
+    if keeps_sums(material.history) and any(route.head.labels for route in material.new):
+        raise UserError(
+            f"The model's head was solved for by {material.history.method}, and is on no scale that {method.label} can "
+            "train. Leave out --method, or start from the original encoder."
+        )
     if method.keeps == "rows" and not material.old and len(material.new) == 1:
         raise UserError(f"{method.label} rehearses old rows, and there are none. Give some with --keep.")
     if not material.new or any(each.is_merged for each in material.relabelled):
@@ -84,7 +89,7 @@ def check_protected(material: Material, method: Method) -> None:
         )
     for number, route in enumerate(material.new, start=1):
         absent = labels_without_rows(route.head, training_part([*material.old, *material.new[:number]]))
-        if route.labels and absent and not keeps_sums(material.history):  # the study refuses such a head itself
+        if route.labels and absent:
             raise UserError(
                 f"{route.data.name!r} brings new labels ({some(route.labels, 5)}) to {title_of(route.head)}, and "
                 f"gradients would let them take over its old ones, since there are no rows of {some(absent, 5)}. Give "

@@ -22,8 +22,11 @@ def model(tmp_path_factory):
 def test_a_new_label_that_takes_an_old_one_s_rows_is_not_saved(model, tmp_path):
     usurper = clouds(0, ["loan"], rows=200, seed=1).assign(label="fraud")
     new = pd.concat([usurper, clouds(0, TICKETS, rows=15, seed=2)])
-    with pytest.raises(llp.UserError, match="took most of 'loan'"):
+    with pytest.raises(llp.UserError, match=r"too few held-out rows of .*--check"):
         llp.learn(model, new, tmp_path / "next", method="finetune")
+    with pytest.raises(llp.UserError, match="'loan'") as error:
+        llp.learn(model, new, tmp_path / "next", method="finetune", check=clouds(0, TICKETS, seed=5))
+    assert not error.value.changes.limits["held"].all()
     assert not (tmp_path / "next").exists()
 
 
