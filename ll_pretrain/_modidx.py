@@ -1632,6 +1632,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                                   'll_pretrain/deployed/checking.py'),
                                                'll_pretrain.deployed.checking.check_guesses': ( 'deployed/checking.html#check_guesses',
                                                                                                 'll_pretrain/deployed/checking.py'),
+                                               'll_pretrain.deployed.checking.check_rehearsal_shows': ( 'deployed/checking.html#check_rehearsal_shows',
+                                                                                                        'll_pretrain/deployed/checking.py'),
                                                'll_pretrain.deployed.checking.check_sets': ( 'deployed/checking.html#check_sets',
                                                                                              'll_pretrain/deployed/checking.py'),
                                                'll_pretrain.deployed.checking.trial_checks': ( 'deployed/checking.html#trial_checks',

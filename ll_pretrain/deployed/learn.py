@@ -20,7 +20,7 @@ import torch
 from ..core.errors import UserError, choose, some
 from ..core.settings import WholeNumber
 from ..core.settings import check as check_value
-from .checking import check_checkable, check_guesses, check_sets, unchecked
+from .checking import check_checkable, check_guesses, check_rehearsal_shows, check_sets, unchecked
 from .comparison import Comparison, limits_table, read_limits
 from .gate import CLASSIFIER_LIMITS
 from .labelled import READING, as_list
@@ -145,6 +145,8 @@ def _learn_classes(
             sets = check_sets(material, in_full=bool(allowed) or method.takes_steps)
             at_risk = heads_at_risk(material, method)
             check_checkable(material, sets, allowed, at_risk)
+            if method.takes_steps and "class" not in allowed:
+                check_rehearsal_shows(material, sets)
             if request.task is None:
                 check_guesses(material)
             if isinstance(method, ClosedForm):
