@@ -149,6 +149,8 @@ def _changes(
     material: Material, sets: Sequence[CheckSet], before: Sequence[Answers | None], after: Sequence[Answers | None]
 ) -> AnswerChanges:
     table = answers_table([found.labelled for found in sets], before, after)
+    guessed = [found.route.data.name for found in sets if not found.route.data.is_labelled_by_user]
+    table.loc[table["task"].isin(guessed), "head"] = None  # agreement with the earlier model is no part of an accuracy
     return AnswerChanges(table, grown=_grown_heads(material, sets))
 
 # %% ../../nbs/deployed/updating.ipynb #f4d5eefd

@@ -7,6 +7,7 @@ import pytest
 from helpers import FIXTURES, FORMAT_1, uncalibrated
 
 import ll_pretrain as llp
+from ll_pretrain.models.manifest import read_manifest
 from ll_pretrain.store.stages import Store
 from ll_pretrain.testing.tasks import own_labels, toy_texts
 from ll_pretrain.training.stage import TRAINING_VERSION
@@ -55,8 +56,20 @@ def test_a_saved_model_of_format_2_predicts_and_learns_as_it_did(tmp_path):
 
 
 def test_a_saved_model_of_format_3_predicts_as_it_did():
-    """It has a sentence encoder's Dense and Normalize modules."""
+    """It has a sentence encoder's Dense and Normalize modules, and a calibration."""
     expected = pd.read_csv(FIXTURES / "format-3/predictions.csv")
     found = llp.load_model(FIXTURES / "format-3/model").predict(list(expected["text"]))
     assert list(found["prediction"]) == list(expected["prediction"])
     assert list(found["confidence"]) == pytest.approx(list(expected["confidence"]), abs=1e-4)
+
+
+def test_a_saved_model_of_format_3_knows_its_rows_and_former_labels_and_learns(tmp_path):
+    """It learned rows.csv, and then had "class 0" renamed to "first" and "class 2" retired."""
+    model, rows = FIXTURES / "format-3/model", FIXTURES / "format-3/rows.csv"
+    changes = llp.diff(model, model, rows)
+    held_out = pd.read_csv(rows)["text"][pd.read_csv(FIXTURES / "format-3/held-out.csv")["row"]]
+    assert set(changes.answers["input"]) == set(held_out)
+    assert set(changes.answers["label"]) == {"first", "class 1"}
+    llp.learn(model, rows, tmp_path / "again", limits={"new": 0})
+    first, again = (read_manifest(folder).heads[0] for folder in (model, tmp_path / "again"))
+    assert again.labels == first.labels and again.sums["counts"].equal(first.sums["counts"])
