@@ -64,7 +64,8 @@ def _as_the_model_labels(route: Route, data: Arrival, material: Material) -> Arr
 
 def _of_old_rows(route: Route, material: Material) -> CheckSet:
     data = _held_out(route.data)
-    if data.is_labelled_by_user and route.head.record.complete:
+    are_its_own_test_rows = data.task is not None and any(data.task is saved.data.task for saved in material.saved)
+    if data.is_labelled_by_user and (route.head.record.complete or are_its_own_test_rows):
         return _set(route, data, "old")
     if going_to(route.head, material.check):
         return _set(route, data[:0], "old")
