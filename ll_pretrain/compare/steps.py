@@ -13,6 +13,7 @@ from typing import Any
 from .all_rows import ALL_ROWS, final_accuracies, is_one_classifier
 from .answers import has_chat_template, own_answers
 from .evidence import Evidence, OverRows, row_intervals
+from .questions import question_table, questions_in_words
 from .refit import own_score_in_words, refitted
 from ll_pretrain.compare.trade import (
     arms_of,
@@ -31,6 +32,7 @@ from ll_pretrain.compare.trade import (
 from ..core.errors import notify
 from ..core.settings import axis
 from ..data.benchmarks.prose import PROSE, general_text, prose
+from ..data.user.for_questions import split_questions
 from ..landscape.slices import Collinear
 from ..methods.registry import describe
 from ..reports.learning import unlearned_tasks, why_not_comparable
@@ -68,7 +70,10 @@ __all__ = [
     "perplexity",
     "prose",
     "row_intervals",
+    "question_table",
+    "questions_in_words",
     "saved_at_equal_learning",
+    "split_questions",
     "suggest_methods",
     "suggest_settings",
     "tell",

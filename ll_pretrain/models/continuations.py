@@ -206,7 +206,7 @@ def score_continuations(
     `advance` is told how many groups each pass has finished. The net keeps its mode, and no random numbers are used up.
     """
     device = net.get_input_embeddings().weight.device
-    found = {}
+    found: dict[int, np.ndarray] = {}
     with torch.no_grad(), evaluating(net), same_draws_after(device):
         for way, numbers in _passes(net, groups, CPU_TOKENS if device.type == "cpu" else GPU_TOKENS):
             scores = way(net, list(chain.from_iterable(groups[k] for k in numbers)))

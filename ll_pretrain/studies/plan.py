@@ -214,7 +214,7 @@ def _runs_on(source: Benchmark, grid: _Grid, notes: list[str]) -> Iterator[Run]:
     rehearsed = read_kept(grid.keep, every_task, [method for method, _ in grid.methods])
     questions, watch = objective_of(every_task[0]).split_questions(grid.watch)
     watched = read_watched(watch, every_task, rehearsed)
-    check_distinct("watched set", [own.name for own in (*watched, *questions)])
+    check_distinct("watched set", [task.name for task in watched] + [own.name for own in questions])
     notes += chain.from_iterable(own.notes for own in questions)
     notes += source.notes
     for task in (*every_task, *rehearsed, *watched):

@@ -3,6 +3,7 @@
 import pandas as pd
 import pytest
 from helpers import DIALECTS, language_study
+from shared_kernel import command_here
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import ll_pretrain as llp
@@ -54,3 +55,16 @@ def test_questions_alone_are_no_watched_loss_and_their_difference_is_in_points(l
     slow, fast = results.summary()["watched_accuracy"]
     difference = results.select(lr=0.03).difference(results.select(lr=1e-6), "watched_accuracy")
     assert f"Watched accuracy differs by {100 * (fast - slow):+.1f} points" in repr(difference)
+
+
+def test_compare_shows_the_accuracy_on_watched_questions(llama, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    pd.DataFrame(QUIZ).to_csv("quiz.csv")
+    for name, texts in {"new": DIALECTS[0], "old": DIALECTS[1]}.items():
+        (tmp_path / f"{name}.jsonl").write_text("\n".join(texts.train.inputs))
+    options = ["--watch", "quiz.csv", "--watch", "old.jsonl", "--method", "finetune", "--seeds", 1, "--out", "report"]
+    done = command_here("compare", "new.jsonl", "--model", llama, *options)
+    assert done.returncode == 0, done.stderr
+    page = (tmp_path / "report/README.md").read_text(encoding="utf-8")
+    assert f"goes from {accuracy_of(llama)['accuracy']:.1%}" in page and "on quiz, normalised" in page
+    assert set(llp.load_results("report").watched["eval_task"]) == {"old"}
