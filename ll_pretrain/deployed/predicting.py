@@ -67,7 +67,7 @@ def _rejection_limit(head: Head, share: float) -> float:
     if head.calibration is None:
         raise UserError(
             f"--reject needs a calibrated model, and this one is not. A share of {share:g} takes {needed:,} held-out "
-            f"rows. {_MORE_ROWS.format(f'about {12 * needed:,} labelled rows')}"
+            f"rows. {_MORE_ROWS.format(f'about {12 * needed:,} rows, of all its labels,')}"
         )
     limit = head.calibration.limit(share)
     if limit is None:
@@ -150,9 +150,8 @@ def _request(head: Head, top: int, reject: float | None) -> _Request:
     if top > len(head.labels):
         notify(f"The model has only {len(head.labels):,} labels, so all of them are given.")
     if head.calibration is None:
-        notify(
-            f"The model is not calibrated, so its confidence is no probability. {_MORE_ROWS.format('labelled rows')}"
-        )
+        advice = _MORE_ROWS.format("rows of all its labels")
+        notify(f"The model is not calibrated, so its confidence is no probability. {advice}")
     return _Request(min(top, len(head.labels)), limit)
 
 # %% ../../nbs/deployed/predicting.ipynb #358039d1

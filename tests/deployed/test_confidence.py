@@ -1,4 +1,4 @@
-"""A saved model's confidence is a probability, it can give its top labels and reject rows, and its exports do the same."""
+"""A saved model's confidence is a probability, it gives top labels and rejects rows, and so do its exports."""
 
 import io
 import json
@@ -138,7 +138,7 @@ def test_an_older_model_gives_top_labels_and_says_how_to_calibrate_it(format, ca
     task = next(iter(model.tasks))
     assert "confidence_2" in model.predict(["w1 w2"], task, top=2)
     assert "not calibrated" in caplog.text
-    with pytest.raises(llp.UserError, match="needs a calibrated model.*ll-pretrain learn"):
+    with pytest.raises(llp.UserError, match=r"needs a calibrated model.*ll-pretrain learn"):
         model.predict(["w1 w2"], task, reject=0.05)
 
 
