@@ -28,6 +28,13 @@ from ll_pretrain.cli.options import (
 )
 
 # %% ../../nbs/cli/diff.ipynb #135c07e8
+_Data = Annotated[
+    list[str] | None,
+    Argument(
+        help="Files or folders to score both on; or arc-easy, piqa, openbookqa or lambada.  "
+        "[default: a chat model's own answers; for other language models, some Wikipedia]"
+    ),
+]
 _MaxLength = Annotated[
     int | None,
     Option(
@@ -54,13 +61,7 @@ def diff(
         str, Argument(help="A saved model, a Hugging Face classifier or language model, or a PEFT adapter.")
     ],
     after: Annotated[str, Argument(help="Another; or a Trainer's output folder, to choose among its checkpoints.")],
-    data: Annotated[
-        list[str] | None,
-        Argument(
-            help="Files or folders to score both on; or arc-easy, piqa, openbookqa or lambada.  "
-            "[default: a chat model's own answers; for other language models, some Wikipedia]"
-        ),
-    ] = None,
+    data: _Data = None,
     task: Annotated[str | None, Option(help="Whose head answers, if several fit.", metavar="NAME")] = None,
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
     max_drop: Annotated[
