@@ -146,7 +146,7 @@ def _is_given(sources: Any) -> bool:
     return sources is not None and not (isinstance(sources, list | tuple) and not sources)
 
 # %% ../../nbs/deployed/coursework.ipynb #21db86b8
-RATE = 2e-4  # up to the width below, and in inverse proportion beyond it
+RATE = 1.5e-4  # up to the width below, and in inverse proportion beyond it
 RATE_WIDTH = 576
 ADAPTERS_RATE = 4  # times as high
 

@@ -136,7 +136,7 @@ def _settings(tuned: Causal, given: Mapping[str, Any]) -> dict[str, Any]:
     if refused := given.keys() & {"lora", "epochs"}:
         raise UserError(f"repair takes no {min(refused)}. It trains the model or adapter as it is, for --steps steps.")
     usual = usual_settings(tuned, is_adapted=bool(tuned.adapter))
-    return usual | {"lr": usual["lr"] / 2} | dict(given)
+    return usual | {"lr": usual["lr"] / 1.5} | dict(given)
 
 
 def _notes(start: Repairing, steps: int, work: Coursework) -> list[str]:

@@ -83,7 +83,8 @@ CHATS_A_ROW = 2
 class SelfReplay(Method):
     """For a language model: rehearse texts that it wrote itself before the task. Its name is "self-replay".
 
-    A chat model writes chats, some with prompts like the task's in form. Any rows to keep are rehearsed too.
+    A chat model writes chats, some with prompts like the task's in form. Its embeddings and output layer are
+    not trained. Any rows to keep are rehearsed too.
 
     Args:
         strength: the weight of their loss beside the task's.
@@ -127,6 +128,9 @@ class SelfReplay(Method):
         if self._writes_chats:
             self._written = _written_chats(self._writer, context, self.samples, self.length)
             self._student = sharing_prefixes(self._student)
+            net = self._student.encoder.net
+            for table in (net.get_input_embeddings(), net.get_output_embeddings()):
+                table.weight.requires_grad_(False)  # a few hundred chats protect few of its rows
         else:
             self._written = self._writer.samples(self.samples, self.length, context.rng)
 
