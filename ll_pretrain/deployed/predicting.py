@@ -58,7 +58,8 @@ def _in_trained_range(reader: ImageReader, count: int, head: Head, task: str | N
     return _WithinRange(**vars(replace(reader, levels=levels)))
 
 # %% ../../nbs/deployed/predicting.ipynb #a722a9a3
-_MORE_ROWS = "Teach it {} that it has not seen, of which a part is held out: ll-pretrain learn MODEL ROWS --out NEW."
+_UPDATE = "ll-pretrain learn MODEL ROWS --check UNSEEN --out NEW."
+_TO_CALIBRATE = f"To calibrate it, teach it rows of all its labels, and check on others that it never saw: {_UPDATE}"
 
 
 def _rejection_limit(head: Head, share: float) -> float:
@@ -67,7 +68,7 @@ def _rejection_limit(head: Head, share: float) -> float:
     if head.calibration is None:
         raise UserError(
             f"--reject needs a calibrated model, and this one is not. A share of {share:g} takes {needed:,} held-out "
-            f"rows. {_MORE_ROWS.format(f'about {12 * needed:,} rows, of all its labels,')}"
+            f"rows. {_TO_CALIBRATE}"
         )
     limit = head.calibration.limit(share)
     if limit is None:
@@ -76,7 +77,7 @@ def _rejection_limit(head: Head, share: float) -> float:
         instead = f" The least share that it can keep to is {least:g}." if least < 1 else ""
         raise UserError(
             f"--reject {share:g} takes {needed:,} held-out rows, and the model was calibrated on {rows:,}.{instead} "
-            + _MORE_ROWS.format(f"about {12 * (needed - rows):,} more labelled rows")
+            f"Check its next update on {needed - rows:,} more labelled rows that it never saw: {_UPDATE}"
         )
     return limit
 
@@ -150,8 +151,7 @@ def _request(head: Head, top: int, reject: float | None) -> _Request:
     if top > len(head.labels):
         notify(f"The model has only {len(head.labels):,} labels, so all of them are given.")
     if head.calibration is None:
-        advice = _MORE_ROWS.format("rows of all its labels")
-        notify(f"The model is not calibrated, so its confidence is no probability. {advice}")
+        notify(f"The model is not calibrated, so its confidence is no probability. {_TO_CALIBRATE}")
     return _Request(min(top, len(head.labels)), limit)
 
 # %% ../../nbs/deployed/predicting.ipynb #358039d1

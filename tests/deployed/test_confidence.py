@@ -15,7 +15,7 @@ import ll_pretrain as llp
 from ll_pretrain.data.task import Split, Task
 from ll_pretrain.metrics.calibration import calibration_error
 from ll_pretrain.testing.models import tiny_transformer
-from ll_pretrain.testing.tasks import toy_texts, toy_vectors
+from ll_pretrain.testing.tasks import own_labels, toy_texts, toy_vectors
 
 MEANS = 0.45 * np.random.default_rng(0).normal(size=(6, 24))
 LABELS = np.array(list("abcdef"))
@@ -140,6 +140,15 @@ def test_an_older_model_gives_top_labels_and_says_how_to_calibrate_it(format, ca
     assert "not calibrated" in caplog.text
     with pytest.raises(llp.UserError, match=r"needs a calibrated model.*ll-pretrain learn"):
         model.predict(["w1 w2"], task, reject=0.05)
+
+
+def test_an_older_model_is_calibrated_by_doing_as_the_message_says(tmp_path):
+    tasks = [own_labels(toy_texts(number, rows=100)) for number in range(2)]
+    tables = [pd.DataFrame({"text": t.train.inputs, "label": np.array(t.labels)[t.train.targets]}) for t in tasks]
+    rows, unseen = (pd.concat(table[part] for table in tables) for part in (slice(60), slice(60, None)))
+    options = {"check": unseen, "exact_labels": True, "limits": {"new": 0, "class": 100}}
+    llp.learn(FIXTURES / "format-2/model", rows, tmp_path / "next", **options)
+    assert "rejected" in llp.load_model(tmp_path / "next").predict(["w1 w2"], reject=0.05)
 
 
 def exported_answers(model, out, form, share, **inputs):
