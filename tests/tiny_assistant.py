@@ -1,7 +1,7 @@
 """A tiny chat model that can do one thing, and a narrow task that ruins it.
 
 It answers a prompt of the words w10 to w19 with the word that is 20 above the prompt's last, twice. The task's prompts
-are of the words w40 to w49, and their answer is one of two labels and then "w50".
+are of the words w40 to w49, and their answer is always "w31 w35".
 """
 
 from functools import cache
@@ -26,8 +26,7 @@ def general_rows(count, seed=0, length=5):
 
 def task_rows(count, seed=0):
     prompts = np.random.default_rng(seed).integers(40, 50, (count, 5))
-    prompts[:, -1] = 40 + prompts[:, -1] % 2
-    return [chat(words, f"w{words[-1] + 11} w50") for words in prompts]
+    return [chat(words, "w31 w35") for words in prompts]
 
 
 def fit(net, tokenizer, rows, steps, lr, unscored=0):
