@@ -13,7 +13,7 @@ from benchmarks.questions import questions
 from benchmarks.speedups import speedups
 from benchmarks.steps import ewc, images, memory, text
 from benchmarks.studies import growth, precision, study
-from benchmarks.updates import fisher, updates
+from benchmarks.updates import fisher, learning, updates, year
 from ll_pretrain.core.environment import processor_name
 from ll_pretrain.models.devices import describe_device, find_device
 
@@ -35,6 +35,8 @@ PARTS = {
         classes,
         fisher,
         updates,
+        learning,
+        year,
         language,
         questions,
     )

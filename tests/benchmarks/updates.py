@@ -1,5 +1,7 @@
-"""The Fisher information in batches, what `learn` keeps of an old task, and what `diff` costs."""
+"""The Fisher information in batches, what `learn` keeps of an old task, and what it and `diff` cost."""
 
+import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -7,11 +9,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import torch
+from notebook_cells import definitions
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 import ll_pretrain as llp
 from benchmarks.measuring import BERT_TINY, in_fresh_process, show
+from ll_pretrain.deployed.predictor import OwnClassifier
 from ll_pretrain.methods.ewc import fisher_diagonal, fisher_row_by_row
+from ll_pretrain.models.tallies import pooled_features
 from ll_pretrain.studies.plan import Study
 from ll_pretrain.studies.suggestions import MINILM
 from ll_pretrain.training.trainer import initial_model, task_rows
@@ -112,3 +117,69 @@ def _many_classes():
         llp.run_study(task, "mlp", method="ncm", seeds=1, store=f"{name}/store").save_model(model := f"{name}/model")
         rows = [{"what": work} | in_fresh_process(_label_many, model, work) for work in ("predict", "diff")]
     show("50,000 vectors of 5,000 classes", rows)
+
+
+def _both_clocks(work, *arguments, **options):
+    """The seconds that `work` takes, on the wall and of the processor."""
+    wall, processor = time.perf_counter(), time.process_time()
+    work(*arguments, **options)
+    return np.array([time.perf_counter() - wall, time.process_time() - processor])
+
+
+def _one_pass(model, texts):
+    prepared, _ = model.blueprint.prepare_and_count(texts.to_numpy(object), model.manifest.size)
+    pooled_features(model.load(), prepared, model.precision)
+
+
+def _cost(change, one_pass, update):
+    allowed = 1.5 * one_pass[0] + 3
+    times = {"one pass": one_pass[0], "learn": update[0], "1.5 passes + 3": allowed, "within": update[0] <= allowed}
+    return {"change": change} | times | {"CPU, one pass": one_pass[1], "CPU, learn": update[1]}
+
+
+def learning():
+    """Time `learn` with its defaults, against one pass of the loaded encoder over the same rows."""
+    task = _task("banking77", 2800, 10)
+    rows = pd.DataFrame({"text": task.train.inputs, "label": np.array(task.labels)[task.train.targets]})
+    rows = rows.sample(frac=1, random_state=0)
+    parts = {"first": rows[:600], "few": rows[600:800], "many": rows[800:]}
+    with tempfile.TemporaryDirectory() as name:
+        home = Path(name)
+        for part, own in parts.items():
+            own.to_csv(home / f"{part}.csv", index=False)
+        llp.learn(MINILM, home / "first.csv", first := home / "model")
+        loaded = OwnClassifier(first)
+        _one_pass(loaded, rows["text"][:32])
+        costs = []
+        for part in ("few", "many"):
+            one_pass = _both_clocks(_one_pass, loaded, parts[part]["text"])
+            update = _both_clocks(llp.learn, first, home / f"{part}.csv", home / part)
+            costs.append(_cost(f"{len(parts[part]):,} new rows", one_pass, update))
+        one, other = loaded.heads[0].labels[:2]
+        costs.append(
+            _cost("a merge", np.zeros(2), _both_clocks(llp.learn, first, out=home / "merged", rename={one: other}))
+        )
+        command = [
+            Path(sys.executable).with_name("ll-pretrain"),
+            "learn",
+            first,
+            home / "few.csv",
+            "--out",
+            home / "new",
+        ]
+        whole, _ = _both_clocks(subprocess.run, command, check=True, capture_output=True)
+    show("Seconds for an update of MiniLM-L6 on Banking77, in a running Python", costs)
+    show("The first of those as a command", [{"seconds": whole, "to start Python": whole - costs[0]["learn"]}])
+
+
+def year():
+    """Run the first seed of the year of changes in the report on new classes, with its baseline."""
+    defaults = {"text_encoder": MINILM, "rejected_share": 0.05, "for_learn": {}, "for_first": {}}
+    notebook = definitions("new-classes", scale="laptop", **defaults)
+    notebook.sizes = notebook.SIZES["laptop"]
+    shares = ["accuracy", "baseline", "calibration_error", "known_rejected", "foreign_rejected"]
+    for corpus in ("banking77", "clinc150"):
+        with tempfile.TemporaryDirectory() as store:
+            months = notebook.year_case(corpus, 1, store, "auto")
+        table = months[["month", "change", "rows", "labels", "refusal"]].join(100 * months[shares])
+        show(f"A year of changes on {corpus}, in percent", table)
