@@ -121,6 +121,7 @@ class Task:
     columns: tuple[str, ...] = ()  # of a user's table, which the inputs were read from
     levels: tuple[float, float] | None = None  # the values that became black and white, in images of over 8 bits
     has_own_test: bool = False  # its source set the test rows apart, so they are never drawn anew
+    label_column: str = ""  # of a user's table, which the targets were read from
 
     def __post_init__(self) -> None:
         for name, split in self.splits.items():

@@ -19,6 +19,7 @@ from ..data.user.digests import row_digests
 from ..data.user.examples import open_examples, read_rows, sample_rows
 from ..data.user.for_predicting import new_rows
 from ..data.user.options import Options
+from ..data.user.saved_columns import SavedColumns
 from .labelled import image_files
 from .predictor import Labelled
 from ..models.manifest import Head
@@ -41,6 +42,7 @@ class Arrival:
     images: ImageReader | None = None  # reads the rows again, if they are in files
     task: Task | None = None  # the one that it was given as, whose splits it keeps
     is_labelled_by_user: bool = True
+    label_column: str = ""
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -108,7 +110,7 @@ def as_task(arrival: Arrival) -> Task:
     else:
         validation, test = (held, tested) if tested else (tested, held)
     metric = arrival.task.metric if arrival.task else "accuracy"
-    about: dict[str, Any] = {"columns": arrival.columns, "levels": arrival.levels}
+    about: dict[str, Any] = {"columns": arrival.columns, "levels": arrival.levels, "label_column": arrival.label_column}
     return Task(arrival.name, arrival.labels, train, validation, test or train, metric, **about)
 
 
@@ -118,19 +120,22 @@ def _of_task(task: Task) -> Arrival:
     parts = list(task.splits.values())
     rows = Split(*(np.concatenate([getattr(part, name) for part in parts]) for name in ("inputs", "targets", "rows")))
     splits = np.repeat([TRAINED, HELD, TESTED], [len(part) for part in parts])
-    return Arrival(task.name, task.labels, rows, splits, row_digests(rows.inputs), task.columns, task=task)
+    digests = row_digests(rows.inputs)
+    return Arrival(
+        task.name, task.labels, rows, splits, digests, task.columns, task=task, label_column=task.label_column
+    )
 
 # %% ../../nbs/deployed/arrivals.ipynb #42f31d73
-def read_arrival(name: str, source: Any, options: Options) -> Arrival:
+def read_arrival(name: str, source: Any, options: Options, saved: Sequence[SavedColumns] = ()) -> Arrival:
     """Return the labelled rows of a file, a folder, a table or a task."""
     if isinstance(source, Task):
         return _of_task(source)
-    examples = open_examples(name, source, options)
+    examples = open_examples(name, source, options, saved)
     rows, notes = read_rows(examples, sample_rows(examples, examples.rows, options))
     splits = np.where(examples.splits[rows.rows] == TRAINED, TRAINED, TESTED)
     labels, columns = tuple(examples.classes.names), tuple(examples.inputs)
     arrival = Arrival(name, labels, rows, splits, row_digests(rows.inputs), columns, image_files(examples))
-    distinct = arrival.without_repeats()
+    distinct = replace(arrival, label_column=examples.label).without_repeats()
     if repeats := len(arrival) - len(distinct):
         notes.append(f"Repeated rows, which count once and with their last label: {repeats:,}.")
     for note in (*examples.notes, *notes):

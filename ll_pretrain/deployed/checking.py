@@ -87,7 +87,7 @@ def _of_new_rows(route: Route, material: Material, in_full: bool) -> list[CheckS
     came_before = record.holds_out(data.digests) & _has_an_old_label(data, route.head, material) & (data.task is None)
     again = data[came_before]
     if not in_full:
-        new_rows = np.count_nonzero(~record.trained_on(route.data.digests)) - len(again)
+        new_rows = int(np.count_nonzero(~record.trained_on(route.data.digests))) - len(again)
         again = again[stratified_sample(again.rows.targets, max(FEWEST_AGAIN, new_rows // 3), seed=0)]
     return [_set(route, again, "old"), _set(route, data[~came_before], "new", taught=True)]
 

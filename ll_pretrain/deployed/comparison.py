@@ -10,6 +10,7 @@ __all__ = ['WHEN', 'MAX_DROP', 'ROUNDING', 'WIDTH', 'Measure', 'SetScores', 'Che
 # %% ../../nbs/deployed/comparison.ipynb #d19a2204
 import json
 import math
+import os
 import textwrap
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -143,6 +144,11 @@ class Sets(ABC):
 
     @abstractmethod
     def __init__(self, sources: Any, **options: Any) -> None: ...
+
+    @classmethod
+    def read_for(cls, before: str | os.PathLike[str], sources: Any, **options: Any) -> "Sets":
+        """Return the sets as they are read for the earlier model, `before`."""
+        return cls(sources, **options)
 
     @staticmethod
     def takes(source: Any, **options: Any) -> bool:

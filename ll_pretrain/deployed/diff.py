@@ -85,7 +85,8 @@ def read_sets(sources: Any, before: ModelPath, objective: str, options: Mapping[
         by_kind = _sources_by_kind(sources, objective, given | {"before": before})
         _check_options(given, by_kind, "any of the sets that were given")
         for kind, own in by_kind.items():
-            groups.append(kind(own, **{name: value for name, value in given.items() if name in kind.options}))
+            own_options = {name: value for name, value in given.items() if name in kind.options}
+            groups.append(kind.read_for(before, own, **own_options))
     return groups
 
 # %% ../../nbs/deployed/diff.ipynb #5812fda2

@@ -24,7 +24,7 @@ from .checking import check_checkable, check_guesses, check_rehearsal_shows, che
 from .comparison import Comparison, limits_table, read_limits
 from .gate import CLASSIFIER_LIMITS
 from .labelled import READING, as_list
-from .lessons import Material, Request, read_material
+from .lessons import Material, Request, going_to, read_material
 from .predictor import ModelPath
 from .relabelling import read_changes
 from .teaching import check_protected
@@ -39,7 +39,7 @@ from ll_pretrain.deployed.updating import (
 )
 from ..methods.base import Method
 from ..methods.closed_form import ClosedForm
-from ..models.manifest import HEADS, MANIFEST
+from ..models.manifest import HEADS, MANIFEST, Head
 from ..models.resolver import is_language_model
 from ..store.folders import Destination
 from ..store.listing import content_digest
@@ -76,6 +76,8 @@ def _label_notes(material: Material) -> list[str]:
         for old, new in now.changes.items():
             if new is None:
                 said.append(f"{old!r} is retired.")
+            elif new == old and old in earlier.retired:
+                said.append(f"{old!r} is no longer retired, and is given again once it has rows.")
             elif new == old:
                 said.append(f"{old!r} is in use.")
             else:
@@ -83,27 +85,73 @@ def _label_notes(material: Material) -> list[str]:
     return [" ".join(said)] if said else []
 
 
+def _labels_before(head: Head, digests: np.ndarray) -> pd.Series:
+    """Return the label that each row was last trained or calibrated with, where the head knows one."""
+    labels = pd.Series(head.record.labels_of(digests), dtype=object)
+    if head.calibration is None:
+        return labels
+    held_out = head.calibration.held_out
+    held = dict(zip(held_out.keys.tolist(), np.array(head.labels, object)[held_out.targets], strict=True))
+    return labels.where(head.record.trained_on(digests), [held.get(digest) for digest in digests.tolist()])
+
+
 def _row_notes(material: Material) -> list[str]:
     notes = []
     for data, head, retired in material.new:
         was_trained, was_held = head.record.trained_on(data.digests), head.record.holds_out(data.digests)
-        is_same = head.record.labels_of(data.digests) == data.answers
+        before = _labels_before(head, data.digests)
+        is_corrected = (was_trained | was_held) & before.notna() & (before != data.answers)
+        is_back = was_trained & before.isna()
         counts = {
             "new": np.count_nonzero(~was_trained & ~was_held),
-            "known already": np.count_nonzero(is_same | was_held),
-            "with another label than before": np.count_nonzero(was_trained & ~is_same),
+            "known already": np.count_nonzero((was_trained | was_held) & ~is_corrected & ~is_back),
+            "with another label than before": np.count_nonzero(is_corrected),
+            "whose label had been retired": np.count_nonzero(is_back),
             "left out for a retired label": len(retired),
         }
         found = ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)
         notes.append(f"Rows of {data.name!r}: {found}. Not trained on: {len(data) - len(data.trained):,}.")
     return notes
 
+# %% ../../nbs/deployed/learn.ipynb #9050ba83
+def _unused_notes(material: Material, method: Method) -> list[str]:
+    notes = []
+    for data, head, _ in material.old:
+        given_again = [route.data.digests for route in going_to(head, material.new)]
+        known = np.concatenate([head.record.digests, head.record.held, *given_again])
+        unknown = np.count_nonzero(~np.isin(data.digests, known))
+        if unknown and head.sums and head.record.complete and not method.takes_steps:
+            notes.append(
+                f"Rows of {data.name!r} that are new to the model, and are not learned: {unknown:,}. It needs no "
+                "--keep. Give them as data to learn them, or with --check to check on all."
+            )
+    return notes
+
+
+def _emptied_notes(material: Material, update: Update) -> list[str]:
+    emptied = []
+    for before, after in zip(material.heads, update.manifest.heads, strict=False):
+        had, has = before.record.counts(), after.record.counts()
+        if before.record.complete and before.tasks[0] == after.tasks[0]:
+            emptied += [label for label in before.labels if had.get(label) and not has.get(label)]
+    return [f"No training row is left of {some(emptied, 5)}. --retire removes a label."] if emptied else []
+
 # %% ../../nbs/deployed/learn.ipynb #6f708de8
+def _is_uncalibrated(head: Head) -> bool:
+    """Return whether it has all that a calibration takes, but for rows that it is known not to have trained on."""
+    return bool(head.sums) and head.calibration is None
+
+
 def _notes_on_the_folder(material: Material, update: Update, keep_rows: int | None) -> list[str]:
     notes = []
     had_sums = [head.tasks[0] for head in material.heads if head.sums]
     if lost := [head.tasks[0] for head in update.manifest.heads if head.tasks[0] in had_sums and not head.sums]:
         notes.append(f"The encoder has moved, so new labels for {some(lost)} will need old rows, with --keep.")
+    if update.is_fitted and (bare := [head.tasks[0] for head in update.manifest.heads if _is_uncalibrated(head)]):
+        notes.append(
+            f"The confidence for {some(bare)} is not calibrated, for lack of held-out rows. Give "
+            "labelled rows that the model has never trained on with --check.",
+        )
     if keep_rows:
         notes.append(
             f"The new model holds up to {keep_rows:,} rows of each class and split, old and new, as you asked."
@@ -155,6 +203,7 @@ def _learn_classes(
                 update = update_by_gradients(request, material, sets, method, store, place, Path(scratch))
             notes = [f"Method: {method.label}, {why}."] if update.is_fitted else []
             notes += [*_label_notes(material), *_row_notes(material), *unchecked(material, sets, at_risk)]
+            notes += [*_unused_notes(material, method), *_emptied_notes(material, update)]
             comparison = _judged(update, allowed, notes)
             comparison.enforce("Nothing was written.")
             with destination.publishing() as draft:

@@ -13,13 +13,14 @@ from typing import Any
 
 import numpy as np
 
-from ..core.errors import UserError, notify
+from ..core.errors import UserError, notify, some
 from ..data.task import Task
 from ..data.user.options import Options
 from ..data.user.sources import source_names
 from .arrivals import TESTED, TRAINED, Arrival, divided, read_arrival, read_unlabelled
-from .predictor import ModelPath, is_ours
-from .relabelling import LabelChanges, Relabelled, relabel_all
+from .labelled import saved_columns
+from .predictor import ModelPath, is_ours, spelled_as
+from .relabelling import LabelChanges, Relabelled, names_known_to, relabel_all
 from .routes import Route, common_labels, empty_head, new_routes, old_route
 from .starts import Start, adopted, first_start, is_stock_classifier, saved_start, task_of_inputs
 from ..models.devices import Hardware
@@ -96,8 +97,11 @@ def _names(sources: Sequence[Any]) -> list[str]:
     return names
 
 
-def _read(sources: Sequence[Any], options: Options) -> list[Arrival]:
-    return [read_arrival(name, source, options) for name, source in zip(_names(sources), sources, strict=True)]
+def _read(
+    sources: Sequence[Any], options: Options, heads: Sequence[Head] = (), task: str | None = None
+) -> list[Arrival]:
+    named = zip(_names(sources), sources, strict=True)
+    return [read_arrival(name, source, options, saved_columns(heads, name, task)) for name, source in named]
 
 
 def _read_old(name: str, source: Any, options: Options, start: Start, task: str | None) -> Arrival:
@@ -105,7 +109,7 @@ def _read_old(name: str, source: Any, options: Options, start: Start, task: str 
     able = [head for head in heads if task in head.tasks or name in head.tasks] or heads
     may_lack_labels = len(able) == 1 and options.label is None and not isinstance(source, Task)
     try:
-        data = read_arrival(name, source, options)
+        data = read_arrival(name, source, options, saved_columns(heads, name))
         if not may_lack_labels or any(common_labels(head, data.labels) for head in heads):
             return data
     except UserError:
@@ -145,6 +149,18 @@ def _divided(routes: Sequence[Route], check: Sequence[Route]) -> list[Route]:
     return found
 
 # %% ../../nbs/deployed/lessons.ipynb #8a0b254a
+def _of_known_labels(data: Arrival, heads: Sequence[Head]) -> Arrival:
+    known = [name for head in heads for name in names_known_to(head)]
+    strays = [
+        label for label, name in zip(data.labels, spelled_as(data.labels, known), strict=True) if name not in known
+    ]
+    if not strays or len(strays) == len(data.labels):
+        return data
+    rest = data.without_labels(strays)
+    notify(f"{data.name}: rows left out, as the model lacks the label {some(strays, 5)}: {len(data) - len(rest):,}.")
+    return rest
+
+
 def _check_routes(files: Sequence[Arrival], heads: Sequence[Head], new: Sequence[Route]) -> list[Route]:
     before = {head.tasks: head for head in (*(route.head for route in reversed(new)), *heads)}
     after = []
@@ -153,7 +169,11 @@ def _check_routes(files: Sequence[Arrival], heads: Sequence[Head], new: Sequence
         after.append(replace(head, labels=(*head.labels, *gained)))
     routes = []
     for data in files:
-        route = old_route(after, data[data.splits == TESTED] if TESTED in data.splits else data)
+        route = old_route(
+            after, _of_known_labels(data[data.splits == TESTED] if TESTED in data.splits else data, after)
+        )
+        if trained := np.count_nonzero(route.head.record.trained_on(route.data.digests)):
+            notify(f"{data.name}: rows not checked on, as the model was trained on them: {trained:,}.")
         tested = replace(route.data, splits=np.full(len(route.data), TESTED))
         routes.append(route._replace(data=tested, head=before[route.head.tasks]))
     return routes
@@ -207,6 +227,16 @@ def _not_given_again(saved: Sequence[Route], given: Sequence[Route]) -> list[Rou
     return found
 
 
+def _not_corrected(saved: Route, given: Sequence[Route]) -> Route:
+    latest: dict[int, str] = {}
+    for route in going_to(saved.head, given):
+        for data in (route.retired, route.data):
+            if data.is_labelled_by_user:
+                latest.update(zip(data.digests.tolist(), data.answers, strict=True))
+    rows = zip(saved.data.digests.tolist(), saved.data.answers, strict=True)
+    return saved._replace(data=saved.data[np.array([latest.get(row, label) == label for row, label in rows], bool)])
+
+
 def _image_size(model: ModelPath) -> int:
     own = blueprint_of(read_files(model), "classes").defaults.get("image_size", 0)
     return max(Options.image_size, own)
@@ -218,9 +248,13 @@ def read_material(request: Request, hardware: Hardware, scratch: Path) -> Materi
     if not is_ours(model) and not is_stock_classifier(model):
         return _first_material(request, hardware)
     options = Options(**{"image_size": _image_size(model), **request.options})
-    files, checked = _read(request.sources, options), _read(request.check, options)
-    folder = Path(model).expanduser().resolve() if is_ours(model) else adopted(model, files, scratch)
-    start = saved_start(folder, hardware)
+    folder = Path(model).expanduser().resolve()
+    own = saved_start(folder, hardware) if is_ours(model) else None
+    known = own.manifest.heads if own else ()
+    files, checked = _read(request.sources, options, known, request.task), _read(request.check, options, known)
+    if not own:
+        folder = adopted(model, files, scratch)
+    start = own or saved_start(folder, hardware)
     named = zip(_names(request.keep), request.keep, strict=True)
     kept = [_read_old(name, source, options, start, request.task) for name, source in named]
     _check_readable(start, [*files, *kept, *checked])
@@ -239,4 +273,5 @@ def read_material(request: Request, hardware: Hardware, scratch: Path) -> Materi
     check = _check_routes(checked, heads, new)
     routes = _divided([*_not_given_again(saved, [*given, *new]), *given, *new], check)
     border = len(routes) - len(new)
+    saved = [_not_corrected(route, [*given, *new]) for route in saved]
     return Material(folder, start, relabelled, routes[border:], routes[:border], check, saved)

@@ -10,14 +10,29 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from ..core.errors import UserError, choose, some
+import torch
+
+from ..core.errors import UserError, choose, repeated, some
 from .labelled import as_list
 from .predictor import spelled_as
+from ..models.calibration import Calibration
 from ..models.manifest import Head
 from ..models.tallies import Tally
 
 # %% ../../nbs/deployed/relabelling.ipynb #952d2472
 LabelChanges = Mapping[str, str | None]  # from a label to its new name, or to None if it is retired
+
+
+def _check_independent(changes: Sequence[tuple[str, str | None]]) -> None:
+    """Refuse a label that is changed twice, or that is changed and also takes another's place."""
+    distinct: list[tuple[Any, Any]] = list(dict.fromkeys(changes))
+    names = [new for old, new in distinct if new != old]
+    if swapped := [old for old, new in distinct if new != old and (new, old) in distinct]:
+        raise UserError(
+            f"{some(swapped)} is part of two changes. Labels cannot swap names, as older files still use them."
+        )
+    if twice := repeated(old for old, _ in distinct) or [old for old, new in distinct if new != old and old in names]:
+        raise UserError(f"{some(twice)} is part of two changes. Give each label its final name, or retire it.")
 
 
 def read_changes(rename: Any, retire: Any) -> LabelChanges:
@@ -28,9 +43,7 @@ def read_changes(rename: Any, retire: Any) -> LabelChanges:
     retired = [str(label) for label in as_list(retire) if label is not None]
     if not all(names.values()):
         raise UserError("A label cannot be renamed to nothing. To remove it, use --retire.")
-    changed = [old for old, new in names.items() if old != new] + retired
-    if twice := [label for label in changed if label in names.values() or (label in names and label in retired)]:
-        raise UserError(f"{some(twice)} is part of two changes. Give each label its final name, or retire it.")
+    _check_independent([*names.items(), *dict.fromkeys(retired).items()])
     return names | dict.fromkeys(retired)
 
 
@@ -67,21 +80,23 @@ def _checked_name(head: Head, old: str, new: str) -> str:
 
 
 def _checked(head: Head, changes: LabelChanges) -> dict[str, str | None]:
-    checked: dict[str, str | None] = {}
+    checked = []
     for given, new in changes.items():
         (old,) = spelled_as([given], names_known_to(head))
         if new is None and old in head.renamed:
             raise UserError(f"{old!r} is called {head.renamed[old]!r} now. Retire that.")
-        checked[old] = None if new is None else _checked_name(head, old, new)
-    return checked
+        checked.append((old, None if new is None else _checked_name(head, old, new)))
+    _check_independent(checked)  # again, now that all are spelled as the head spells them
+    return dict(checked)
 
 
 def _former_names(head: Head, changes: LabelChanges) -> dict[str, Any]:
     """Return the head's `renamed` and `retired` after the changes."""
-    fates = {**dict.fromkeys(head.retired), **head.renamed}
-    fates = {old: changes.get(now, now) if now else None for old, now in fates.items()} | dict(changes)
-    renamed = {old: now for old, now in fates.items() if now not in (None, old)}
-    return {"renamed": renamed, "retired": tuple(old for old, now in fates.items() if now is None)}
+    names = {old: new for old, new in changes.items() if new is not None}
+    todays = {old: names.get(now, now) for old, now in head.renamed.items()} | names
+    retired = [label for label in head.retired if label not in changes]
+    retired += [label for label, new in changes.items() if new is None]
+    return {"renamed": {old: now for old, now in todays.items() if now != old}, "retired": tuple(retired)}
 
 # %% ../../nbs/deployed/relabelling.ipynb #0ea09cb8
 class Relabelled(NamedTuple):
@@ -102,6 +117,18 @@ class Relabelled(NamedTuple):
         return len(self.places) > len(self.head.labels)
 
 
+def _calibration(head: Head, places: Sequence[int], tally: Tally | None) -> Calibration | None:
+    """Return the head's calibration for its new labels, in which no row is familiar for being like a retired one."""
+    if head.calibration is None:
+        return None
+    calibration = head.calibration.relabelled(places)
+    if tally is None or min(places) >= 0:
+        return calibration
+    counts, totals = (tally.sums[name][: tally.labels] for name in ("counts", "totals"))
+    means = totals[counts > 0] / counts[counts > 0, None]
+    return replace(calibration, means=torch.tensor(means, dtype=torch.float32))
+
+
 def relabel(head: Head, changes: LabelChanges) -> Relabelled:
     """Return the head with these changes made to its labels, and to all that it keeps about them."""
     if not changes:
@@ -112,7 +139,7 @@ def relabel(head: Head, changes: LabelChanges) -> Relabelled:
     place_of: dict[str | None, int] = {label: place for place, label in enumerate(labels)}
     places = [place_of.get(name, -1) for name in names]
     rows = [places.index(place) for place in range(len(labels))]
-    sums = Tally.from_tensors(head.sums, len(places)).relabelled(places, len(labels)).tensors() if head.sums else {}
+    tally = Tally.from_tensors(head.sums, len(places)).relabelled(places, len(labels)) if head.sums else None
     changed = replace(
         head,
         labels=labels,
@@ -120,8 +147,8 @@ def relabel(head: Head, changes: LabelChanges) -> Relabelled:
         bias=head.bias[rows],
         blocks=head.blocks if len(labels) == len(places) else (),
         record=head.record.relabelled(changes),
-        sums=sums,
-        calibration=head.calibration.relabelled(places) if head.calibration else None,
+        sums=tally.tensors() if tally else {},
+        calibration=_calibration(head, places, tally),
         **_former_names(head, changes),
     )
     return Relabelled(changed, places, changes)

@@ -171,7 +171,9 @@ def _having_seen(head: Head, route: Route, is_new: bool) -> Head:
     record = head.record.with_rows(trained.digests, trained.answers, side).holding(data.digests[data.splits == HELD])
     tasks = tuple(dict.fromkeys([*head.tasks, data.name])) if head.shared and is_new else head.tasks
     levels = head.levels or ({head.tasks[0]: data.levels} if data.levels else {})
-    return replace(head, tasks=tasks, record=record, levels=levels)
+    label_column = data.label_column if is_new and data.label_column else head.label_column
+    columns = head.columns or (data.columns if is_new and data.kind in ("text", "pair") else ())
+    return replace(head, tasks=tasks, record=record, levels=levels, columns=columns, label_column=label_column)
 
 # %% ../../nbs/deployed/solving.ipynb #da40d9ba
 def _solve_head(head: Head, saved: Tallies, material: Material, method: ClosedForm, with_own: bool) -> Solution:
@@ -209,7 +211,7 @@ class SolvedUpdate:
 
     def state(self) -> dict[str, Tensor]:
         """Return the method's own sums, for heads that are each one layer."""
-        state = {}
+        state: dict[str, Tensor] = {}
         for number, solution in enumerate(self.solutions):
             for part in solution.tallies.keys() - {"pooled"}:
                 state |= {f"{number}/{part}/{name}": t for name, t in solution.tallies[part].tensors().items()}
@@ -236,10 +238,10 @@ def solve_update(material: Material, method: ClosedForm) -> SolvedUpdate:
     return SolvedUpdate(start, method, solutions)
 
 # %% ../../nbs/deployed/solving.ipynb #07360f2e
-def calibrated(solution: Solution, start: Start, files: Sequence[Arrival]) -> Head:
+def calibrated(head: Head, old_labels: Sequence[str], start: Start, files: Sequence[Arrival]) -> Head:
     """Return the head with its calibration, from these held-out rows and from what it knew of earlier ones."""
-    head = solution.head
-    if not solution.is_solved or not head.sums:
+    covered = set(old_labels).intersection(label for data in files for label in data.answers)
+    if not head.sums or (head.calibration is None and len(covered) < min(2, len(old_labels))):
         return head
     known = [data[_targets(data, head.labels) >= 0] for data in files]
     held_out = [Embedded(start.features(data), _targets(data, head.labels), data.digests) for data in known]

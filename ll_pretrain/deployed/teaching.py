@@ -95,6 +95,11 @@ def check_protected(material: Material, method: Method) -> None:
                 f"gradients would let them take over its old ones, since there are no rows of {some(absent, 5)}. Give "
                 "some with --keep; or learn the file in a command of its own, with no --method and no -p."
             )
+        if len(route.data.trained_labels) < 2:
+            raise UserError(
+                f"Gradients need rows of two labels at least, and {route.data.name!r} has fewer. Add rows of another; "
+                "or, if it is for an old task, learn it in a command of its own, with no --method and no -p."
+            )
 
 # %% ../../nbs/deployed/teaching.ipynb #2df5893a
 def manifest_of(folder: ModelPath) -> Manifest:

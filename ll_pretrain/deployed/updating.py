@@ -19,7 +19,7 @@ from torch import Tensor
 
 from ..core.errors import UserError, notify, some
 from ..data.task import Split, Task
-from .arrivals import TRAINED
+from .arrivals import TRAINED, Arrival
 from .checking import CheckSet, answers_of, trial_checks
 from .comparison import Check
 from .diff import predictor_type
@@ -153,6 +153,21 @@ def _changes(
     table.loc[table["task"].isin(guessed), "head"] = None  # agreement with the earlier model is no part of an accuracy
     return AnswerChanges(table, grown=_grown_heads(material, sets))
 
+# %% ../../nbs/deployed/updating.ipynb #b8166828
+def _labelled_by_user(head: Head, sets: Sequence[CheckSet]) -> list[Arrival]:
+    return [route.data for route in going_to(head, [found.route for found in sets]) if route.data.is_labelled_by_user]
+
+
+def _fairly_calibrated(head: Head, result: Start, material: Material, sets: Sequence[CheckSet]) -> Head:
+    files = [*material.old, *material.new]
+    starts = [*material.heads, *(route.head for route in material.new)]
+    before = next((start for start in starts if start.tasks[0] == head.tasks[0]), head)
+    if not all(route.data.is_labelled_by_user and before.record.complete for route in going_to(before, files)):
+        head = replace(head, calibration=None)
+    elif not going_to(before, material.check):
+        return head
+    return calibrated(head, before.labels, result, _labelled_by_user(before, sets))
+
 # %% ../../nbs/deployed/updating.ipynb #f4d5eefd
 def update_by_gradients(
     request: Request,
@@ -176,7 +191,9 @@ def update_by_gradients(
     before = [None] * len(sets) if material.is_first else _scored(request.model, sets, device)
     after = _scored(teacher.model, sets, device)
     result = saved_start(Path(teacher.model), place.hardware)
-    return Update(result, result.manifest, result.manifest.state(), _changes(material, sets, before, after))
+    heads = [_fairly_calibrated(head, result, material, sets) for head in result.manifest.heads]
+    manifest = replace(result.manifest, heads=heads)
+    return Update(result, manifest, result.manifest.state(), _changes(material, sets, before, after))
 
 # %% ../../nbs/deployed/updating.ipynb #fc4a6e7a
 def _answers_before(request: Request, material: Material, sets: Sequence[CheckSet]) -> list[Answers | None]:
@@ -219,10 +236,11 @@ def update_by_solving(request: Request, material: Material, sets: Sequence[Check
     changes = _changes(material, sets, _answers_before(request, material, sets), after)
     if not any(solution.is_solved for solution in update.solutions):
         return _only_relabelled(material, changes)
-    by_users = [route for route, _ in sets if route.data.is_labelled_by_user]
     heads = []
     for number, solution in enumerate(update.solutions):
-        head = calibrated(solution, start, [route.data for route in going_to(solution.before, by_users)])
+        head = solution.head
+        if solution.is_solved:
+            head = calibrated(head, solution.before.labels, start, _labelled_by_user(solution.before, sets))
         heads.append(replace(head, blocks=((number, len(head.labels)),)))
     manifest = replace(start.manifest, heads=heads, history=_solved_history(material, method, changes))
     checks = trial_checks(update, material, sets, _old_accuracy(changes))

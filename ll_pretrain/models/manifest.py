@@ -55,6 +55,7 @@ class Head:
     calibration: Calibration | None = None  # of its confidence, on rows that were held out
     renamed: Mapping[str, str] = field(default_factory=dict, hash=False)  # from each former label to today's
     retired: tuple[str, ...] = ()  # the labels that it no longer gives
+    label_column: str = ""  # that its labels were last read from
 
     def tensors(self) -> dict[str, Tensor]:
         return {"weight": self.weight, "bias": self.bias}
@@ -150,7 +151,8 @@ def _tensors_to_save(manifest: Manifest) -> dict[str, Tensor]:
 def _about_head(head: Head) -> dict[str, Any]:
     """Return a head's fields, less its tensors and those that it can do without."""
     about = {name: value for name, value in vars(head).items() if name not in head.tensors() | _memories(head)}
-    return {name: value for name, value in about.items() if value or name not in ("levels", "renamed", "retired")}
+    optional = ("levels", "renamed", "retired", "label_column")
+    return {name: value for name, value in about.items() if value or name not in optional}
 
 
 def _content_to_save(manifest: Manifest, folder: Path) -> dict[str, Any]:
@@ -181,6 +183,7 @@ def _read_past(about: dict[str, Any], tensors: Mapping[str, Tensor]) -> dict[str
         "calibration": Calibration.from_tensors(calibration, len(about["labels"])) if calibration else None,
         "renamed": {str(old): str(new) for old, new in dict(about.get("renamed", {})).items()},
         "retired": tuple(map(str, about.get("retired", ()))),
+        "label_column": str(about.get("label_column", "")),
     }
 
 # %% ../../nbs/models/manifest.ipynb #7b2d3529

@@ -26,6 +26,7 @@ from ll_pretrain.metrics.intervals import paired_proportions
 from ll_pretrain.testing.models import tiny_classifier
 from ll_pretrain.testing.tasks import own_labels, toy_vectors
 
+ANY = {"new": 0, "class": 100}
 ROWS = TEXTS[0].train
 FRAME = pd.DataFrame({"text": ROWS.inputs, "label": np.array(TEXTS[0].labels)[ROWS.targets]})
 
@@ -237,9 +238,7 @@ def test_a_stock_classifier_reads_texts_up_to_its_own_limit_and_the_cut_ones_are
     changes = llp.diff(model, model, frame := FRAME.assign(text=texts))
     assert list(changes.answers["after"]) == [row["label"] for row in expected]
     assert changes.notes == ["3 of the 32 texts of 'task 1' are cut: only their first 512 tokens are read."]
-    llp.learn(
-        model, frame, tmp_path / "adopted", task=model.name, lr=1e-12, epochs=1, precision="fp32", limits={"new": 0}
-    )
+    llp.learn(model, frame, tmp_path / "adopted", task=model.name, lr=1e-12, epochs=1, precision="fp32", limits=ANY)
     confidence = uncalibrated(tmp_path / "adopted").predict(texts)["confidence"]
     assert list(confidence) == pytest.approx([row["score"] for row in expected], abs=1e-4)
     unseen = frame.assign(text=["w1 " + text for text in texts])
@@ -269,24 +268,27 @@ def test_a_stock_image_classifier_gives_its_pipelines_answers_on_wide_images(pho
 
 def test_an_adopted_image_classifier_is_judged_against_itself_as_it_was_used(photographs, tmp_path):
     model, photos = photographs
-    changes = llp.learn(model, photos, tmp_path / "next", task=model.name, lr=1e-12, epochs=1, limits={"new": 0})
+    unseen = tmp_path / "unseen"
+    for file in sorted(photos.glob("*/*.png"))[::2]:
+        (unseen / file.parent.name).mkdir(parents=True, exist_ok=True)
+        file.rename(unseen / file.relative_to(photos))
+    changes = llp.learn(model, photos, tmp_path / "next", check=unseen, task=model.name, lr=1e-12, epochs=1, limits=ANY)
     assert changes.tasks["before"].item() == 1 > changes.tasks["after"].item()
-    said = llp.load_model(tmp_path / "next").predict(photos)["prediction"]
-    answers = llp.diff(model, tmp_path / "next", photos).answers
-    assert 0 < len(answers) <= 18 and list(answers["after"]) == list(said[answers["row"]])
+    said = llp.load_model(tmp_path / "next").predict(unseen)["prediction"]
+    answers = llp.diff(model, tmp_path / "next", unseen).answers
+    assert len(answers) == 30 and list(answers["after"]) == list(said[answers["row"]])
 
 
 @pytest.mark.parametrize("command", ["learn", "diff"])
 def test_every_flag_that_a_message_can_advise_exists(command):
     package = ROOT / "ll_pretrain"
-    of_repair = {"repair", "report_card"}
-    of_learn = {"learn", "routes", "lessons", "tuning"}
+    of_neither = {"repair", "report_card", "exporting", "predicting", "rehearsing"}
+    of_learn = {"learn", "routes", "lessons", "tuning", "checking", "relabelling", "solving", "teaching", "updating"}
+    of_diff = {"for_language", "text_rows", "for_answers", "answer_changes", "text_sets"}
     files = [*package.glob("data/user/*.py"), *package.glob("deployed/*.py"), package / "data/images.py"]
     files.append(package / "store/folders.py")
-    others = {"for_language", "text_rows"} if command == "learn" else of_learn
-    code = " ".join(
-        file.read_text(encoding="utf-8") for file in files if file.stem not in {"exporting", *of_repair, *others}
-    )
+    others = of_diff if command == "learn" else of_learn
+    code = " ".join(file.read_text(encoding="utf-8") for file in files if file.stem not in of_neither | others)
     advised = set(re.findall(r"--[a-z][a-z-]+", re.sub(r"`ll-pretrain [^`]*`", "", code)))
     if command == "diff":
         advised.remove("--image-size")  # for images that fill the memory, and diff holds only a block of them

@@ -162,10 +162,10 @@ def test_predict_keeps_every_row_and_column_as_text(saved, tmp_path, capsys):
 
 
 def test_a_later_study_goes_on_from_the_encoder_and_the_heads(saved, tmp_path):
-    before = llp.load_model(saved)
+    before = uncalibrated(saved)
     later = text_study(saved, [TEXTS[1], TEXTS[3]], lr=1e-12)
     later.save_model(tmp_path / "later")
-    after = llp.load_model(tmp_path / "later")
+    after = uncalibrated(tmp_path / "later")
     assert set(after.tasks) == {task.name for task in TEXTS}
     for task in TEXTS[:3]:
         pd.testing.assert_frame_equal(after.predict(task.test, task.name), before.predict(task.test, task.name))

@@ -18,7 +18,7 @@ import pyarrow.compute as pc
 from ...core.errors import UserError, some
 from ..images import with_fitted_levels
 from ..task import Split
-from .columns import Columns, find_columns, stray_columns
+from .columns import Columns, stray_columns
 from .folders import doubting_splits
 from .inputs import Reader, image_reader, text_reader, vector_reader
 from ll_pretrain.data.user.labels import (
@@ -30,7 +30,8 @@ from ll_pretrain.data.user.labels import (
     refuse_lists,
     stray_texts,
 )
-from .options import MOST_CLASSES, MOST_TASKS, Options, simplified
+from .options import MOST_CLASSES, MOST_TASKS, Options, Wanted, names_in, simplified
+from .saved_columns import SavedColumns, columns_as_saved
 from .sources import open_source, path_of
 from .splits import given_splits, sample_each_split, training_first
 from ll_pretrain.data.user.tables import (
@@ -231,12 +232,12 @@ def _input_reader(tables: Sequence[Table], columns: Columns, options: Options) -
     return text_reader(tables, columns.inputs)
 
 # %% ../../../nbs/data/user/examples.ipynb #dc5b0258
-def _table_examples(name: str, opened: Sequence[Table], options: Options) -> Examples:
+def _table_examples(name: str, opened: Sequence[Table], options: Options, saved: Sequence[SavedColumns]) -> Examples:
     notes: list[str] = []
     for table in opened:
         notes += table.notes
     first, *others = training_first(opened, options)
-    columns = find_columns(first, options)
+    columns = columns_as_saved(first, options, saved)
     notes += _choice_notes(first, columns, options)
     tables = [first]
     for table in others:
@@ -275,11 +276,12 @@ def _folder_examples(name: str, tables: Sequence[Table], options: Options) -> Ex
     return Examples(name, ["image"], "folder", classes, splits, read, notes=tuple(notes), describe=read.name_of)
 
 
-def open_examples(name: str, source: Any, options: Options) -> Examples:
-    """Return the examples in one source, which messages call `name`."""
+def open_examples(name: str, source: Any, options: Options, saved: Sequence[SavedColumns] = ()) -> Examples:
+    """Return the examples in one source, which messages call `name`. A model that is to read it has `saved` columns."""
+    wanted = Wanted(names=names_in([column for head in saved for column in (*head.inputs, head.label)]) - {""})
     path = path_of(source)
     with doubting_splits(path) if path else nullcontext():
-        tables = open_source(source, options, name=name)
+        tables = open_source(source, options, wanted, name)
         if tables[0].files:
             return _folder_examples(name, tables, options)
-        return _table_examples(name, tables, options)
+        return _table_examples(name, tables, options, saved)

@@ -139,7 +139,7 @@ def _make_task(examples: Examples, cut: _Cut, read: Split, options: Options, in_
     columns = tuple(examples.inputs)
     levels = getattr(examples.read, "levels", None)  # only images have them
     task = Task(cut.name, labels, train, validation, test, options.metric, examples.name, tuple(notes), columns, levels)
-    return replace(task, has_own_test=bool(examples.splits[test.rows].any()))
+    return replace(task, has_own_test=bool(examples.splits[test.rows].any()), label_column=examples.label)
 
 # %% ../../../nbs/data/user/for_classes.ipynb #b7beaf94
 def _tasks_of(name: str, source: Any, options: Options, one_of_several: bool) -> list[Task]:

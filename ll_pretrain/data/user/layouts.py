@@ -40,7 +40,7 @@ from ll_pretrain.data.user.files import (
     table_suffix,
     true_suffix,
 )
-from .folders import by_split, image_folders, parallel_files, text_folders
+from .folders import by_split, image_folders, one_class_folder, parallel_files, text_folders
 from .formats import json_file, parquet_file, workbook_file, yaml_file
 from .options import Options, Wanted, simplified, split_in
 from .tables import IMAGE_FILE, Table, check_cells, column_text
@@ -209,8 +209,10 @@ def split_files(source: Source) -> list[Table]:
     named_by_suffix = [file for file in source.files if split_in(file.suffix or file.name)]
     only_table = tables if len(tables) == 1 else []
     chosen = named or others or named_by_suffix or only_table
+    if not chosen and (one_class := one_class_folder(source)):
+        return one_class
     if not chosen:
-        raise UserError(f"{folder} holds neither data files nor a folder of images or texts for each of two classes.")
+        raise UserError(f"{folder} holds neither data files nor a folder of images or texts for each class.")
     _check_shards(folder, chosen)
     if len(chosen) == 1 and not (named and others):
         return read_path(folder / chosen[0], source.options, source.wanted)
