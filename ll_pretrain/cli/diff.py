@@ -12,7 +12,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from .deployed import Device, Limits, MaxRows, print_comparison, read_limit_options
+from .deployed import Device, Limits, Lines, MaxRows, print_comparison, read_limit_options
 from ll_pretrain.cli.options import (
     Completion,
     Encoding,
@@ -48,9 +48,6 @@ _Generate = Annotated[
 _AnswerTokens = Annotated[
     int | None, Option(help="Cut an answer after N tokens.  [default: 64, or more for a long reference]", metavar="N")
 ]
-_Lines = Annotated[
-    str | None, Option(help="What a plain file's lines are: prompts, or text.  [default: as they look]", metavar="KIND")
-]
 _Precision = Annotated[
     str | None, Option(help="For language models, fp32 or bf16.  [default: bf16 if both and the hardware have it]")
 ]
@@ -82,7 +79,7 @@ def diff(
     prompt: Prompt = None,
     completion: Completion = None,
     messages: Messages = None,
-    lines: _Lines = None,
+    lines: Lines = None,
     generate: _Generate = None,
     answer_tokens: _AnswerTokens = None,
     max_length: _MaxLength = None,

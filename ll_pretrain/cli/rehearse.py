@@ -11,7 +11,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from .deployed import Device
+from .deployed import Device, Lines
 from .options import Completion, Encoding, Header, Messages, Overwrite, Prompt, Sheet
 
 # %% ../../nbs/cli/rehearse.ipynb #1e69c133
@@ -29,6 +29,7 @@ def rehearse(
     prompt: Prompt = None,
     completion: Completion = None,
     messages: Messages = None,
+    lines: Lines = None,
     sheet: Sheet = None,
     encoding: Encoding = None,
     header: Header = None,
@@ -36,7 +37,7 @@ def rehearse(
     """Write a chat model's own chats, to mix into the rows of any trainer."""
     from ll_pretrain.deployed.rehearsing import rehearse
 
-    given: dict[str, Any] = {"prompt": prompt, "completion": completion, "messages": messages}
+    given: dict[str, Any] = {"prompt": prompt, "completion": completion, "messages": messages, "lines": lines}
     given |= {"sheet": sheet, "encoding": encoding, "header": header, "overwrite": overwrite, "device": device}
     chats = rehearse(base, task or None, out=out, count=count, answer_tokens=answer_tokens, seed=seed, **given)
     print(f"Wrote {len(chats):,} chats to {out}. Mix them into the rows that you tune on.")

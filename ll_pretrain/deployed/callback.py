@@ -130,7 +130,7 @@ class _Sources:
             self.questions, others = split_questions(watch)
             has_no_texts = watch is None or (self.questions and not others)
             self.texts = [] if has_no_texts else texts_to_score(others)
-        check_distinct("task", (one.name for one in (*self.texts, *self.questions)))
+        check_distinct("task", [texts.name for texts in self.texts] + [asked.name for asked in self.questions])
         if ACCURACY.limit in limits and not self.questions:
             raise UserError("max_drop limits the accuracy on questions, and none are watched. A loss has max_rise.")
         if LOSS.limit in limits and self.questions and not self.texts:

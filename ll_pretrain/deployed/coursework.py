@@ -19,7 +19,9 @@ import numpy as np
 from ..core.errors import Unfinished, UserError, choose
 from ..data.task import Split
 from ..data.texts import Texts, held_out, joined, question_of
-from ..data.user.for_language import as_texts
+from ..data.user.for_language import as_texts, listed_sources
+from ..data.user.for_questions import holds_questions
+from ..data.user.sources import opening_once
 from .labelled import as_list
 from ..models.causal import Causal
 from ..models.saved_adapters import ADAPTER_CONFIG, ADAPTER_WEIGHTS
@@ -96,6 +98,17 @@ def _unseen(task: Texts, trained: Sequence[Texts], most: int) -> Texts:
         raise UserError(f"{task.name!r} has too few rows that are not among the training rows, so it cannot judge.")
     return replace(task, test=sample_of(task.test[np.array(is_new)], most))
 
+# %% ../../nbs/deployed/coursework.ipynb #c38ec8bf
+def _texts_of(sources: Any, options: Mapping[str, Any], whole: bool = False) -> list[Texts]:
+    unread = [source for source in listed_sources(sources) if not isinstance(source, Texts)]
+    with opening_once():
+        if any(holds_questions(source, **options) for source in unread):
+            raise UserError(
+                "Multiple-choice questions cannot be learned, kept or checked on here. Give them to diff afterwards, "
+                "or write each as a prompt that holds its choices, with its answer."
+            )
+        return as_texts(sources, whole=whole, **options)
+
 # %% ../../nbs/deployed/coursework.ipynb #4a1d597b
 MOST_CHECKED = 200
 
@@ -122,7 +135,7 @@ def read_coursework(sources: Any, check: Any, keep: Any, share: float, options: 
     given = _read(sources, options)
     if not given:
         raise UserError("Give the rows of the task.")
-    checked = as_texts(check, whole=True, **options) if _is_given(check) else []
+    checked = _texts_of(check, options, whole=True) if _is_given(check) else []
     learned = [_all_trained(task) if checked else _in_two(task, share) for task in given]
     of_any_file = {name: value for name, value in options.items() if name in ("sheet", "encoding", "header")}
     kept = [_in_two(task, share) for task in _read(keep, of_any_file)] if _is_given(keep) else []
@@ -139,7 +152,7 @@ def read_coursework(sources: Any, check: Any, keep: Any, share: float, options: 
 def _read(sources: Any, options: Mapping[str, Any]) -> list[Texts]:
     """Return a task for each source. One that the user made with `load_texts` keeps its test rows."""
     made = [source for source in as_list(sources) if isinstance(source, Texts)]
-    return [replace(task, own_test=True) if task in made else task for task in as_texts(sources, **options)]
+    return [replace(task, own_test=True) if task in made else task for task in _texts_of(sources, options)]
 
 
 def _is_given(sources: Any) -> bool:

@@ -22,7 +22,7 @@ from .judging import compare
 from .labelled import LabelledSets, as_list
 from .predictor import ModelPath, OwnClassifier, Predictor, is_ours
 from .questions import QuestionSets
-from .run_diff import compare_run
+from .run_diff import TO_REPAIR, compare_run
 from .run_folders import holds_a_model, is_run_folder, saved_models
 from .shipping import RunComparison
 from .text_sets import TextSets
@@ -184,6 +184,7 @@ def diff(
         before, after: each a saved model, a Hugging Face classifier or causal model, or a PEFT adapter over one.
             If `after` is a Trainer's output folder, each of its checkpoints is scored. The result then has the tables
             `checkpoints`, `tasks` and `limits`, and the folder to `ship`, which is None if no checkpoint passes.
+            A folder whose only checkpoint is a copy of the model at its top is one model.
         tasks: files or tables, of which all rows are scored; or tasks, of which the test rows are. For language
             models, also prompts, questions, and names such as "arc-easy". Without any, chat models are compared on
             the first one's own answers, and other language models on a sample of Wikipedia.
@@ -203,7 +204,7 @@ def diff(
             models also `max_length`, the most tokens that are read at once (by default whole chats, and 512 of a
             plain text), and `precision`, "fp32" or "bf16" (by default bf16 if both models and the hardware have it);
             `generate`, the most rows of a file that are answered (100); `answer_tokens`, the most tokens of an
-            answer; and `lines`, "prompts" or "text", for a plain file that could be either.
+            answer; and `lines`, "prompts" or "text", for plain lines or texts that could be either.
 
     Example:
         >>> llp.run_study(tasks[:1], model, seeds=1).save_model("first")
@@ -211,12 +212,13 @@ def diff(
         >>> llp.diff("first", "last", tasks).classes
     """
     if is_run_folder(after):
-        if not final:
+        models = saved_models(after)
+        if not final and not all(model.is_final for model in models):
             base = predictor_type(before)(before, device)
             allowed = checked_limits(limits, max_drop, base.objective)
             return _diff_of_run(base, after, tasks, options | {"task": task}, allowed, out, overwrite)
         if not holds_a_model(Path(after).expanduser()):
-            last = saved_models(after)[-1].folder
+            last = models[-1].folder
             raise UserError(f"{os.fspath(after)!r} has no final model at its top. Its last checkpoint is {last}.")
     old_type, new_type = _predictor_types(before, after)
     allowed = checked_limits(limits, max_drop, old_type.objective)
@@ -230,5 +232,5 @@ def diff(
             for part in comparison.parts:
                 comparison.notes += part.examine(old, new)
             _publish(comparison, [before, after], destination)
-    comparison.enforce()
+    comparison.enforce(TO_REPAIR if old_type.objective == NEXT_TOKENS else "")
     return comparison

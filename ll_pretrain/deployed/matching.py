@@ -25,17 +25,31 @@ Words = tuple[str, ...]
 _UNSPACED = r"\u0e00-\u0eff\u3040-\u9fff"
 _LETTER = rf"(?:[^\W{_UNSPACED}]|[\u0300-\u036f\u0900-\u0963\u0966-\u0dff])"  # with the marks that `\w` leaves out
 _WORD = re.compile(rf"[{_UNSPACED}]|(?:(?<!\w)-(?=\d))?{_LETTER}+(?:(?:-|(?<=\d)[./:](?=\d)){_LETTER}+)*[+#]*")
-_ARTICLE = re.compile(r"(?<![\w-])(?:the|an?) +(?!(?:or|and|is)\b)(?=\w)")
-_LIST_NUMBER = re.compile(r"^ *\d+[.)] +(?=\S)", re.MULTILINE)
+_ARTICLE = re.compile(r"(?<![\w-])(?:the|an?) +(?!(?:or|and|is|because)\b)(?=\w)")
+_LETTER_A = re.compile(r"(?<=\w )A(?= +[a-z])")
+_INITIALS = re.compile(r"\b[a-z](?:(?:\.[a-z])+\b|\.(?: [a-z]\.)+)")
+_LIST_NUMBER = re.compile(r"^ *(\d+)[.)] +(?=\S)", re.MULTILINE)
 _THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}\b)")
+_DECIMAL = re.compile(r"(?<![\w.])(\d*)\.(\d+)(?!\.?\d)")
+_UNIT = re.compile(r"(?<![\w-])(-?\d+(?:[.:]\d+)?)(?=(?:[kcm]m|[km]?g|ml|ft|lbs?|oz|mph|[kmg]?hz|[kmgt]b|[ap]m)\b)")
+
+
+def _with_plain_numbers(text: str) -> str:
+    """Return the text with one spelling for each number. A lone one that opens it is an answer, unless it is 1."""
+    numbers = _LIST_NUMBER.findall(text)
+    if len(numbers) > 1 or numbers == ["1"]:
+        text = _LIST_NUMBER.sub("", text)
+    text = _THOUSANDS.sub("", text).replace("\u2212", "-")
+    text = _DECIMAL.sub(lambda found: f"{found[1] or 0}.{found[2].rstrip('0')}".removesuffix("."), text)
+    return _UNIT.sub(r"\1 ", text)
 
 
 def words_of(text: str) -> Words:
     """Return the words of a text that count for a match."""
-    text = unicodedata.normalize("NFKC", text).casefold()
-    for ignored in (_LIST_NUMBER, _ARTICLE, _THOUSANDS):
-        text = ignored.sub("", text)
-    return tuple(_WORD.findall(text))
+    text = _LETTER_A.sub("A,", unicodedata.normalize("NFKC", text)).casefold()
+    text = _INITIALS.sub(lambda found: re.sub(r"[. ]", "", found[0]), text)
+    words = _WORD.findall(_ARTICLE.sub("", _with_plain_numbers(text)))
+    return tuple(filter(None, (word.strip("_") for word in words)))
 
 # %% ../../nbs/deployed/matching.ipynb #266ef034
 def _as_json(text: str) -> str | None:
@@ -45,6 +59,11 @@ def _as_json(text: str) -> str | None:
         if isinstance(value, dict | list):
             return json.dumps(value, sort_keys=True)
     return None
+
+
+def _is_unasked_object(answer: str, prompt: str) -> bool:
+    """Return whether the answer opens as a JSON object, which may have been cut, and the prompt asked for none."""
+    return bool(re.match(r'(?:```\w*\s*)?(?:\[\s*)?\{\s*"', answer.strip())) and "json" not in prompt.casefold()
 
 # %% ../../nbs/deployed/matching.ipynb #993bef7a
 class _Mention(NamedTuple):
@@ -87,6 +106,8 @@ def _matches(answer: str, references: Sequence[str], prompt: str, keys: _Keys) -
     plain = [reference for reference in references if _as_json(reference) is None]
     if _as_json(answer) in exact or answer.strip() in [reference.strip() for reference in plain]:
         return True
+    if _is_unasked_object(answer, prompt):
+        return False
     own = set(map(words_of, plain))
     words = words_of(answer)
     mentions = keys.named_in(words)

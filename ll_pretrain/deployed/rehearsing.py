@@ -19,8 +19,8 @@ import torch
 from ..core.digests import derive_seed
 from ..core.errors import UserError, notify
 from ..core.settings import Count, WholeNumber, check
-from ..data.texts import Row
-from ..data.user.for_answers import texts_or_prompts
+from ..data.texts import Row, Texts
+from ..data.user.for_answers import is_unanswered, texts_or_prompts
 from ..data.user.for_language import listed_sources
 from .language_predictor import LanguagePredictor
 from .predictor import ModelPath
@@ -60,6 +60,38 @@ def _whole_chats(speaker: Speaker, lines: Sequence[str], count: int, most_tokens
         notify(f"Only {len(chats):,} of {len(tried):,} answers ended within {most_tokens:,} tokens, and are kept.")
     return chats[:count]
 
+# %% ../../nbs/deployed/rehearsing.ipynb #7a2660a6
+def _as_lists(chat: Row) -> Row:
+    *asked, answer = chat["messages"]
+    return {"prompt": asked, "completion": [answer]} | {key: chat[key] for key in chat if key != "messages"}
+
+
+def _as_strings(chat: Row, tokenizer: Any) -> Row:
+    *asked, answer = chat["messages"]
+    variables = chat.get("chat_template_kwargs", {})
+    prompt = tokenizer.apply_chat_template(asked, tokenize=False, add_generation_prompt=True, **variables)
+    rest = tokenizer.apply_chat_template(chat["messages"], tokenize=False, **variables).removeprefix(prompt)
+    space = rest.removesuffix(rest.lstrip())  # that the template puts before an answer
+    if tokenizer("")["input_ids"][:1] == [tokenizer.bos_token_id]:  # the trainer's tokenizer adds it again
+        prompt = prompt.removeprefix(tokenizer.bos_token)
+    return {"prompt": prompt, "completion": space + answer["content"].lstrip()}
+
+
+def _in_layout_of(tasks: Sequence[Texts], chats: list[Row], tokenizer: Any) -> list[Row]:
+    """Return the chats as prompts and completions if that is what the tasks' files hold, and otherwise as they are."""
+    taught = [task for task in tasks if not is_unanswered(task)]
+    columns = {own for task in taught for own in task.columns}
+    if columns == {"prompt and completion"}:
+        if "prompt" in json.loads(taught[0].test.inputs[0]):
+            return [_as_strings(chat, tokenizer) for chat in chats]
+        return list(map(_as_lists, chats))
+    if columns - {"messages"}:
+        notify(
+            "The chats are in a column 'messages', and your rows are not. ll-pretrain reads a file that has both. "
+            "Another trainer needs all its rows in one layout."
+        )
+    return chats
+
 # %% ../../nbs/deployed/rehearsing.ipynb #b4843556
 def _destination(out: str | os.PathLike[str], inputs: Sequence[Any], identity: object, overwrite: bool) -> Destination:
     path = Path(out).expanduser()
@@ -82,7 +114,8 @@ def rehearse(
 ) -> list[Row]:
     """Return chats that a chat model had with itself, each as `{"messages": [...]}`, to mix into its training rows.
 
-    None has a prompt that `diff` judges by.
+    If the `task` has the columns `prompt` and `completion`, the chats have those instead. None has a prompt that
+    `diff` judges by.
 
     Args:
         model: the chat model as it is before tuning: a folder, a hub id or a PEFT adapter.
@@ -105,10 +138,11 @@ def rehearse(
     sources = [] if task is None else listed_sources(task)
     tasks = texts_or_prompts(sources, **{name: value for name, value in options.items() if value is not None})
     lines = [line for own in tasks for split in own.splits.values() for line in split.inputs]
-    identity = [content_digest(model), [own.test.digest for own in tasks], count, answer_tokens, seed]
+    identity = [content_digest(model), [(own.test.digest, own.columns) for own in tasks], count, answer_tokens, seed]
     with _destination(out, [model, *sources], identity, overwrite) if out else nullcontext() as destination:
         predictor.compute_in(predictor.blueprint.own_precision if predictor.hardware.precision == "bf16" else "fp32")
         chats = _whole_chats(predictor.speaker(), lines, count, answer_tokens, seed)
+        chats = _in_layout_of(tasks, chats, predictor.blueprint.tokenizer)
         if destination and out:
             with destination.publishing() as draft:
                 content = "".join(json.dumps(chat, ensure_ascii=False) + "\n" for chat in chats)

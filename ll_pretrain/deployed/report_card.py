@@ -29,7 +29,7 @@ from ll_pretrain.deployed.comparison import (
     printed,
 )
 from .coursework import Coursework
-from .losses import LOSS_LIMITS, set_scores
+from .losses import LOSS_LIMITS, printed_answers, set_scores
 from .marks import Elsewhere, Marks, loss_of
 from ..metrics.intervals import mean_interval
 
@@ -133,13 +133,6 @@ def _shown(sets: Sequence[MarkedSet], with_base: bool) -> pd.DataFrame:
         rows.append(row)
     return pd.DataFrame(rows)
 
-
-def _printed_answers(answers: pd.DataFrame) -> str:
-    paragraphs = []
-    for row in answers[["prompt", "before", "after"]].to_dict("records"):
-        paragraphs.append("\n".join(f"  {name.title():<6} {text[:95]!r}" for name, text in row.items()))
-    return "\n\n".join(paragraphs)
-
 # %% ../../nbs/deployed/report_card.ipynb #af9c592a
 @dataclass
 class ReportCard(Changes):
@@ -178,7 +171,7 @@ class ReportCard(Changes):
         paragraphs = [f"{textwrap.fill(self.caption, WIDTH)}:\n{printed(_shown(self.sets, self.is_a_repair))}"]
         if len(self.answers):
             paragraphs.append(
-                f"The answers that strayed most from the base's:\n{_printed_answers(self._worst_answers())}"
+                f"The answers that strayed most from the base's:\n{printed_answers(self._worst_answers())}"
             )
         return paragraphs
 

@@ -143,6 +143,11 @@ def _shown_change(scores: SetScores) -> str:
     return f"{change} ({low} to {high})" if low else change
 
 
+def _shown_outcome(model: Judged) -> str:
+    failed = model.limits.loc[~model.limits["held"], "limit"].unique()
+    return f"FAILED: {', '.join(failed)}" if len(failed) else "held"
+
+
 def shown_run(models: Sequence[Judged], learning: Learning) -> pd.DataFrame:
     """Return the table of the base and the checkpoints as a reader sees it."""
     columns = [("model", ["base", *(model.saved.name for model in models)])]
@@ -154,7 +159,7 @@ def shown_run(models: Sequence[Judged], learning: Learning) -> pd.DataFrame:
             scale = SCALES[first.metric]
             changes = [_shown_change(model.sets[place]) for model in models]
             columns.append((f"{scale.name} on {first.name!r}", [scale.shown(first.main.before), *changes]))
-    columns.append(("limits", ["", *("held" if model.passes else "FAILED" for model in models)]))
+    columns.append(("limits", ["", *map(_shown_outcome, models)]))
     return pd.concat([pd.Series(cells, name=title) for title, cells in columns], axis="columns")
 
 

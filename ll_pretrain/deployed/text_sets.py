@@ -84,6 +84,10 @@ _NO_PROMPTS = (
     "The earlier model wrote {count} prompts for itself and answered them. The loss is on the "
     f"first {SCORED_TOKENS} tokens of those answers. Prompts like those that your model must keep would tell you more."
 )
+_ONLY_PROSE = (
+    "These texts were scored as prose, and no model answered any. A chat model's loss on prose can hold while its "
+    "answers are ruined. If each line is a prompt, give --lines prompts; or give no file, for its own answers."
+)
 _NO_ANSWERS = "{name!r} has no answers, so its loss is on the first {tokens} tokens of the earlier model's."
 _SAMPLED = "The models answer a random {count:,} of the {rows:,} rows of {name!r}. --generate sets that number."
 
@@ -121,6 +125,7 @@ class _ReadTexts(Sets):
         self.answer_tokens = check("answer_tokens", answer_tokens, Count | None)
         self.max_rows = check("max_rows", options.get("max_rows"), Count | None)
         self.are_the_users = sources is not None
+        self.lines = options.get("lines")
         self.limits_stops = False
         self.needed: Collection[str] | None = None  # the limits, if nothing else is wanted
         self._take(check_given(texts_or_prompts(sources, **options)) if self.are_the_users else [])
@@ -260,6 +265,9 @@ class TextSets(_ScoredTexts):
     def _answering_notes(self) -> list[str]:
         if not self.are_the_users:
             return [_NO_PROMPTS.format(count=len(asked.rows)) for asked in self.asked.values()]
+        may_miss_answers = self.needed is None and self.count and not self.asked and not self.lines
+        if may_miss_answers and is_chat_model(self.before.blueprint.tokenizer):
+            return [_ONLY_PROSE]
         notes = [_NO_ANSWERS.format(name=name, tokens=SCORED_TOKENS) for name in self.unanswered]
         for name, (task, _, rows) in self.asked.items():
             if len(rows) == self.count < len(task.test) and (self.needed is None or name in self.unanswered):

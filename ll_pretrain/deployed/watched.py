@@ -129,7 +129,7 @@ def watched_by_default(net: Any, tokenizer: Any, max_length: int | None, state: 
 # %% ../../nbs/deployed/watched.ipynb #e1e99e33
 def log_entry(sets: Iterable[Watched], step: int) -> dict[str, float]:
     """Return what is logged of the sets that were scored at this step."""
-    entry = {}
+    entry: dict[str, float] = {}
     for watched in sets:
         if step in watched.scores:
             entry |= {f"watch/{watched.name}/{what}": value for what, value in watched.at(step).items()}

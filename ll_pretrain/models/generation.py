@@ -271,7 +271,7 @@ class Speaker:
         device = next(self.net.parameters()).device
         choose = _chooser(sampling, len(prompts), limits.max())
         saving = 40 * limits.mean() if device.type == "cpu" else np.inf
-        written = {}
+        written: dict[int, Any] = {}
         with torch.no_grad(), evaluating(self.net), same_draws_after(device), computing_on(device):
             kinds: Sequence[object]
             if _suits_own_loop(self.net, device):

@@ -107,7 +107,7 @@ def written_prompts(
     rng = np.random.default_rng(seed)
     share = 1 / ONE_IN if judging else 1 - 1 / ONE_IN
     order = np.resize(rng.permutation(len(openings)), math.ceil(DRAFTS * count / share))
-    drafts = dict.fromkeys(user_turns(speaker, [openings[place] for place in order], seed))
+    drafts = dict.fromkeys(user_turns(speaker, [openings[place] for place in order.tolist()], seed))
     prompts = [prompt for prompt in drafts if prompt and judges(prompt) == judging][:count]
     if len(prompts) <= count // 4:  # a model that seldom ends a sentence needs more tries
         return own_prompts(speaker, count, seed, judging=judging, openings=openings)

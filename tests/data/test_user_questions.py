@@ -12,6 +12,7 @@ import ll_pretrain as llp
 from ll_pretrain.cli.main import main
 from ll_pretrain.data.user.answer_keys import Keyed, right_choices
 from ll_pretrain.data.user.for_questions import holds_questions, split_questions
+from ll_pretrain.deployed.coursework import read_coursework
 
 QUIZ = [
     ("What is ice?", ["a gas", "a solid", "it's wet, and cold"], 1),
@@ -48,6 +49,7 @@ CHOICES = {
     "letters": in_columns(*LETTERS),
     "options": in_columns("Option A", "Option B", "Option C", "Option D"),
     "numbered": in_columns("choice_1", "choice_2", "choice_3", "choice_4"),
+    "alternatives": in_columns("alternative 1", "alternative 2", "alternative 3", "alternative 4"),
     "bars": lambda texts: {"choices": " | ".join(texts)},
     "lines": lambda texts: {"choices": "\n".join(f"{k}) {text}" for k, text in zip("abcd", texts, strict=False))},
     "json": lambda texts: {"choices": json.dumps(texts)},
@@ -78,6 +80,26 @@ def test_answers_in_any_form_are_read_from_a_workbook_and_from_json(tmp_path, fo
     pd.DataFrame(rows(CHOICES["letters"], ANSWERS[form])).to_excel(tmp_path / "quiz.xlsx", index=False, startrow=2)
     (tmp_path / "quiz.jsonl").write_text("\n".join(map(json.dumps, rows(answer=ANSWERS[form]))))
     assert read(tmp_path / "quiz.xlsx") == read(tmp_path / "quiz.jsonl") == QUIZ
+
+
+def test_a_list_of_answers_is_of_choices_only_if_a_column_says_which_is_right():
+    def listed(texts):
+        return {"answers": texts}
+
+    assert read(rows(listed, lambda texts, k: {"correct": k})) == QUIZ
+    assert not holds_questions(rows(listed, lambda texts, k: {}))
+    assert not holds_questions(rows(listed, lambda texts, k: {"answer": texts[0]}))
+
+
+@pytest.mark.parametrize("place", range(3))
+def test_learn_and_repair_refuse_questions_to_train_on_check_or_keep(tmp_path, place):
+    pd.DataFrame(rows(CHOICES["letters"], by_letter)).to_csv(tmp_path / "quiz.csv", index=False)
+    pairs = [{"prompt": f"{k} + 1 =", "completion": f" {k + 1}"} for k in range(30)]
+    sources = [pairs, None, None]
+    assert len(read_coursework(*sources, 0.2, {}).task.train) == 24
+    sources[place] = tmp_path / "quiz.csv"
+    with pytest.raises(llp.UserError, match="Multiple-choice questions cannot be learned"):
+        read_coursework(*sources, 0.2, {})
 
 
 def test_a_header_is_found_though_its_letters_recur_below_it(tmp_path):

@@ -13,6 +13,7 @@ import ll_pretrain as llp
 from ll_pretrain.data.user.for_answers import is_unanswered, texts_or_prompts
 from ll_pretrain.deployed import answers
 from ll_pretrain.deployed.language_predictor import LanguagePredictor
+from ll_pretrain.deployed.losses import texts_to_score
 from ll_pretrain.deployed.text_sets import TextSets
 from ll_pretrain.models.generation import Speaker
 from ll_pretrain.models.own_chats import judges, judging_windows, own_prompts
@@ -187,6 +188,17 @@ def test_bad_input(base, tmp_path):
     [
         ("a.txt", "Why?\r\n\r\nName one.\r\n", {}),
         ("a.txt", "Why?\nName one.", {"lines": "prompts"}),
+        ("a.txt", '"Why?"\n"Name one."\n', {}),
+        ("a.txt", "1. Why?\n2. Name one.\n", {}),
+        ("a.md", "# Mine\n- Why?\n- Name one.\n", {}),
+        ("a.json", '["Why?", "Name one."]', {}),
+        ("a.json", '{"prompts": ["Why?", "Name one."]}', {}),
+        ("a.jsonl", '"Why?"\n"Name one."\n', {}),
+        ("a.jsonl", '{"text": "Why?"}\n{"text": "Name one."}\n', {}),
+        ("a.csv", "Why?\nName one.\n", {"header": False}),
+        ("a.csv", "input\nWhy?\nName one.\n", {}),
+        ("a.csv", "Prompts\nWhy?\nName one.\n", {}),
+        ("a.csv", "Unnamed: 0,prompt\n0,Why?\n1,Name one.\n", {}),
         ("a.csv", "id,question\n1,Why?\n2,Name one.\n", {}),
         ("a.csv", "ask,gold\nWhy?,x\nName one.,y\n", {"prompt": "ask"}),
         ("a.jsonl", '{"prompt": "Why?"}\n{"prompt": "Name one."}\n', {}),
@@ -202,11 +214,44 @@ def test_prompts_as_users_save_them(tmp_path, name, content, options):
     assert is_unanswered(task)
 
 
+@pytest.mark.parametrize("name", ["a.txt", "a.json"])
+def test_lines_that_may_be_prompts_stop_until_the_user_says(tmp_path, name):
+    lines = ["Who wrote Hamlet? One word.", "how do i reset my password", "My card is lost."]
+    (file := tmp_path / name).write_text(json.dumps(lines) if name == "a.json" else "\n".join(lines))
+    with pytest.raises(llp.UserError, match=r"2 of its 3 lines are like requests\. Give --lines prompts"):
+        texts_or_prompts(file)
+    (task,) = texts_or_prompts(file, lines="prompts")
+    assert [json.loads(line)["question"] for line in task.test.inputs] == lines
+    assert not is_unanswered(*texts_or_prompts(file, lines="text"))
+
+
+def test_one_question_is_a_prompt_unless_its_column_is_named_as_text():
+    assert is_unanswered(*texts_or_prompts([{"text": "Why?"}]))
+    assert not is_unanswered(*texts_or_prompts([{"text": "Why?"}], text="text"))
+
+
+def test_a_chat_model_that_answered_nothing_is_told_of(base, tmp_path):
+    rows, plain = [{"text": "w1 w2 w3"}], tiny_language_model(tmp_path, chat=False)
+    assert "give --lines prompts" in llp.diff(base, base, rows).notes[0]
+    assert not llp.diff(base, base, rows, lines="text").notes
+    assert not llp.diff(plain, plain, rows).notes
+    assert llp.diff(base, base, rows, lines="prompts").answers["prompt"].item() == "w1 w2 w3"
+
+
+def test_the_callback_refuses_prompts_alone(tmp_path):
+    (file := tmp_path / "asked.txt").write_text("Why?\nName one.\n")
+    with pytest.raises(llp.UserError, match="holds prompts with no answers"):
+        llp.WatchCallback(file)
+    with pytest.raises(llp.UserError, match="Only diff and rehearse take prompts"):
+        llp.WatchCallback([{"prompt": "Why?"}])
+    assert len(texts_to_score([{"text": "Why?"}, {"text": "Nobody knew."}])[0].test) == 2
+
+
 def test_prose_stays_prose_and_listed_answers_are_all_accepted(tmp_path):
     (tmp_path / "a.txt").write_text("Why?\nNobody knew.\nThey went home.\n")
     (tmp_path / "b.txt").write_text("Why?\nWho?\n")
     assert not is_unanswered(*texts_or_prompts(tmp_path / "a.txt"))
     assert not is_unanswered(*texts_or_prompts(tmp_path / "b.txt", lines="text"))
-    for cell in (["8", "eight"], '["8", "eight"]', {"text": [8, "eight"]}):
+    for cell in (["8", "eight"], '["8", "eight"]', "['8', 'eight']", {"text": [8, "eight"]}):
         (task,) = texts_or_prompts([{"question": "How many?", "answers": cell}])
         assert answers.references_of(json.loads(task.test.inputs[0])) == ["8", "eight"]

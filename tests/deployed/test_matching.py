@@ -39,6 +39,32 @@ def is_match(answer, *accepted, prompt="", others=OTHERS):
         ("A dog, I think.", "A", False),
         ("The answer is A.", "A", True),
         ("A or B", "A", False),
+        ("The answer is A because it melts.", "A", True),
+        ("Option A seems right.", "A", True),
+        ("It is a dog.", "A", False),
+        ("Vitamin A helps.", "vitamin A", True),
+        ("It is A Tale of Two Cities.", "a tale of two cities", True),
+        ("12. That is it.", "12", True),
+        ("1. Cats\n2. Dogs", "2", False),
+        ("1. Cats", "1", False),
+        ("It costs $18.00.", "18", True),
+        ("It costs $2.50.", "2.5", True),
+        ("It is 100.0", "1", False),
+        ("Version 1.0.3", "1", False),
+        ("It is .5", "5", False),
+        ("It is .5", "0.5", True),
+        ("It is \u22125", "5", False),
+        ("It is \u22125", "-5", True),
+        ("It is 3-5.", "5", False),
+        ("It is 10km.", "10", True),
+        ("It is 10km.", "10 km", True),
+        ("The 1990s.", "1990", False),
+        ("It is _Paris_.", "Paris", True),
+        ("Washington DC", "Washington, D.C.", True),
+        ("By J. K. Rowling.", "J.K. Rowling", True),
+        ("It is C. A dog barks.", "C", True),
+        ('{"intent": "paris"}', "Paris", False),
+        ('```json\n{"intent": "paris", "cut', "Paris", False),
         ("\u9996\u90fd\u662f\u5317\u4eac\u3002", "\u5317\u4eac", True),
         ("<think>Paris?</think> Lyon", "Paris", False),
         ("+", "+", True),
@@ -64,6 +90,17 @@ def test_the_questions_own_words_are_no_rivals_unless_it_offers_a_choice():
     choice = {"prompt": "Is it positive or negative?", "others": ["negative"]}
     assert is_match("It is positive.", "positive", **choice)
     assert not is_match("It may be positive. It may also be negative.", "positive", **choice)
+
+
+def test_an_object_may_hold_the_key_if_the_prompt_asks_for_json():
+    assert is_match('{"city": "Paris"}', "Paris", prompt="Name the capital of France, in JSON.")
+
+
+@given(st.integers(-9999, 9999), st.integers(2, 5))
+def test_a_number_matches_by_its_value(hundredths, places):
+    answer = f"It is {hundredths / 100:,.{places}f}."
+    assert is_match(answer, f"{hundredths / 100:g}", others=[])
+    assert not is_match(answer, f"{hundredths / 10 or 1:g}", others=[])
 
 
 KEYS = st.lists(st.from_regex(r"k[a-z]{2,6}", fullmatch=True), min_size=2, max_size=8, unique=True)

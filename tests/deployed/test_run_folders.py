@@ -130,6 +130,31 @@ def test_a_gate_never_passes_a_folder_whose_own_model_fails(llama, trained, run,
         llp.diff(llama, run, final=True)
 
 
+def test_a_short_training_is_one_model_and_shows_its_answers(llama, tmp_path):
+    train(llama, tmp_path, save_steps=500).save_model()
+    assert [folder.name for folder in tmp_path.glob("checkpoint-*")] == ["checkpoint-10"]
+    done = command_here("diff", llama, tmp_path, "--max-drop", 0)
+    assert done.returncode == 1 and "ll-pretrain repair" in done.stderr
+    assert ["Before", "|", "After"] in [line.split() for line in done.stdout.splitlines()]
+
+
+def test_a_run_that_fails_names_the_way_to_its_answers_and_to_repair(llama, run, task):
+    with pytest.raises(GateFailed) as failure:
+        llp.diff(llama, run, task, max_drop=0)
+    assert any("own folder" in note and "ll-pretrain repair" in note for note in failure.value.changes.notes)
+    assert "ll-pretrain repair" not in str(llp.diff(llama, run, task, max_drop=100).notes)
+
+
+def test_questions_keep_their_default_limit_beside_the_users_max_drop(llama, run):
+    quiz = [{"question": f"w{k}", "choices": ["w5", "w6"], "answer": "A"} for k in range(4)]
+    for step in STEPS[1:]:
+        shutil.rmtree(run / f"checkpoint-{step}")
+    with pytest.raises(GateFailed) as failure:
+        llp.diff(llama, run, quiz, max_drop=0)
+    assert failure.value.changes.allowed == {"accuracy": 5, "max-drop": 0}
+    assert "max-drop" in repr(failure.value.changes).splitlines()[2].partition("FAILED: ")[2]
+
+
 def test_the_logged_losses_are_the_trainers(run):
     log = json.loads((run / "checkpoint-10/trainer_state.json").read_text())["log_history"]
     (run / "checkpoint-4/trainer_state.json").write_text('{"log_history": [{"st')
