@@ -31,6 +31,7 @@ from ll_pretrain.cli.options import (
 from ..core.errors import UserError, choose
 
 # %% ../../nbs/cli/learn.ipynb #0ee36914
+_Model = Annotated[str, Argument(help="An encoder, a classifier or a language model. It is never changed.")]
 _Task = Annotated[
     str | None, Option(help="The task to add to, or a new name.  [default: by each file's labels]", metavar="NAME")
 ]
@@ -71,12 +72,7 @@ def read_renames(words: list[str] | None) -> dict[str, str]:
 
 # %% ../../nbs/cli/learn.ipynb #9af821a5
 def learn(
-    model: Annotated[
-        str,
-        Argument(
-            help="An encoder, a saved model, or a Hugging Face classifier or language model. It is never changed."
-        ),
-    ],
+    model: _Model,
     out: Annotated[Path, Option(help="The folder for the new model.", metavar="DIR")],
     data: Annotated[list[str] | None, Argument(help="The new data: files or folders.")] = None,
     task: _Task = None,

@@ -17,7 +17,7 @@ import torch
 from ..core.errors import UserError, notify
 from ..core.settings import Count, WholeNumber
 from ..core.settings import check as check_value
-from .comparison import MAX_DROP, Comparison, read_limits
+from .comparison import MAX_DROP, Comparison, limits_table, read_limits
 from ll_pretrain.deployed.coursework import (
     claim_folder,
     options_and_settings,
@@ -106,19 +106,16 @@ def learn_language(
     if work.kept and not rehearses(chosen):
         raise UserError(f"Rows to keep were given, and {chosen.label} would not rehearse them. Choose kl or er.")
     study = plan(work, base, chosen, seed, place, settings)
-    stage = study.runs[0].last
+    stage, recipe = study.runs[0].last, study.runs[0].arm.recipe
     with claim(overwrite=overwrite, identity=[stage.key, work.identity]) as destination:
-        how = (
-            f"Method: {chosen.label}, for {stage.steps:,} steps of {settings['batch_size']} at lr {settings['lr']:.2g}."
-        )
+        how = f"Method: {chosen.label}, for {stage.steps:,} steps of {recipe.batch_size} at lr {recipe.lr:.2g}."
         notify(how)
         examiner = Examiner(base, work.sets, place.hardware.device, settings.get("max_length"))
         before = examiner.mark_base(base)
         with destination.publishing() as draft:
             train(study, Store(store), place, draft)
             card = report_card(work, examiner.elsewhere, before, None, examiner.mark(find_language_model(draft)))
-            comparison = Comparison([card], [how])
-            comparison.judge(allowed)
+            comparison = Comparison([card], [how], limits_table(card.judge(allowed)))
             if enforce:
                 comparison.enforce("Nothing was written.")
     return comparison

@@ -78,7 +78,7 @@ def _draw_kept(context: Context, size: int) -> list[Rows]:
 SampleCount = Annotated[Count, Le(10_000)]
 CHATS_A_ROW = 2
 
-
+# %% ../../nbs/methods/self_replay.ipynb #8c5c7d4f
 @dataclass
 class SelfReplay(Method):
     """For a language model: rehearse texts that it wrote itself before the task. Its name is "self-replay".
