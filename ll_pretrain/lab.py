@@ -22,6 +22,7 @@ from .data.task import Task
 from .deployed.predictor import OwnClassifier
 from .metrics.calibration import calibration_error
 from .metrics.intervals import Interval, mean_interval, paired_interval
+from .models.checkpoints import revision
 from .models.tallies import logits_of, pooled_features
 from .models.words.elmo_files import tiny_elmo
 from .papers import arora, mehta
@@ -81,6 +82,7 @@ __all__ = [
     "plain",
     "plot_metrics",
     "rate_trials",
+    "revision",
     "size_in_words",
     "tiny_model",
     "toy_task",

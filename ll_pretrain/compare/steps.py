@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from .all_rows import ALL_ROWS, final_accuracies, is_one_classifier
-from .answers import has_chat_template, own_answers
+from .answers import greedy_answers, has_chat_template, own_answers
 from .evidence import Evidence, OverRows, row_intervals
 from .questions import question_table, questions_in_words
 from .refit import own_score_in_words, refitted
@@ -33,6 +33,7 @@ from ..core.errors import notify
 from ..core.settings import axis
 from ..data.benchmarks.prose import PROSE, general_text, prose
 from ..data.user.for_questions import split_questions
+from ..deployed.matching import matches
 from ..landscape.slices import Collinear
 from ..methods.registry import describe
 from ..reports.learning import unlearned_tasks, why_not_comparable
@@ -59,11 +60,13 @@ __all__ = [
     "costs_something",
     "final_accuracies",
     "general_text",
+    "greedy_answers",
     "has_chat_template",
     "is_one_classifier",
     "keeps_more",
     "learned_at_the_start",
     "learns_more",
+    "matches",
     "method_in_words",
     "methods_in_words",
     "own_answers",
