@@ -36,6 +36,7 @@ from ..data.user.for_questions import split_questions
 from ..deployed.matching import matches
 from ..landscape.slices import Collinear
 from ..methods.registry import describe
+from ..models.own_chats import judges
 from ..reports.learning import unlearned_tasks, why_not_comparable
 from ..reports.pages import to_text
 from ..results.names import as_typed
@@ -63,6 +64,7 @@ __all__ = [
     "greedy_answers",
     "has_chat_template",
     "is_one_classifier",
+    "judges",
     "keeps_more",
     "learned_at_the_start",
     "learns_more",
