@@ -73,7 +73,7 @@ def choose_ridge(sums: Sums, held_out: Sums, power: int) -> tuple[int, np.ndarra
 # %% ../../nbs/methods/ranpac.ipynb #3efb3ef1
 SHARPEN = 10  # a regression's outputs lie near 0 and 1, which a softmax would hardly tell apart
 
-
+# %% ../../nbs/methods/ranpac.ipynb #e69abdd8
 @dataclass
 class RanPAC(ClosedForm):
     """RanPAC: ridge regression on fixed random ReLU features of the frozen encoder.
