@@ -101,7 +101,7 @@ def test_diff_follows_renames_and_merges_and_leaves_out_retired_labels(tmp_path)
     changes = llp.diff(old, tmp_path / "last", unseen, max_drop=10, out=tmp_path / "page")
     is_right = (said.replace("a", "b") == unseen["label"].replace("a", "b"))[unseen["label"] != "d"]
     assert changes.tasks[["rows", "before"]].to_numpy().tolist() == [[75, is_right.mean()]]
-    assert set(changes.classes["label"]) == {"q", "r"} and "25 rows of the retired 'd'" in changes.notes[0]
+    assert set(changes.classes["label"]) == {"q", "r"} and "25 rows of the retired 's'" in changes.notes[0]
     assert "flips" in json.loads(changes.to_json())["tasks"][0]["measures"]
 
 

@@ -170,7 +170,7 @@ def is_unanswered(task: Texts) -> bool:
 
 def looks_like_prompts(task: Texts) -> bool:
     """Return whether test rows that were read as plain texts are prompts after all."""
-    texts = []
+    texts: list[str] = []
     for row in map(json.loads, task.test.inputs):
         if "text" not in row:
             return False
