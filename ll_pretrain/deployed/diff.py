@@ -213,7 +213,8 @@ def diff(
     """
     if is_run_folder(after):
         models = saved_models(after)
-        if not final and not all(model.is_final for model in models):
+        is_a_plain_diff = tasks is None and all(model.is_final for model in models)
+        if not final and not is_a_plain_diff:
             base = predictor_type(before)(before, device)
             allowed = checked_limits(limits, max_drop, base.objective)
             return _diff_of_run(base, after, tasks, options | {"task": task}, allowed, out, overwrite)

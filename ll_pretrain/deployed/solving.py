@@ -171,7 +171,7 @@ def _having_seen(head: Head, route: Route, is_new: bool) -> Head:
     record = head.record.with_rows(trained.digests, trained.answers, side).holding(data.digests[data.splits == HELD])
     tasks = tuple(dict.fromkeys([*head.tasks, data.name])) if head.shared and is_new else head.tasks
     levels = head.levels or ({head.tasks[0]: data.levels} if data.levels else {})
-    label_column = data.label_column if is_new and data.label_column else head.label_column
+    label_column = head.label_column or (data.label_column if is_new else "")
     columns = head.columns or (data.columns if is_new and data.kind in ("text", "pair") else ())
     return replace(head, tasks=tasks, record=record, levels=levels, columns=columns, label_column=label_column)
 

@@ -55,7 +55,7 @@ class Head:
     calibration: Calibration | None = None  # of its confidence, on rows that were held out
     renamed: Mapping[str, str] = field(default_factory=dict, hash=False)  # from each former label to today's
     retired: tuple[str, ...] = ()  # the labels that it no longer gives
-    label_column: str = ""  # that its labels were last read from
+    label_column: str = ""  # that its labels were first read from
 
     def tensors(self) -> dict[str, Tensor]:
         return {"weight": self.weight, "bias": self.bias}

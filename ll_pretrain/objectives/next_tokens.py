@@ -7,6 +7,7 @@ __all__ = ['TEXT_METRICS', 'LARGEST_LOSS', 'LOSS', 'text_scores', 'text_values',
 
 # %% ../../nbs/objectives/next_tokens.ipynb #633fd715
 import math
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,7 +19,7 @@ from ..data.questions import Questions
 from ..data.task import Split, Task
 from ..data.texts import Texts
 from ..data.user.for_language import as_texts
-from ..data.user.for_questions import split_questions
+from ..data.user.for_questions import holds_questions, split_questions
 from ..metrics.intervals import pseudo_values
 from ..models.blueprint import Blueprint
 from ..models.language import LanguageModel
@@ -116,6 +117,8 @@ class NextTokens(Objective):
         given = keep if isinstance(keep, list | tuple) else [keep]
         if any(isinstance(task, Task) and not isinstance(task, Texts) for task in given):
             raise UserError(f"Here keep must be a list from {self.reader}(...).")
+        if any(holds_questions(source) for source in given if isinstance(source, str | os.PathLike)):
+            raise UserError("Multiple-choice questions cannot be rehearsed. Give them to watch instead.")
         return list(as_texts(keep))
 
     def target_names(self, task: Task, split: Split) -> list[str]:

@@ -209,7 +209,7 @@ def _trained_head(stage: Stage, model: Classifier, number: int) -> Head:
         levels={name: levels[name] for name in names if name in levels},
         renamed={old: new for old, new in start.renamed.items() if old not in labels} if start else {},
         retired=tuple(label for label in start.retired if label not in labels) if start else (),
-        label_column=example.label_column or (start.label_column if start else ""),
+        label_column=(start.label_column if start else "") or example.label_column,
         **_weights_of(stage, model, number),
     )
     return _having_learned(head, start, stage, model, tasks)

@@ -255,3 +255,8 @@ def test_prose_stays_prose_and_listed_answers_are_all_accepted(tmp_path):
     for cell in (["8", "eight"], '["8", "eight"]', "['8', 'eight']", {"text": [8, "eight"]}):
         (task,) = texts_or_prompts([{"question": "How many?", "answers": cell}])
         assert answers.references_of(json.loads(task.test.inputs[0])) == ["8", "eight"]
+
+
+@pytest.mark.parametrize("text", ["Name: a writer. " + "She wrote. " * 40, "It went on. " * 40 + "Why?"])
+def test_long_texts_are_prose_however_they_open_or_end(text):
+    assert not is_unanswered(*texts_or_prompts([{"text": f"{text[:20]}{k}{text[20:]}"} for k in range(3)]))

@@ -13,7 +13,7 @@ from ll_pretrain.data.user.options import Options
 from ll_pretrain.deployed.arrivals import read_arrival
 from ll_pretrain.models.manifest import read_manifest
 from ll_pretrain.studies.saving import read_rows
-from ll_pretrain.testing.models import tiny_classifier
+from ll_pretrain.testing.models import tiny_classifier, tiny_transformer
 from ll_pretrain.testing.tasks import TOY_WORDS
 
 ANY = {"new": 0, "class": 100}
@@ -173,3 +173,13 @@ def test_unused_old_rows_and_a_label_that_lost_all_its_rows_are_named(first, tmp
     keep = pd.concat([clouds(0, TICKETS), clouds(0, TICKETS, seed=1, rows=10)])
     notes = str(llp.learn(first, moved, tmp_path / "next", keep=keep, limits=ANY).notes)
     assert "are not learned: 30." in notes and "No training row is left of 'bill'." in notes
+
+
+def test_a_renamed_input_is_not_guessed_among_several_and_the_label_column_stays(tmp_path):
+    encoder, given = tiny_transformer(tmp_path), {"method": "lda", "limits": ANY}
+    llp.learn(encoder, desk(range(100, 160)), tmp_path / "first", text="question", label="team", **given)
+    renamed = desk(range(200, 260)).rename(columns={"question": "asked"})
+    with pytest.raises(llp.UserError, match="reads the column 'question'"):
+        llp.learn(tmp_path / "first", renamed, tmp_path / "second", limits=ANY)
+    llp.learn(tmp_path / "first", texts(range(300, 360), TICKETS), tmp_path / "second", limits=ANY)
+    assert head_of(tmp_path / "second").label_column == "team"

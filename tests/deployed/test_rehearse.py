@@ -98,3 +98,12 @@ def test_mistakes(talker, tmp_path):
     ]:
         done = command_here("rehearse", *words)
         assert (done.returncode, message in done.stderr) == (2, True), done.stderr
+
+
+def test_rows_of_other_columns_among_chats_are_read_by_name_or_refused(tmp_path):
+    chat = {"messages": [{"role": "user", "content": "w7"}, {"role": "assistant", "content": "w8"}]}
+    (mixed := tmp_path / "mixed.jsonl").write_text(f"{json.dumps({'src': 'w1', 'tgt': 'w2'})}\n{json.dumps(chat)}\n")
+    with pytest.raises(llp.UserError, match="mixes chats with rows of 'src'"):
+        as_texts(mixed, whole=True)
+    (task,) = as_texts(mixed, whole=True, prompt="src", completion="tgt")
+    assert list(map(json.loads, task.test.inputs)) == [{"question": "w1", "answer": "w2"}, chat]

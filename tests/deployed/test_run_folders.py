@@ -224,3 +224,10 @@ def test_what_is_shipped_passes_and_none_that_passes_has_learned_more(checkpoint
     ship = RunComparison(models, learning_of(models, [0] if has_task_rows else []), {}).ship
     passing = [loss for loss, passes in checkpoints if passes]
     assert checkpoints[int(ship.name)] == (min(passing), True) if passing else ship is None
+
+
+def test_a_short_training_with_a_file_is_still_watched_on_its_own_answers(llama, task, tmp_path):
+    train(llama, tmp_path / "out", save_steps=500).save_model()
+    with pytest.raises(GateFailed) as failure:
+        llp.diff(llama, tmp_path / "out", task, max_drop=0)
+    assert "own answers" in failure.value.changes.to_json()

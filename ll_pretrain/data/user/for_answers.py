@@ -52,7 +52,8 @@ def _without_headings(texts: Sequence[str]) -> list[str]:
 
 
 def _are_surely_requests(bare: Sequence[str]) -> bool:
-    sure = [text for text in bare if _REQUEST.fullmatch(text)]
+    short_lines = [text for text in bare if len(text) <= SHORT_LINE and "\n" not in text]
+    sure = [text for text in short_lines if _REQUEST.fullmatch(text) and not text.lower().startswith("name:")]
     return bool(sure) and len(sure) >= 2 / 3 * len(bare)
 
 

@@ -27,7 +27,7 @@ from .tables import Record, Table, arrow_records, cell_text
 # %% ../../../nbs/data/user/question_rows.ipynb #0807077a
 _QUESTIONS = ("question", "questionstem", "questiontext", "goal", "prompt", "query")
 _PASSAGES = ("passage", "context")
-_CHOICES = ("choices", "options", "alternatives", "answerchoices", "answeroptions", "possibleanswers")
+_CHOICES = ("choices", "options", "alternatives", "answerchoices", "answeroptions")
 _WAYS = {simplified(name): name for name in WAYS}
 _ANSWERS = ("answer", "answerkey", "correctanswer", "correct", "correctoption", "correctchoice", "rightanswer")
 _ANSWERS_BY_PLACE = ("answerindex", "answeridx", "label", "gold", "key")

@@ -53,6 +53,27 @@ def _filled_in(table: Table, options: Options, saved: SavedColumns) -> Options:
     return options
 
 # %% ../../../nbs/data/user/saved_columns.ipynb #113b0b18
+def _holds_sentences(table: Table, name: str) -> bool:
+    try:
+        cells = label_text(table, name)[:200].to_pylist()
+    except UserError:  # it holds pictures or records
+        return False
+    return len({cell for cell in cells if len(cell.split()) > 2}) > len(cells) / 2
+
+
+def _check_input(table: Table, options: Options, saved: SavedColumns, found: Columns) -> None:
+    """Refuse to guess among several columns of text, where the head's own is not among them."""
+    has_a_named_text = saved.kind == "text" and saved.inputs and all(map(_is_a_name, saved.inputs))
+    if options.text_columns or not has_a_named_text or all(_columns_called(table, name) for name in saved.inputs):
+        return
+    others = [name for name in table.names if name not in (*found.input_names, found.label)]
+    if rivals := [name for name in others if _holds_sentences(table, name)]:
+        raise UserError(
+            f"The model reads the column {saved.inputs[0]!r}, which {table.where} lacks. Say with --text whether "
+            f"that is now {found.input_names[0]!r} or {rivals[0]!r}."
+        )
+
+
 def columns_as_saved(table: Table, options: Options, heads: Sequence[SavedColumns]) -> Columns:
     """Return the columns that the `options` name, and for the rest, those of the head that the table is for."""
     knowing, taking = [], []
@@ -61,10 +82,13 @@ def columns_as_saved(table: Table, options: Options, heads: Sequence[SavedColumn
             columns = find_columns(table, _filled_in(table, options, saved))
             labels = set(map(loose_label, label_text(table, columns.label).unique().to_pylist())) - {""}
             if labels.intersection(map(loose_label, saved.classes)):
-                knowing.append(columns)
+                knowing.append((columns, saved))
             elif saved.takes_any or len(labels) == 1:
-                taking.append(columns)
-    first, *others = knowing or taking or [find_columns(table, options)]
-    if any(other != first for other in others):
+                taking.append((columns, saved))
+    if not (knowing or taking):
+        return find_columns(table, options)
+    (first, its_head), *others = knowing or taking
+    if any(other != first for other, _ in others):
         raise UserError(f"{table.where} has the columns of several of the model's tasks. Name one with --task.")
+    _check_input(table, options, its_head, first)
     return first

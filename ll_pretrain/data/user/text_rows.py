@@ -343,18 +343,35 @@ def _is_filled(cell: Any) -> bool:
     return len(cell) > 0 if hasattr(cell, "__len__") else bool(cell_text(cell))
 
 
+def _filled_columns(records: Sequence[Record]) -> list[str]:
+    return list(dict.fromkeys(str(name) for record in records for name in record if _is_filled(record[name])))
+
+
 def _joined_reader(
-    records: Sequence[Record], names: Sequence[str], where: str
+    records: Sequence[Record], names: Sequence[str], given: TextColumns, where: str
 ) -> tuple[Callable[[Record], Row], list[str]]:
-    """Return the reader of a table whose columns the user has not named, and the columns that it reads."""
-    usual = _usual_columns(names, where)
-    read, columns = _row_reader(names, usual, where)
-    if not (chat := usual.messages):
-        return read, columns
-    others = [record for record in records if not _is_filled(record.get(chat))]
-    filled = list(dict.fromkeys(str(name) for record in others for name in record if _is_filled(record[name])))
-    theirs = answered_columns(filled) or TextColumns(text="text" if "text" in filled else None)
+    """Return the reader of a table that may mix chats with other rows, and the columns that it reads."""
+    if not any(given):
+        given = _usual_columns(names, where)
+        theirs, chat = None, given.messages
+    else:
+        theirs, chat = given, "messages" if "messages" in names and not given.messages else None
+    if not chat:
+        return _row_reader(names, given, where)
+    chats = [record for record in records if _is_filled(record.get(chat))]
+    filled = _filled_columns([record for record in records if not _is_filled(record.get(chat))])
+    of_chats = _filled_columns(chats)
+    only_theirs = [name for name in filled if name not in of_chats]
+    if theirs and not (chats and only_theirs):  # the named columns stand beside the chats, and are read in their place
+        return _row_reader(names, theirs, where)
+    read, columns = _row_reader(names, TextColumns(messages=chat) if theirs else given, where)
+    theirs = theirs or answered_columns(filled) or TextColumns(text="text" if "text" in filled else None)
     if not any(theirs):
+        if only_theirs:
+            raise UserError(
+                f"{where} mixes chats with rows of {some(only_theirs, 3)}. Name those with --prompt and --completion, "
+                "or with --text."
+            )
         return read, columns
     read_other, more = _row_reader(filled, theirs, where)
 
@@ -413,9 +430,7 @@ def text_rows(table: Table, given: TextColumns) -> TextRows:
     if all(record.keys() == {"role", "content"} for record in records):  # one conversation
         records = [{"messages": records}]
     names = list(dict.fromkeys(map(str, chain.from_iterable(records))))
-    read, columns = (
-        _row_reader(names, given, table.where) if any(given) else _joined_reader(records, names, table.where)
-    )
+    read, columns = _joined_reader(records, names, given, table.where)
     rows, notes = _read_each(records, read, table.where)
     in_chats = _OTHER_COLUMNS if any(row and "messages" in row for row in rows) else ()
     verdicts = [name for name in _VERDICT_COLUMNS if any(_is_false(record.get(name)) for record in records)]
