@@ -249,7 +249,8 @@ def test_a_hugging_face_classifier_goes_on_from_its_own_answers(family, tmp_path
 def test_the_command_prints_each_task_and_exits_1_at_its_gate(saved, tmp_path):
     old, new = as_file(NEW[0], tmp_path), as_file(NEW[1], tmp_path)
     words = ["learn", saved, new, "--keep", old, "--out", tmp_path / "next"]
-    done = command_here(*words, "--task", "keywords 0", "--method", "finetune", "--max-drop", 5, "-p", "lr", 0.03)
+    plainly = ["--task", "keywords 0", "--method", "finetune", "-p", "lr", 0.03]
+    done = command_here(*words, *plainly, "--max-drop", 5, "--limit", "class=100")
     assert (done.returncode, "keywords 0 (old)" in done.stdout, (tmp_path / "next").exists()) == (1, True, False)
     done = command_here(*words)
     assert done.returncode == 0 and "as a new task" in done.stderr and "no head" in done.stdout
