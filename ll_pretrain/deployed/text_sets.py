@@ -194,8 +194,8 @@ class _ScoredTexts(_ReadTexts):
     def _keep_answers(self, said: Mapping[str, Said], tokenizer: Any) -> None:
         speaker = self.before.speaker(tokenizer)
         names = said if self.needed is None else self.unanswered
-        own = {name: own_answers(speaker, self.asked[name], said[name]) for name in names}
-        self.own = {name: (task, spoken) for name, (task, spoken) in own.items() if len(spoken)}
+        spoken_to = [name for name in names if any(answer.text.strip() for answer in said[name].answers)]
+        self.own = {name: own_answers(speaker, self.asked[name], said[name]) for name in spoken_to}
         self.predictions = {}
         if silent := [name for name in self.unanswered if name not in self.own]:
             raise UserError(f"{self.before.name!r} says nothing to any prompt of {some(silent)}, so there is no loss.")
