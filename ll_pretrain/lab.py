@@ -38,7 +38,7 @@ from ll_pretrain.reports.claims import (
     weakest,
 )
 from .reports.learning import at_the_end, best_at_an_end, chosen_rates, rate_trials, when_learned
-from .reports.pages import escape
+from .reports.outputs import escape
 from .reports.report import Report
 from .results.cells import Cells
 from .results.overview import mean_and_deviation, size_in_words

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from helpers import ROOT
 
-from ll_pretrain.reports.pages import escape
+from ll_pretrain.reports.outputs import escape
 
 
 def leaks(folder, *private):

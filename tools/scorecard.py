@@ -20,7 +20,7 @@ from ll_pretrain.papers.evidence import (
 )
 from ll_pretrain.papers.published import METRIC_NAMES, PUBLISHED_RUNS, START_NAMES, agreement
 from ll_pretrain.reports.claims import CANNOT_TELL, FULL, REDUCED, STAND_IN
-from ll_pretrain.reports.pages import escape, markdown_table
+from ll_pretrain.reports.outputs import escape, markdown_table
 from ll_pretrain.results.overview import mean_and_deviation
 from ll_pretrain.results.spreadsheets import read_csv
 

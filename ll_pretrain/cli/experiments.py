@@ -62,7 +62,8 @@ def run_experiment(
     from ll_pretrain.core.settings import Flag, check
     from ll_pretrain.reports.render import extending, plan, render
 
-    folder = out or Path(str(parameters.pop("out", None) or extend or default_folder(name)))
+    usual = experiment.parameters.get("out") or default_folder(experiment.path.stem)
+    folder = out or Path(str(parameters.pop("out", None) or extend or usual))
     overwrite = check("overwrite", parameters.pop("overwrite", False), Flag) or overwrite
     for option, value in options.items():
         if value is not None:
@@ -77,7 +78,7 @@ def run_experiment(
 # %% ../../nbs/cli/experiments.ipynb #a39645b4
 def run(
     context: Context,
-    experiment: Annotated[str, Argument(help="A name from `ll-pretrain list`.")],
+    experiment: Annotated[str, Argument(help="A name from `ll-pretrain list`, or the path of your own notebook.")],
     scale: Annotated[str | None, Option(help="smoke, laptop or paper.  [default: laptop]")] = None,
     out: Out = None,
     store: StoreFolder = None,
@@ -109,11 +110,15 @@ def render_report(
     folder: Annotated[Path, Argument(help="The folder of a report.")],
     out: Annotated[Path | None, Option(help="Write it here, and leave FOLDER as it is.", metavar="DIR")] = None,
     overwrite: Overwrite = False,
+    notebook: Annotated[
+        str | None, Option(help="Draw it with this notebook.  [default: the one that made it]", metavar="PATH")
+    ] = None,
 ) -> None:
     """Redraw a report from its tables, without training."""
     from ll_pretrain.reports.render import redraw
 
-    print(f"Report: {redraw(folder.expanduser(), out or folder, overwrite)}")
+    experiment = find_experiment(notebook) if notebook else None
+    print(f"Report: {redraw(folder.expanduser(), out or folder, overwrite, experiment)}")
 
 # %% ../../nbs/cli/experiments.ipynb #b38ce4aa
 _COMPARISONS = {  # by objective: the experiment, and the end of the message for an option that it does not take

@@ -13,7 +13,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from .comparison import Comparison, limits_in_words, shown_limits, stacked
-from ..reports.pages import escape
+from ..reports.outputs import escape
 from ..reports.writer import Page
 from ..results.plots.figures import panels, plain
 from ..results.plots.style import PALETTE

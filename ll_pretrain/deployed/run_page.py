@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 
 from .comparison import shown_limits
 from .shipping import SCALES, TABLE_CAPTION, RunComparison, shown_run
-from ..reports.pages import escape
+from ..reports.outputs import escape
 from ..reports.writer import Page
 from ..results.plots.figures import panels, plain
 from ..results.plots.style import PALETTE

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import ll_pretrain
 from ..core.terminal import capitalised
 from ..reports.claims import CANNOT_TELL, LEVELS, Claim
-from ..reports.pages import escape
+from ..reports.outputs import escape
 from ..reports.report import Report
 from ..results.spreadsheets import read_csv
 

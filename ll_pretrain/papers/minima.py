@@ -23,7 +23,7 @@ from ..landscape.slices import check_slice
 from ..metrics.intervals import mean_interval, mean_of_all
 from .published import START_NAMES, by_benchmark, case_of, kind_of
 from ..reports.claims import CANNOT_TELL, Claim, judge
-from ..reports.pages import escape
+from ..reports.outputs import escape
 from ..reports.report import Report
 from ..results.overview import mean_and_deviation
 from ..results.plots.figures import panels

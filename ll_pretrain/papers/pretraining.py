@@ -27,7 +27,7 @@ from ll_pretrain.papers.published import (
 )
 from ..reports.claims import CANNOT_TELL, Claim, ends_higher, forgets_less, judge
 from ..reports.learning import best_at_an_end
-from ..reports.pages import escape
+from ..reports.outputs import escape
 from ..results.overview import overview
 from ..results.results import Results
 

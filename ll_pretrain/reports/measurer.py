@@ -165,16 +165,19 @@ class Attachments:
 
     def read(self, name: str, texts: Container[str]) -> pd.DataFrame | None:
         """Return the table as it reads from its file, or else the earlier report's table, or else None."""
+        if not self.parts[name]:
+            return self.read_earlier(name, texts)
+        path = self._scratch / f"{name}.csv"
+        write_csv(pd.concat(self.parts[name]), path)
+        return read_csv(path, texts)
+
+    def read_earlier(self, name: str, texts: Container[str]) -> pd.DataFrame | None:
+        """Return the earlier report's table, or None if there is none."""
         file = f"{name}.csv"
-        if self.parts[name]:
-            path = self._scratch / file
-            write_csv(pd.concat(self.parts[name]), path)
-        elif self._earlier and (self._earlier.folder / file).is_file():
-            path = self._earlier.folder / file
-        else:
+        if not (self._earlier and (self._earlier.folder / file).is_file()):
             return None
         self._files_read.add(file)
-        return read_csv(path, texts)
+        return read_csv(self._earlier.folder / file, texts)
 
     def save(self, draft: Path) -> None:
         """Write these tables, and then copy those of the earlier report that the draft still lacks."""
@@ -262,8 +265,7 @@ class Measurer(NotebookPage):
 
         A case that the earlier report has is not measured again. Its columns in `texts` stay text.
         """
-        file = self.earlier.folder / f"{name}.csv" if self.earlier else None
-        earlier = read_csv(file, texts) if file and file.is_file() else None
+        earlier = self._attachments.read_earlier(name, texts)
         lacking = lacking_cases(cases, earlier)
         if lacking and os.environ.get(DRY_RUN):
             raise DryRun(f"No study to train, and {len(lacking):,} of the cases of {name}.csv to measure.")

@@ -22,24 +22,39 @@ from jupyter_client.manager import AsyncKernelManager
 from nbformat import NotebookNode
 from papermill.translators import translate_parameters
 
-from ..core.errors import Unfinished, UserError
+from ..core.errors import Unfinished, UserError, choose
 from ..core.settings import MOST_VALUES
 from ll_pretrain.reports.catalogue import (
     DRY_RUN,
     EXTEND,
     FAILURE,
+    INJECTED,
     MEASURE,
+    NOTEBOOK,
     OVERWRITE,
     PLACE_PARAMETERS,
     REDRAW,
     RENDERING,
     DryRun,
     Experiment,
+    experiments,
     find_experiment,
+    is_shipped,
+    read_experiment,
+    tags_of,
 )
 from .folder import ReportFolder, check_measured
+from .outputs import make_public
 from .pages import write_pages
-from .provenance import read_provenance, remembered_paths, values_of, without_folders
+from ll_pretrain.reports.provenance import (
+    OWN_NOTEBOOK,
+    measuring_digest,
+    private_folders,
+    read_provenance,
+    remembered_paths,
+    values_of,
+    without_folders,
+)
 from ..store.files import writing
 
 # %% ../../nbs/reports/render.ipynb #645d42da
@@ -58,7 +73,7 @@ class _OwnKernel(AsyncKernelManager):
 
     async def start_kernel(self, **options: Any) -> None:  # type: ignore[override]
         progress = "off" if os.environ.get("LL_PRETRAIN_PROGRESS") == "off" else "text"
-        not_inherited = dict.fromkeys([DRY_RUN, EXTEND, REDRAW, OVERWRITE], "")
+        not_inherited = dict.fromkeys([DRY_RUN, EXTEND, REDRAW, OVERWRITE, RENDERING], "")
         options["env"] = os.environ | not_inherited | {"LL_PRETRAIN_PROGRESS": progress} | self.environment
         await super().start_kernel(**options)
 
@@ -104,6 +119,11 @@ def execute(notebook: NotebookNode, parameters: dict[str, Any], environment: dic
     except papermill.PapermillExecutionError as error:
         if own := _own_error(error.ename, error.evalue, error.traceback):
             raise own from None
+        if error.ename == "NameError" and environment.get(REDRAW):
+            raise UserError(
+                f"The report cannot be redrawn: {error.evalue}, since a redrawing skips the cells tagged {MEASURE!r}. "
+                "Have the other cells read only report.results, or run the notebook again."
+            ) from None
         raise
     except RuntimeError as error:  # a kernel that dies while it starts raises no class of its own
         if str(error).startswith("Kernel died"):
@@ -119,13 +139,12 @@ def execute(notebook: NotebookNode, parameters: dict[str, Any], environment: dic
 def _tidy(notebook: NotebookNode, parameters: dict[str, Any]) -> None:
     notebook.metadata.pop("papermill", None)
     for cell in notebook.cells:
-        tags = cell.metadata.get("tags", [])
+        tags = tags_of(cell)
         cell.metadata = {"tags": tags} if tags else {}
-        if "injected-parameters" in tags:
+        if INJECTED in tags:
             kept = {name: value for name, value in parameters.items() if name not in PLACE_PARAMETERS}
             cell.source = translate_parameters("python3", "python", without_folders(kept))
-        if cell.cell_type == "code":
-            cell.outputs = [output for output in cell.outputs if output.output_type != "stream"]
+    make_public(notebook, private_folders(parameters))
 
 
 def _run_notebook(path: Path, parameters: dict[str, Any], environment: dict[str, str]) -> NotebookNode:
@@ -133,11 +152,11 @@ def _run_notebook(path: Path, parameters: dict[str, Any], environment: dict[str,
     notebook = nbformat.read(path, as_version=4)
     skipped = {}
     for cell in notebook.cells:
-        measures = cell.cell_type == "code" and MEASURE in cell.metadata.get("tags", [])
+        measures = cell.cell_type == "code" and MEASURE in tags_of(cell)
         if measures and REDRAW in environment:
             skipped[cell.id] = cell.source
             cell.source = ""
-    notebook = execute(notebook, parameters, environment)
+    notebook = execute(notebook, parameters, environment | {NOTEBOOK: str(path.resolve())})
     for cell in notebook.cells:
         cell.source = skipped.get(cell.id, cell.source)
     return notebook
@@ -151,9 +170,9 @@ def _publish(
     source = environment.get(REDRAW) or environment.get(EXTEND)
     source_folder = Path(source) if source else None
     folder = ReportFolder(out, experiment.name, parameters, overwrite, ["report.ipynb"], source_folder)
-    environment = environment | {RENDERING: "1", OVERWRITE: "1" if overwrite else ""}
     failure = ""
     with folder.publishing() as draft:
+        environment = environment | {RENDERING: str(draft), OVERWRITE: "1" if overwrite else ""}
         notebook = _run_notebook(experiment.path, parameters | {"out": str(draft)}, environment)
         _tidy(notebook, parameters)
         nbformat.write(write_pages(notebook, draft), draft / "report.ipynb")
@@ -163,6 +182,33 @@ def _publish(
     if failure:
         raise Unfinished(f"{failure} The report is {out / 'report.html'}.")
     return out / "report.html"
+
+# %% ../../nbs/reports/render.ipynb #3fe5d388
+def _made_by(folder: Path, provenance: dict[str, Any]) -> Experiment:
+    if "notebook" not in provenance:
+        return find_experiment(choose("experiment", provenance["experiment"], experiments()))
+    known = remembered_paths(folder / "provenance.json").get(OWN_NOTEBOOK)
+    if not (known and Path(known).is_file()):
+        name = provenance["notebook"]["name"]
+        raise UserError(f"{folder} was made by the notebook {name}. Say where that is, with --notebook PATH.")
+    return read_experiment(Path(known))
+
+
+def _check_measures_the_same(experiment: Experiment, folder: Path, provenance: dict[str, Any]) -> None:
+    if experiment.name != provenance["experiment"]:
+        raise UserError(f"{folder} holds a report of {provenance['experiment']}, not of {experiment.name}.")
+    if "notebook" in provenance and provenance["notebook"]["measuring"] != measuring_digest(experiment.path):
+        raise UserError(
+            f"The cells tagged {MEASURE!r} in {experiment.path} are not those that made {folder}, so its text may not "
+            f"fit the tables. Run it again, with: ll-pretrain run {experiment.path}"
+        )
+
+
+def _taken_by(experiment: Experiment, stored: dict[str, Any]) -> dict[str, Any]:
+    """Return those of a report's parameters that the notebook has. A user's own may lack even `scale` and `seeds`."""
+    if is_shipped(experiment.path, experiment.name):
+        return stored
+    return {name: value for name, value in stored.items() if name in experiment.parameters}
 
 # %% ../../nbs/reports/render.ipynb #885e1225
 def render(
@@ -175,12 +221,14 @@ def render(
     return _publish(experiment, parameters, out, overwrite, {EXTEND: str(extend or "")})
 
 
-def redraw(folder: Path, out: Path, overwrite: bool = False) -> Path:
+def redraw(folder: Path, out: Path, overwrite: bool = False, experiment: Experiment | None = None) -> Path:
     """Draw the report in `folder` from its tables into `out`, and return the path of its web page."""
     provenance = read_provenance(folder)
     check_measured(folder)
-    experiment = find_experiment(provenance["experiment"])
-    return _publish(experiment, provenance["parameters"], out, overwrite, {REDRAW: str(folder)})
+    experiment = experiment or _made_by(folder, provenance)
+    _check_measures_the_same(experiment, folder, provenance)
+    parameters = _taken_by(experiment, provenance["parameters"])
+    return _publish(experiment, parameters, out, overwrite, {REDRAW: str(folder)})
 
 
 def plan(
@@ -243,6 +291,11 @@ def extending(experiment: Experiment, folder: Path, given: dict[str, Any]) -> di
         raise UserError(
             f"{folder} holds a report of {provenance['experiment']}, so {experiment.name} cannot extend it."
         )
+    if "notebook" in provenance and is_shipped(experiment.path, experiment.name):
+        name = provenance["notebook"]["name"]
+        raise UserError(
+            f"{folder} was made by the notebook {name}. Give that one's path in place of {experiment.name}."
+        )
     check_measured(folder)
     stored = {name: value for name, value in provenance["parameters"].items() if name not in _FOR_ONE_COMMAND}
     _refuse_changes(experiment, folder, stored, given)
@@ -258,4 +311,4 @@ def extending(experiment: Experiment, folder: Path, given: dict[str, Any]) -> di
         if stored.get(name) and given.get(name):
             parameters[name] = _joined_list(name, stored[name], given[name])
     parameters["seeds"] = _joined_seeds(folder, given.get("seeds", []))
-    return parameters
+    return _taken_by(experiment, parameters)

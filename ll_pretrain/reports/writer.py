@@ -16,14 +16,18 @@ from typing import Any
 import pandas as pd
 from IPython import get_ipython
 from IPython.display import display
+from matplotlib import pyplot
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from nbformat import NotebookNode
 from nbformat.v4 import new_code_cell, new_output
 from PIL import Image
 
-from ..core.errors import notify
-from .pages import HEADLINE, escape, markdown_table, to_html, write_pages
-from .provenance import private_folders, scrubbed
+from ..core.errors import UserError, notify
+from .outputs import HEADLINE, escape, markdown_table, public_text, show_frames_as_markdown
+from .pages import to_html, write_pages
+from .provenance import private_folders
+from .recorder import kernel_recorder
 
 # %% ../../nbs/reports/writer.ipynb #44057dc1
 def _png(figure: Figure) -> bytes:
@@ -33,6 +37,15 @@ def _png(figure: Figure) -> bytes:
     small = io.BytesIO()
     image.save(small, "png", optimize=True)
     return small.getvalue()
+
+
+def _described(figure: Figure) -> str:
+    """Return what a figure's titles and axes say, for a reader who cannot see it."""
+    phrases = [figure.get_suptitle()]
+    for axes in figure.axes:
+        labels = " against ".join(filter(None, [axes.get_ylabel(), axes.get_xlabel()]))
+        phrases += [axes.get_title("left") or axes.get_title(), labels]
+    return "; ".join(dict.fromkeys(filter(None, phrases))) or "A figure"
 
 # %% ../../nbs/reports/writer.ipynb #34963dae
 class Page:
@@ -61,13 +74,20 @@ class Page:
         under = f"\n\n*{escape(caption)}*" if caption else ""
         self.say(markdown_table(table) + under)
 
-    def figure(self, figure: Figure, caption: str) -> None:
-        """Add a Matplotlib figure, and a caption of plain text."""
+    def figure(self, figure: Figure | Axes, caption: str = "") -> None:
+        """Add a Matplotlib figure, or that of some axes, and a caption of plain text."""
+        whole = figure.get_figure(root=True) if isinstance(figure, Axes) else figure
+        if not isinstance(whole, Figure):
+            raise UserError(f"report.figure takes a Matplotlib figure or axes, not a {type(figure).__name__}.")
         caption = self._public(caption)
-        data = {"image/png": base64.b64encode(_png(figure)).decode(), "text/plain": caption}
-        metadata = {"image/png": {"alt": caption}} | self._metadata
+        description = self._public(f"{_described(whole)}. {caption}".strip())
+        data = {"image/png": base64.b64encode(_png(whole)).decode(), "text/plain": description}
+        metadata = {"image/png": {"alt": description}} | self._metadata
         self._add_output(new_output("display_data", data, metadata=metadata))
-        self.say(f"*{escape(caption)}*")
+        if whole.canvas.manager:
+            pyplot.close(whole)  # or Jupyter shows it a second time
+        if caption:
+            self.say(f"*{escape(caption)}*")
 
     def missing(self, what: str) -> None:
         """Say that a part is left out, since the report's folder has no table of `what`."""
@@ -89,30 +109,26 @@ class Page:
         write_pages(NotebookNode(cells=[new_code_cell(outputs=self._outputs)]), folder)
 
     def _public(self, text: str) -> str:
-        """Return the text, which is plain or Markdown, without the private folders of any path in it."""
-        return scrubbed(text, [*map(str, self._private), *map(escape, self._private)])
+        return public_text(text, self._private)
 
     def _add_output(self, output: NotebookNode) -> None:
         self._outputs.append(output)
 
 # %% ../../nbs/reports/writer.ipynb #bc0bec42
 class NotebookPage(Page):
-    """A page that a notebook shows as it goes. `shown` holds, by id, the cells that have shown something."""
+    """A page that a notebook shows as it goes."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.shown: dict[str, NotebookNode] = {}
         self._entered: dict[str, list[tuple[list[Any], Any]]] = {}  # by cell: each list, and what was added to it
         self._cell_id = ""
-        self._cell_source = ""
+        self._recorder = kernel_recorder()
+        show_frames_as_markdown()
         if shell := get_ipython():
             shell.events.register("pre_run_cell", self._begin_cell)
-            if shell.history_manager:
-                self._cell_source = shell.history_manager.input_hist_raw[-1]
 
     def _begin_cell(self, cell: Any) -> None:
         self._cell_id = cell.cell_id or cell.raw_cell  # only JupyterLab gives an id
-        self._cell_source = cell.raw_cell
         for entries, entry in self._entered.pop(self._cell_id, []):
             entries[:] = [other for other in entries if other is not entry]
 
@@ -120,10 +136,9 @@ class NotebookPage(Page):
         """Add `entry` to the list, until the running cell runs again."""
         entries.append(entry)
         self._entered.setdefault(self._cell_id, []).append((entries, entry))
+        if self._recorder and entries is not self._outputs:
+            self._recorder.running.entered = True
 
     def _add_output(self, output: NotebookNode) -> None:
         display(dict(output.data), metadata=dict(output.metadata), raw=True)
-        cell = self.shown.setdefault(self._cell_id, new_code_cell())
-        cell.source = self._cell_source
-        self._enter(cell.outputs, output)
         self._enter(self._outputs, output)

@@ -59,9 +59,9 @@ def test_a_private_name_is_found(line):
     assert len(private_uses(line)) == 1
 
 
-def test_the_manual_has_a_row_for_each_name_and_for_no_other():
-    manual = (ROOT / "docs/experiments.md").read_text(encoding="utf-8")
-    assert sorted(re.findall(r"^\| `lab\.(\w+)", manual, re.MULTILINE)) == sorted(lab.__all__)
+def test_the_lab_s_notebook_has_a_row_for_each_name_and_for_no_other():
+    opening = nbformat.read(ROOT / "nbs/lab.ipynb", as_version=4).cells[0].source
+    assert sorted(re.findall(r"^\| `lab\.(\w+)", opening, re.MULTILINE)) == sorted(lab.__all__)
 
 
 @pytest.mark.parametrize(("family", "notebook"), FAMILIES.items())

@@ -177,7 +177,7 @@ def test_another_experiment_s_report_needs_overwrite(tmp_path):
 
 def test_a_report_on_other_data_is_refused_or_in_the_default_folder_moved_aside(tmp_path, monkeypatch):
     def on(out, *paths):
-        monkeypatch.setattr("ll_pretrain.reports.report.injected_parameters", lambda: {"paths": list(paths)})
+        monkeypatch.setattr("ll_pretrain.reports.parameters.injected_parameters", lambda: {"paths": list(paths)})
         report = Report("compare", None, out)
         report.measure(lambda: llp.run_study(IMAGES[:1], tiny_cnn, seeds=1, image_size=8))
         report.finish()

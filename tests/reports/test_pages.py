@@ -7,7 +7,8 @@ import pytest
 from helpers import ROOT
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 
-from ll_pretrain.reports.pages import escape, write_pages
+from ll_pretrain.reports.outputs import escape
+from ll_pretrain.reports.pages import write_pages
 from ll_pretrain.reports.report import Report
 from ll_pretrain.results.plots.scores import plot_curves
 
@@ -64,7 +65,8 @@ def write_made_up_page(folder):
         "The blue line stays higher: the pre-trained model keeps more of what it learned.",
         "Little, since these numbers are made up and come from only one seed. " * 3,
     )
-    headline = report.shown.popitem()[1]
+    headline = new_code_cell(outputs=report._outputs)
+    report._outputs = []
 
     intervals = {f"Accuracy after {k} tasks (%)": ["61.2 ± 10.5", "-100.0 ± 12.3"] for k in range(2, 7)}
     report.table(pd.DataFrame({"Start": ["pre-trained", "random"], "Method": "fine-tuning"} | intervals), "Usual.")
@@ -73,7 +75,7 @@ def write_made_up_page(folder):
     report.table(pd.DataFrame({f"Benchmark {k}": ["61.2 ± 10.5"] for k in range(14)}))
     report.table(pd.DataFrame({LONG: [LONG, "seeds"], "Value": [", ".join(map(str, range(60))), "5"]}))
     report.say(f"$${' + '.join(f'a_{{{k}}}^2' for k in range(40))}$$\n\nWhere $F = \\frac{{a}}{{b}}$, in `{LONG}`.")
-    tables = report.shown.popitem()[1]
+    tables = new_code_cell(outputs=report._outputs)
 
     cells = [
         new_markdown_cell(f"# Does a pre-trained model forget less than one trained from scratch?\n\n{escape(LONG)}"),
@@ -82,7 +84,7 @@ def write_made_up_page(folder):
         tables,
         new_markdown_cell(f"## Café, {escape(LONG)}\n\nA paragraph."),
         new_markdown_cell("## What was run", metadata={"tags": ["fold"]}),
-        new_code_cell(outputs=tables.outputs),
+        new_code_cell(outputs=tables.outputs, metadata={"tags": ["fold"]}),
     ]
     write_pages(new_notebook(cells=cells), folder)
 
@@ -122,6 +124,14 @@ def test_nothing_is_cut_off(show, page, width):
 @pytest.mark.parametrize("page", PAGES)
 def test_each_link_of_the_contents_has_its_target(show, page):
     assert show(page, 1280).execute_script(LINKS) == []
+
+
+def test_a_link_to_a_fold_opens_it(show):
+    browser = show(MADE_UP, 1280)
+    fold = browser.find_element("css selector", "details")
+    assert not fold.get_property("open")
+    browser.find_element("link text", "What was run").click()
+    assert fold.get_property("open")
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 from web_pages import ParsedPage
 
 from ll_pretrain.reports.claims import forgets_less
-from ll_pretrain.reports.pages import escape, markdown_table, to_html
+from ll_pretrain.reports.outputs import escape, markdown_table
+from ll_pretrain.reports.pages import to_html
 from ll_pretrain.reports.writer import Page
 
 HOSTILE = ["<script>alert(1)</script>", "=1+1", "$x_$"]
