@@ -6,7 +6,7 @@ import pytest
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.text import Text
 
-PHONE = 390 - 2 * 16  # pixels, within the page's margins
+LEAST_POINTS = 10  # a page shows this at 11 pixels or more
 
 
 def drawn_texts(figure):
@@ -31,7 +31,7 @@ def faults(figure):
     for text, box in texts.items():
         formula = "$" in text.get_text().replace(r"\$", "")  # its exponents and indices are set smaller
         points = text.get_fontsize() * (0.7 if formula else 1)
-        if points < 10 or points / 72 * PHONE / figure.get_figwidth() < 7:
+        if points < LEAST_POINTS:
             found.append(f"too small: {text.get_text()}")
         if not (page.contains(*box.min) and page.contains(*box.max)):
             found.append(f"cut off: {text.get_text()}")

@@ -8,10 +8,12 @@ from pathlib import Path
 
 import nbformat
 import yaml
-from chapters import ROOT, TOUR, chapters
+from chapters import ALT_TEXT, ROOT, TOUR, chapters
 
 SOURCE, SITE = ROOT / "build/book-source", ROOT / "build/book"
 LINK = re.compile(r"\[([^\[\]]*)\]\((?!http)([^)#]+)(#[^)]*)?\)")
+SECTION_LINK = re.compile(r"\]\((?!http)([^)#]*)(#[^)]*)\)")
+ANCHOR = re.compile(r'<a id=".*"></a>\n\n')
 FOLDED = {"setup": "the imports", "drawing": "the drawing code", "check": "the check", "detail": "the code"}  # by tag
 WITH_MEMBERS = ("Results", "Method", "Landscape", "Landscapes", "SavedModel", "Benchmark")
 
@@ -27,18 +29,38 @@ def linked_to_reports(text: str, page: Path) -> str:
     return LINK.sub(link, text)
 
 
+def linked_to_sections(text: str) -> str:
+    """A notebook names a section as JupyterLab does. The book gives each heading its own id, in lower case."""
+
+    def link(found: re.Match[str]) -> str:
+        return "](" + found[1] + re.sub(r"[^\w#-]", "", found[2].lower()) + ")"
+
+    return SECTION_LINK.sub(link, ANCHOR.sub("", text))
+
+
+def describe_figure(cell: nbformat.NotebookNode) -> None:
+    """Move a cell's alt text from its code to its picture, which the book keeps as a file."""
+    if found := ALT_TEXT.match(cell.source):
+        cell.source = cell.source[found.end() :]
+        cell.metadata.setdefault("mystnb", {})["image"] = {"alt": found[1]}
+        for output in cell.outputs:
+            if "image/png" in output.get("data", {}):
+                del output.data["text/html"]
+
+
 def stage_notebook(path: Path) -> None:
     notebook, cells = nbformat.read(path, 4), []
     for cell in notebook.cells:
         tag = next((tag for tag in cell.metadata.get("tags", []) if tag in FOLDED), None)
         if cell.cell_type == "markdown":
-            cell.source = linked_to_reports(cell.source, path)
+            cell.source = linked_to_reports(linked_to_sections(cell.source), path)
         elif tag in ("setup", "detail") and cells[-1].metadata.get("tags", [""])[0] == tag:
             cells[-1].source += f"\n\n{cell.source}"
             continue
         elif tag:
             prompts = {"code_prompt_show": f"Show {FOLDED[tag]}", "code_prompt_hide": f"Hide {FOLDED[tag]}"}
             cell.metadata = {"tags": [tag, "hide-input"], "mystnb": prompts}
+        describe_figure(cell)
         cells.append(cell)
     notebook.cells, notebook.metadata["language_info"] = cells, {"name": "python"}
     nbformat.write(notebook, staged(path))

@@ -1,5 +1,6 @@
 """The chapters read without being run. `make test-notebooks` runs them, with their assertions."""
 
+import html
 import re
 import runpy
 import subprocess
@@ -8,6 +9,7 @@ import sys
 import nbformat
 import pytest
 from helpers import ROOT
+from nbformat.v4 import new_code_cell, new_notebook
 
 TOOL = runpy.run_path(str(ROOT / "tools/chapters.py"))
 BOOK = [TOOL["TOUR"], *TOOL["chapters"]()]
@@ -56,6 +58,65 @@ def test_links_lead_somewhere_and_only_chapters_keep_outputs():
             link for cell in cells(path, "markdown") for link in links(path, cell.source) if not link.exists()
         ] == []
         assert bool(outputs(path)) == (path in BOOK), path
+
+
+def has_section(page, name):
+    """JupyterLab names a heading in its own case. A git host that does not finds the anchor above it."""
+    texts = [page.read_text(encoding="utf-8")] if page.suffix == ".md" else [c.source for c in cells(page, "markdown")]
+    titles = re.findall(rf'(?m)^<a id="{re.escape(name)}"></a>\n\n#+ (.*)', "\n".join(texts))
+    return [title.replace(" ", "-") for title in titles] == [name]
+
+
+def test_a_link_to_a_section_works_in_jupyterlab_on_a_git_host_and_in_the_book():
+    sections = [
+        (path.parent / target if target else path, name)
+        for path in NOTEBOOKS
+        for cell in cells(path, "markdown")
+        for target, name in re.findall(r"\]\((?!http)([^)#]*)#([^)]*)\)", cell.source)
+    ]
+    assert sections
+    assert [link for link in sections if not has_section(*link)] == []
+    assert not has_section(BOOK[0], "the-chapters")
+    assert not has_section(BOOK[0], "Your-own-data")  # a heading with no anchor
+
+
+def says_what_it_shows(alt_text):
+    return len(alt_text.split()) >= 8 and not re.search(r"\w/\w|\.png", alt_text)
+
+
+@pytest.mark.parametrize("path", BOOK, ids=lambda path: path.stem)
+def test_each_figure_of_a_chapter_is_stored_with_its_alt_text(path):
+    for cell in cells(path, "code"):
+        for figure in (output.data for output in cell.outputs if "image/png" in output.get("data", {})):
+            alt_text = TOOL["ALT_TEXT"].match(cell.source)
+            assert alt_text and says_what_it_shows(alt_text[1]), cell.source
+            assert figure["text/html"].startswith(f'<img alt="{html.escape(alt_text[1])}"'), "run `make chapters`"
+
+
+def test_each_figure_of_the_readme_and_the_manual_has_alt_text():
+    pages = "\n".join(page.read_text(encoding="utf-8") for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")])
+    alt_texts = re.findall(r"!\[(.*?)\]\(", pages)
+    assert alt_texts and all(map(says_what_it_shows, alt_texts))
+
+
+@pytest.mark.parametrize(
+    ("sources", "fault"),
+    [
+        (
+            ["open('a', 'w').close()", "open('a').close()", "from pathlib import Path; Path('a').unlink(True)"],
+            "No such",
+        ),
+        (["x = 1", "x + 1", "x = 2"], "it shows something else"),
+        (["from matplotlib.figure import Figure; f = Figure(); f.text(0, 0, 'a', size=9); f"], "under 10 points"),
+    ],
+    ids=["a deleted file", "a name that is used again", "small text"],
+)
+def test_a_chapter_is_refused_if_a_cell_cannot_be_run_again_or_a_figure_read(tmp_path, sources, fault):
+    nbformat.write(new_notebook(cells=list(map(new_code_cell, sources))), tmp_path / "a.ipynb")
+    command = [sys.executable, ROOT / "tools/chapters.py", tmp_path / "a.ipynb"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 1 and fault in done.stderr
+    assert outputs(tmp_path / "a.ipynb") == []
 
 
 def test_refreshing_a_chapter_twice_gives_the_same_bytes(tmp_path):

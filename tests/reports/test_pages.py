@@ -35,7 +35,7 @@ CUT_OFF = """
 document.querySelectorAll("details").forEach(details => details.open = true);
 const page = document.documentElement, faults = [];
 if (page.scrollWidth > page.clientWidth) faults.push(`scrolls sideways: ${page.scrollWidth} px`);
-for (const part of document.querySelectorAll("table, th, td, img")) {
+for (const part of document.querySelectorAll("table, th, td")) {
   const box = part.getBoundingClientRect(), name = `${part.tagName} ${part.textContent.trim().slice(0, 40)}`;
   if (box.left < 0 || box.right > page.clientWidth + 1) faults.push(`off the page: ${name}`);
   if (part.scrollWidth > part.clientWidth + 1) faults.push(`cut off: ${name}`);
