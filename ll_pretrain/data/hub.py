@@ -15,9 +15,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from huggingface_hub import constants, snapshot_download
+from huggingface_hub import utils as hub_utils
 from huggingface_hub.errors import GatedRepoError, HfHubHTTPError, LocalEntryNotFoundError, RepositoryNotFoundError
 
 from ..core.errors import some
+from ..core.progress import library_bars
 
 # %% ../../nbs/data/hub.ipynb #7944e58b
 def _causes(error: BaseException | None) -> Iterator[BaseException]:
@@ -71,14 +73,14 @@ def hub_tables(hub_id: str) -> dict[str, pa.Table]:
     hub_id, _, revision = hub_id.partition("@")
     name, _, config = hub_id.partition(":")
     pinned = {"revision": revision} if revision else {}
-    with _explaining_failures():
+    with _explaining_failures(), library_bars(hub_utils, datasets.utils):
         splits = datasets.load_dataset(name, config or None, **pinned)
     return {str(split): rows.with_format("arrow")[:] for split, rows in splits.items()}
 
 
 def hub_files(hub_id: str, patterns: Sequence[str]) -> list[Path]:
     """Download the data set's files that match the `patterns`, and return their paths."""
-    with _explaining_failures():
+    with _explaining_failures(), library_bars(hub_utils):
         folder = snapshot_download(hub_id.partition(":")[0], repo_type="dataset", allow_patterns=list(patterns))
     files = []
     for pattern in patterns:

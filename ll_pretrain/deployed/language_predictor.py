@@ -14,7 +14,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from ..core.environment import progress_bar
+from ..core.progress import progress_bar
 from .predictor import ModelPath, Predictor, check_finite
 from ..models.devices import computing_on, moved_to
 from ..models.generation import Speaker

@@ -17,7 +17,7 @@ import torch
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from ..core.environment import progress_bar
+from ..core.progress import progress_bar
 from ..data.sampling import stratified_sample
 from .predictor import ClassPredictor, HeadInfo, Labelled, head_for, spelled_as
 from ..reports.writer import Page

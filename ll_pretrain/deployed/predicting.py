@@ -18,8 +18,8 @@ import torch
 from annotated_types import Gt, Lt
 from PIL import Image
 
-from ..core.environment import progress_bar
 from ..core.errors import UserError, notify, some
+from ..core.progress import progress_bar
 from ..core.settings import Count, check
 from ..data.images import ImageReader, is_deep, strips, usual_range
 from ..data.user.for_predicting import NewRows, new_rows

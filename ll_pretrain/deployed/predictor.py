@@ -18,8 +18,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..core.environment import progress_bar
 from ..core.errors import UserError, choose, existing_path, some
+from ..core.progress import progress_bar
 from ..data.images import ImageReader
 from ..data.task import kind_of
 from ..data.user.labels import loose_label

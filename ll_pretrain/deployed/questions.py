@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..core.environment import progress_bar
 from ..core.errors import UserError, choose
+from ..core.progress import progress_bar
 from ..core.settings import Count, check
 from ..data.questions import Questions
 from ..data.user.for_questions import READING_OPTIONS, holds_questions, load_questions

@@ -16,8 +16,8 @@ from typing import Any, cast
 import numpy as np
 import torch
 
-from ..core.environment import progress_bar
 from ..core.errors import UserError, notify
+from ..core.progress import progress_bar
 from ..data.task import Split, Task
 from .arrivals import Arrival
 from .predictor import BLOCK, ModelPath, is_ours

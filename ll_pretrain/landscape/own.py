@@ -15,8 +15,8 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from ..core.environment import progress_bar
 from ..core.errors import UserError, first_line
+from ..core.progress import progress_bar
 from .sharpness import boxes, check_search, expansion, sharpness, top_eigenvalue
 from .slices import check_slice, line, plane
 from .surface import Loss, Point, Surface, Weights

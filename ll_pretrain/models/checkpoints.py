@@ -15,12 +15,14 @@ from pathlib import Path
 from typing import Any
 
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
+from huggingface_hub import utils as hub_utils
 from huggingface_hub.errors import HFValidationError, RemoteEntryNotFoundError, RepositoryNotFoundError
 from safetensors import SafetensorError, safe_open
 from torch import nn
 
 from ..core.digests import file_digest
 from ..core.errors import UserError, first_line
+from ..core.progress import library_bars
 from ..data.hub import hub_trouble
 
 # %% ../../nbs/models/checkpoints.ipynb #4c519e31
@@ -38,7 +40,8 @@ class DownloadFailed(UserError):
 def _download(hub_id: str, filename: str) -> Path | None:
     """Return the file in the hub's cache, or None if the hub says that there is no such file."""
     try:
-        return Path(hf_hub_download(hub_id, filename))
+        with library_bars(hub_utils):
+            return Path(hf_hub_download(hub_id, filename))
     except Exception as error:  # a broken connection raises whatever the hub's HTTP library does
         trouble = hub_trouble(error)
         is_absent = isinstance(error, RemoteEntryNotFoundError | RepositoryNotFoundError | HFValidationError)

@@ -18,8 +18,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..core.environment import progress_bar
 from ..core.errors import UserError
+from ..core.progress import progress_bar
 from ..data.texts import Row
 from .devices import computing_on
 from .language import bucket_by_length, by_generate, drawn_tokens

@@ -23,6 +23,7 @@ from nbformat import NotebookNode
 from papermill.translators import translate_parameters
 
 from ..core.errors import Unfinished, UserError, choose
+from ..core.progress import progress_style
 from ..core.settings import MOST_VALUES
 from ll_pretrain.reports.catalogue import (
     DRY_RUN,
@@ -72,7 +73,7 @@ class _OwnKernel(AsyncKernelManager):
         super().__init__(kernel_spec_manager=KernelSpecManager(kernel_dirs=[]), **options)
 
     async def start_kernel(self, **options: Any) -> None:  # type: ignore[override]
-        progress = "off" if os.environ.get("LL_PRETRAIN_PROGRESS") == "off" else "text"
+        progress = progress_style().replace("widget", "text")  # only text is passed on from the kernel
         not_inherited = dict.fromkeys([DRY_RUN, EXTEND, REDRAW, OVERWRITE, RENDERING], "")
         options["env"] = os.environ | not_inherited | {"LL_PRETRAIN_PROGRESS": progress} | self.environment
         await super().start_kernel(**options)

@@ -20,8 +20,8 @@ import torch
 from torch import nn
 
 from ..core.digests import digest
-from ..core.environment import progress_bar
 from ..core.errors import UserError, choose, notify, some
+from ..core.progress import progress_bar
 from ..core.settings import Count, axis, check
 from ..data.sampling import stratified_sample
 from ..data.task import Task

@@ -20,7 +20,7 @@ import torch
 from filelock import FileLock
 from xxhash import xxh3_128_digest
 
-from ..core.environment import progress_bar
+from ..core.progress import progress_bar
 from ..models.classifier import HeadedNetwork
 from ..models.devices import mixed_precision
 from ..models.modes import evaluating

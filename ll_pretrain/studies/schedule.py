@@ -17,8 +17,8 @@ from dataclasses import dataclass, field
 import numpy as np
 import torch
 
-from ..core.environment import progress_bar
 from ..core.errors import UserError, notify
+from ..core.progress import progress_bar
 from ..models.classifier import HeadedNetwork
 from ..models.devices import describe_device
 from ..store.eviction import disk_budget, evict, lease
@@ -226,19 +226,28 @@ def train_all(schedule: Schedule, workers: Workers) -> None:
     budget = disk_budget()
     running: dict[Future[tuple[Record, bool]], Stage] = {}
     setbacks: Counter[str] = Counter()
-    finished_steps = 0
+    by_stages = any(stage.arm.recipe.patience for stage in schedule.todo)  # their steps are not known in advance
+    finished = 0
     written = budget  # bytes since the last eviction; so many that the first round evicts
-    with lease(store) as protect, progress_bar(sum(stage.steps for stage in schedule.todo), "Training", "step") as bar:
+
+    def work(stages: Sequence[Stage]) -> int:
+        return len(stages) if by_stages else sum(stage.steps for stage in stages)
+
+    def on_steps(steps: int) -> None:
+        bar.update(0 if by_stages else steps)
+
+    unit = "stage" if by_stages else "step"
+    with lease(store) as protect, progress_bar(work(schedule.todo), "Training", unit) as bar:
         while schedule.todo or running:
             protect(schedule.in_use)
             if written >= budget / 100:  # listing a large store takes longer than training a small stage
                 evict(store, budget)
                 written = 0
-            bar.total = finished_steps + sum(stage.steps for stage in schedule.todo)
+            bar.total = finished + work(schedule.todo)
             bar.set_postfix_str(f"{len(schedule.todo)} stages to go", refresh=False)
             idle = [stage for stage in schedule.ready if stage not in running.values()]
             for stage in idle[: max(0, workers.slots - len(running))]:
-                running[workers.submit(stage, schedule.parent_digest(stage), store, bar.update)] = stage
+                running[workers.submit(stage, schedule.parent_digest(stage), store, on_steps)] = stage
 
             for future in wait(running, timeout=10, return_when=FIRST_COMPLETED).done:
                 stage = running.pop(future)
@@ -248,10 +257,10 @@ def train_all(schedule: Schedule, workers: Workers) -> None:
                     setbacks[stage.key] += 1
                     _recover(schedule, stage, setbacks[stage.key])
                 else:
-                    finished_steps += stage.steps
+                    finished += work([stage])
                     with suppress(FileNotFoundError):
                         written += store.path(stage.key, "weights.safetensors").stat().st_size
-                    bar.update(max(0, finished_steps - bar.n))
+            bar.update(max(0, finished - bar.n))
         bar.set_postfix_str("", refresh=False)
         protect(schedule.in_use)
         evict(store, budget)

@@ -20,8 +20,8 @@ from shared_kernel import command_here
 
 import ll_pretrain as llp
 from ll_pretrain.cli.main import main
-from ll_pretrain.core.environment import progress_bar
 from ll_pretrain.core.errors import notify
+from ll_pretrain.core.progress import progress_bar
 from ll_pretrain.core.terminal import printable
 from ll_pretrain.reports.report import Report
 from ll_pretrain.results.spreadsheets import csv_text, read_csv, write_csv

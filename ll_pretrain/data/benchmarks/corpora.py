@@ -24,6 +24,7 @@ import pyarrow.parquet as pq
 from PIL import Image
 
 from ...core.errors import UserError, choose, first_line, some
+from ...core.progress import library_bars
 from ..hub import class_names, hub_files, hub_tables, take_rows
 from ..images import rgb_pixels
 from ..sampling import Pool, Pools
@@ -202,9 +203,10 @@ DNC = "https://raw.githubusercontent.com/decompositional-semantics-initiative/DN
 
 
 def _download(url: str) -> Path:
-    from datasets import DownloadManager
+    from datasets import DownloadManager, utils
 
-    return Path(DownloadManager().download(url))
+    with library_bars(utils):
+        return Path(DownloadManager().download(url))
 
 
 def read_decomp(folder: Path | None) -> Frames:

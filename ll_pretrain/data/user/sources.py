@@ -22,6 +22,7 @@ import pandas as pd
 import pyarrow as pa
 
 from ...core.errors import UserError, existing_path, first_line, repeated, some
+from ...core.progress import library_bars
 from ..hub import hub_tables
 from .exports import is_argilla, plain_rows, plain_table
 from .files import TABLE_SUFFIXES, readable, reading, table_suffix
@@ -190,9 +191,9 @@ def _tables(source: Any, name: str, options: Options, wanted: Wanted) -> list[Ta
     if path is None:
         return [_memory_table(source, name, options, wanted)]
     if (path / "dataset_dict.json").is_file() or any(path.glob("data-*.arrow")):  # what `datasets` saves
-        from datasets import load_from_disk
+        from datasets import load_from_disk, utils
 
-        with reading(path):
+        with reading(path), library_bars(utils):
             saved = load_from_disk(str(path))
         return _tables(saved, name, options, wanted)
     return read_path(path, options, wanted)
