@@ -7,6 +7,7 @@ __all__ = ['tell', 'tell_chosen', 'method_in_words', 'methods_in_words', 'ModelF
 
 # %% ../../nbs/compare/steps.ipynb #190a7226
 import os
+import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -31,6 +32,7 @@ from ll_pretrain.compare.trade import (
 )
 from ..core.errors import notify
 from ..core.settings import axis
+from ..core.terminal import capitalised
 from ..data.benchmarks.prose import PROSE, general_text, prose
 from ..data.user.for_questions import split_questions
 from ..deployed.matching import matches
@@ -104,15 +106,15 @@ def tell_chosen(what: str, chosen: Mapping[str, Any]) -> None:
 
 # %% ../../nbs/compare/steps.ipynb #7fa4b7e9
 def method_in_words(label: str) -> str:
-    """Return a built-in method's title and what it does, or an empty string for a user's own method."""
+    """Return the option that chooses a built-in method and what it does, or an empty string for a user's own method."""
     method = describe(label)
-    return f"{method.title}, which {method.summary}" if method.built_in else ""
+    return f"--method {shlex.quote(label)}, which {method.summary}" if method.built_in else ""
 
 
 def methods_in_words(labels: Iterable[str]) -> list[str]:
     """Return a sentence for each built-in method among these `labels`."""
-    names = dict.fromkeys(describe(label).name for label in labels)
-    return [f"{name} is {method_in_words(name)}." for name in names if describe(name).built_in]
+    methods = {method.name: method for method in map(describe, labels) if method.built_in}
+    return [f"{capitalised(method.title)} (--method {name}) {method.summary}." for name, method in methods.items()]
 
 # %% ../../nbs/compare/steps.ipynb #b5ad1aed
 class ModelFolder:

@@ -25,8 +25,9 @@ from ..results.results import Results
 # %% ../../nbs/compare/trade.ipynb #ff6f6699
 def arms_of(results: Results) -> Cells[Results]:
     """Return the cells that have no failed run. Each name has the cell's method, even if there is only one."""
-    shared = results.settings
-    arms = results.cells(*(axis for axis in results.axes if axis == "method" or axis not in shared)).finished()
+    differing = results.differing_axes
+    arms = results.cells() if "method" in differing else results.cells("method", *differing)
+    arms = arms.finished()
     if not arms:
         raise Unfinished("Every setting had a run that failed, so no report is written. A lower lr usually helps.")
     return arms

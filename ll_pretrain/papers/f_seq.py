@@ -67,6 +67,8 @@ def table_of_arms(arms: Arms, rows_of: Callable[[Results], pd.DataFrame], headin
 def _f_seq_rows(arm: Results) -> pd.DataFrame:
     cells = f_seq_by_seed(arm).groupby(arm.axes, sort=False, dropna=False)
     table = arm.overview().rename(columns={"seeds": "F_Seq", "forgetting": "raw forgetting"})
+    if len(table) == 1:  # the arm's name says it all
+        table = table.loc[:, "F_Seq":].copy()
     table["F_Seq"] = [
         mean_and_deviation(seeds.mean(skipna=False), seeds.std(skipna=False), factor=1, digits=2)
         for _, seeds in cells["F_seq"]

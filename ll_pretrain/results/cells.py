@@ -18,10 +18,12 @@ from ..methods.base import Method
 from ..methods.registry import describe, find_method
 from ..metrics.intervals import mean_of_all
 from ..objectives.units import Units
+from .arms import naming_axes
 from .measures import cell_means, metric_names
-from .names import cell_name, named_groups, varying_axes
+from .names import cell_name, named_groups, readable_names, varying_axes
 from .plots.figures import plain
 from .plots.scores import plot_families
+from .plots.style import Style, cell_styles
 from .tables import Tables, only_runs
 
 # %% ../../nbs/results/cells.ipynb #697ca01d
@@ -31,7 +33,7 @@ def _label_meant(method: Any, labels: Sequence[str]) -> Any:
         return method.label
     if method in labels:
         return method
-    versions = [label for label in labels if describe(label).name == method]
+    versions = [label for label in labels if method in (describe(label).name, describe(label).title)]
     if len(versions) == 1:
         return versions[0]
     with suppress(UserError):
@@ -50,6 +52,8 @@ def selected(tables: Tables, where: Mapping[str, Any]) -> Tables:
     for name, wanted in where.items():
         column = runs[choose("column", name, runs.columns)]
         values = wanted if isinstance(wanted, list) else [wanted]
+        shorthand = {words: value for value, words in readable_names(name, column).items()}
+        values = [shorthand.get(value, value) if isinstance(value, str) else value for value in values]
         if name == "method":
             values = [_label_meant(value, list(column.unique())) for value in values]
         matches = column.astype(object).isin(values)
@@ -105,8 +109,9 @@ def best_on_validation(tables: Tables, over: Sequence[str], metric: str) -> Tabl
     tables.require_split("validation")
     metric = tables.units.metric(metric, metric_names(tables))
     summary = cell_means(tables, split="validation")
-    settings = summary[varying_axes(summary, tables.axes) or ["method"]]
-    names = pd.Series([cell_name(cell, among=summary) for cell in settings.to_dict("records")])
+    cells = tables.in_study(summary)
+    settings = cells[naming_axes(cells, tables.study_axes)]
+    names = pd.Series([cell_name(cell, among=cells) for cell in settings.to_dict("records")])
     winners = [_winner(rivals, names, metric, tables.units) for rivals in _rivals(summary, tables.axes, over)]
     runs = tables["runs"]
     row_of_summary = runs.groupby(tables.axes, sort=False, dropna=False).ngroup()
@@ -118,14 +123,18 @@ def split_runs(tables: Tables, by: Sequence[str], but: Sequence[str]) -> dict[st
     runs = tables["runs"]
     for name in (*by, *but):
         choose("column", name, runs.columns)
-    columns = [name for name in dict.fromkeys(by or varying_axes(runs, tables.axes)) if name not in but]
-    if but and not columns:
+    if by or but:
+        columns = [name for name in dict.fromkeys(by or varying_axes(runs, tables.axes)) if name not in but]
+    else:
+        columns = naming_axes(tables.in_study(runs), tables.study_axes)
+    if not columns:
         return {"": tables}
-    return {name: only_runs(tables, rows["run"]) for name, rows in named_groups(runs, columns or ["method"])}
+    return {name: only_runs(tables, rows["run"]) for name, rows in named_groups(runs, columns)}
 
 # %% ../../nbs/results/cells.ipynb #14ac57ce
 class _Arm(Protocol):
     axes: list[str]
+    _tables: Tables
 
     @property
     def runs(self) -> pd.DataFrame: ...
@@ -214,6 +223,19 @@ class Cells(dict[str, Arm]):
             parts.append(rows)
         return pd.concat(parts, ignore_index=True) if parts else pd.DataFrame(columns=[heading])
 
+    def styles(self) -> dict[str, Style]:
+        """Return, by name, the `color`, `linestyle` and `marker` that each arm has in the plots of its study.
+
+        Example:
+            >>> results.cells().styles()["replay"]["color"]
+        """
+        if not self:
+            return {}
+        study = pd.concat(arm._tables.study for arm in self.values()).drop_duplicates(ignore_index=True)
+        first_runs = pd.concat(arm._tables["runs"].head(1).astype(object) for arm in self.values())
+        return dict(zip(self, cell_styles(first_runs, study), strict=True))
+
     def plot_trade_off(self) -> Figure:
         """Draw what each arm learned against what its watched tasks lost. A line joins an arm's learning rates."""
-        return plot_families({plain(name, 120): _seeds_by_rate(arm) for name, arm in self.items()})
+        families = {plain(name, 120): _seeds_by_rate(arm) for name, arm in self.items()}
+        return plot_families(families, self.styles().values())

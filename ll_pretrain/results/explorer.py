@@ -19,12 +19,13 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from ..core.errors import UserError
+from .arms import baseline_first, naming_axes
+from .cells import split_runs
 from .measures import cell_means
-from .names import cell_name, setting_text, varying_axes
+from .names import cell_name, readable_names, setting_text
 from .overview import at_a_glance
 from .plots.landscapes import plot_connection, plot_landscape
-from .plots.scores import plot_study
-from .plots.style import styled_among
+from .plots.scores import MOST_BANDS, plot_study
 from .rows import forgotten_rows
 from .tables import Origin, Tables, landscapes_of, only_runs
 
@@ -36,7 +37,8 @@ def _value_html(value: Any) -> str:
     if value.ndim == 3:
         png = io.BytesIO()
         Image.fromarray(value).resize((48, 48)).save(png, "png")
-        return f'<img src="data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}">'
+        encoded = base64.b64encode(png.getvalue()).decode()
+        return f'<img alt="a forgotten test image" src="data:image/png;base64,{encoded}">'
     return html.escape(" | ".join(map(str, value))[:300])  # a pair of texts, or a vector
 
 
@@ -55,26 +57,22 @@ def _png(figure: Figure | None) -> bytes:
 # %% ../../nbs/results/explorer.ipynb #fd693f5b
 _PLOTS = {"Curves": "curves", "Score matrix": "matrices", "Each seed": "metrics"}
 _FORGOTTEN = "Forgotten examples"
-_MOST_PANELS = 9
+_OF_TICKED_ARMS = ("Curves", "Score matrix")  # the others have room for every arm
 View = tuple[Figure | None, str]
 
 
-def _scores_view(tables: Tables, kind: str) -> View:
+def _metrics_html(tables: Tables) -> str:
     scenario = tables.objective.scenario(tables["runs"], tables["tasks"])
-    text = _table_html(at_a_glance(cell_means(tables)), f"{tables.units.caption} {scenario}")
-    cells = tables["runs"].groupby(tables.axes, sort=False, dropna=False)
-    finished = [runs["run"] for _, runs in cells if (runs["failure"] == "").all()]
-    if kind == "matrices" and len(finished) > _MOST_PANELS:
-        tables = only_runs(tables, pd.concat(finished[:_MOST_PANELS]))
-        text = f"<p>Only the first {_MOST_PANELS} matrices are drawn.</p>{text}"
-    return plot_study(tables, kind), text
+    return _table_html(at_a_glance(tables.in_study(cell_means(tables))), f"{tables.units.caption} {scenario}")
 
 # %% ../../nbs/results/explorer.ipynb #a1c340a1
+_MOST_PANELS = 9
+
+
 def _runs_in_words(table: pd.DataFrame, among: Tables) -> str:
     """Return the names and seeds of the cells that `table` has rows of."""
-    runs = among["runs"]
-    varying = varying_axes(runs, among.axes)
-    axes = [axis for axis in among.axes if axis == "method" or axis in varying]
+    runs = among.in_study(among["runs"])
+    axes = naming_axes(runs, among.study_axes)
     if runs.duplicated([*among.axes, "seed"]).any():
         axes.append("order")
     cells = []
@@ -127,6 +125,7 @@ def _forgotten_view(rows: pd.DataFrame, tables: Tables) -> View:
 
 # %% ../../nbs/results/explorer.ipynb #3da58ed4
 _ALL = "(all)"
+_WRAPPING = {"flex_flow": "row wrap"}
 
 
 def _dropdown(name: str) -> widgets.Dropdown:
@@ -141,22 +140,43 @@ def _narrow(controls: dict[str, widgets.Dropdown], settings: pd.DataFrame) -> li
         options = values if len(values) == 1 or name == "benchmark" else [_ALL, *values]
         was_chosen = control.value in options and len(control.options) > 1
         value = control.value if was_chosen else options[0]
-        control.options = options
+        words = readable_names(name, values) if name in ("init", "method") else {}
+        control.options = [(words.get(option, option), option) for option in options] if words else options
         control.disabled = len(options) == 1
         control.value = value
         if value != _ALL:
             settings = settings[settings[name] == value]
     return list(settings.index)
 
+# %% ../../nbs/results/explorer.ipynb #625839e4
+def _tick(name: str, ticked: bool) -> widgets.Checkbox:
+    layout = {"width": "max-content", "max_width": "100%", "margin": "0 16px 0 0"}
+    return widgets.Checkbox(ticked, description=name, indent=False, layout=layout)
+
+
+def _baseline_first(tables: Tables) -> Tables:
+    """Return the tables with the baseline first on each benchmark."""
+    parts = [baseline_first(runs) for _, runs in tables["runs"].groupby("benchmark", sort=False)]
+    return Tables(tables | {"runs": pd.concat(parts)}, tables.study)
+
+
+def _first_arms(tables: Tables) -> list[bool]:
+    """Return whether each cell is drawn at first. The cells must be in the order of `_baseline_first`."""
+    cells = cell_means(tables, split="test" if tables.scores_on("validation").empty else "validation")
+    finished = cells[cells["failed"] == 0]
+    best = finished.sort_values(tables.units.final, ascending=tables.units.sign < 0, kind="stable")
+    wanted = finished.drop_duplicates("init").index.append(best.index).unique()[:MOST_BANDS]
+    return [place in wanted or finished.empty for place in cells.index]
+
 # %% ../../nbs/results/explorer.ipynb #9ff35eb9
 class Explorer(widgets.VBox):
-    """The widget. `controls` has a dropdown for each axis, and `view` one for what to show of the chosen runs."""
+    """The widget. `controls` has a dropdown for each axis, `view` one for what to show, and `ticks` a box an arm."""
 
     def __init__(self, tables: Tables, origin: Origin) -> None:
-        self._tables = tables
+        self._tables = _baseline_first(tables)
         self._origin = origin
         self._settings = (
-            tables["runs"].set_index("run")[[*tables.axes, "seed", "order"]].astype(object).map(setting_text)
+            self._tables["runs"].set_index("run")[[*tables.axes, "seed", "order"]].astype(object).map(setting_text)
         )
         self._views = [*_PLOTS, *(tool.capitalize() for tool in landscapes_of(tables, origin))]
         self._busy = False
@@ -165,10 +185,27 @@ class Explorer(widgets.VBox):
         self.picture = widgets.Image(format="png", layout={"max_width": "100%", "align_self": "flex-start"})
         self.text = widgets.HTML().add_class("mathjax_ignore")
         dropdowns = [*self.controls.values(), self.view]
-        super().__init__([widgets.HBox(dropdowns, layout={"flex_flow": "row wrap"}), self.picture, self.text])
+        self.ticks: dict[str, widgets.Checkbox] = {}
+        self._tick_row = widgets.HBox(layout=_WRAPPING).add_class("mathjax_ignore")
+        super().__init__([widgets.HBox(dropdowns, layout=_WRAPPING), self._tick_row, self.picture, self.text])
         self._update()
         for dropdown in dropdowns:
             dropdown.observe(lambda _change: self._update(), "value")
+
+    def _ticked(self, chosen: Tables) -> Tables:
+        """Offer a box for each of these arms, and return the runs of those that are ticked."""
+        arms = split_runs(chosen, by=(), but=())
+        if list(arms) != list(self.ticks):
+            first = _first_arms(chosen)
+            self.ticks = {name: _tick(name, ticked) for name, ticked in zip(arms, first, strict=True)}
+            self._tick_row.children = list(self.ticks.values())
+            for tick in self.ticks.values():
+                tick.observe(lambda _change: self._update(), "value")
+        self._tick_row.layout.display = None if len(arms) > 1 else "none"
+        runs = [arm["runs"]["run"] for name, arm in arms.items() if self.ticks[name].value]
+        if not runs:
+            raise UserError("Tick an arm to draw it.")
+        return only_runs(chosen, pd.concat(runs))
 
     def _chosen_view(self, chosen: Tables) -> View:
         """Offer the views that these runs have, and return the one that is chosen."""
@@ -177,8 +214,11 @@ class Explorer(widgets.VBox):
         view = self.view.value if self.view.value in offered else offered[0]
         self.view.options = offered
         self.view.value = view
+        if view in _OF_TICKED_ARMS:
+            return plot_study(self._ticked(chosen), _PLOTS[view]), _metrics_html(chosen)
+        self._tick_row.layout.display = "none"
         if view in _PLOTS:
-            return _scores_view(chosen, _PLOTS[view])
+            return plot_study(chosen, _PLOTS[view]), _metrics_html(chosen)
         if view == _FORGOTTEN:
             return _forgotten_view(forgotten, chosen)
         return _landscape_view(view.lower(), chosen, self._tables, self._origin)
@@ -188,11 +228,7 @@ class Explorer(widgets.VBox):
             return
         self._busy = True
         try:
-            names = _narrow(self.controls, self._settings)
-            chosen = only_runs(self._tables, names)
-            runs = self._tables["runs"]
-            with styled_among(runs[runs["benchmark"].isin(chosen["runs"]["benchmark"])], self._tables.axes, names):
-                figure, text = self._chosen_view(chosen)
+            figure, text = self._chosen_view(only_runs(self._tables, _narrow(self.controls, self._settings)))
         except UserError as error:
             figure, text = None, html.escape(str(error))
         finally:

@@ -14,7 +14,8 @@ import pandas as pd
 from ..core.terminal import capitalised, printable
 from ..objectives.base import objective_of_table, units_of
 from ..objectives.units import WATCHED, WATCHED_ACCURACY
-from .names import readable_names, setting_text, varying_axes
+from .arms import ARM_AXES, naming_axes
+from .names import setting_text, varying_axes, with_names
 
 # %% ../../nbs/results/overview.ipynb #2bce2c63
 def in_figures(value: float, digits: int = 1) -> str:
@@ -42,10 +43,10 @@ def size_in_words(size: float) -> str:
 
 # %% ../../nbs/results/overview.ipynb #dbd3657d
 def overview(summary: pd.DataFrame, axes: Sequence[str]) -> pd.DataFrame:
-    """Return the `axes` of each row of `summary`, its number of seeds, and its main metrics as text."""
+    """Return the `axes` of each row of `summary` in words, its number of seeds, and its main metrics as text."""
     objective = objective_of_table(summary)
     units = objective.units
-    table = summary[list(axes)].assign(seeds=summary["n"])
+    table = with_names(summary[list(axes)]).assign(seeds=summary["n"])
     metrics = objective.overview_metrics(summary)
     metrics = [*metrics, *(name for name in (WATCHED, WATCHED_ACCURACY) if name in summary)]
     for metric in metrics:
@@ -58,28 +59,27 @@ def overview(summary: pd.DataFrame, axes: Sequence[str]) -> pd.DataFrame:
 
 
 def _naming_axes(summary: pd.DataFrame) -> list[str]:
-    """Return the axes on which the rows differ. A single row is named by its method."""
-    return varying_axes(summary, summary.columns[: summary.columns.get_loc("n")]) or ["method"]
+    """Return the axes that name the rows, and any other setting on which they differ."""
+    axes = list(summary.columns[: summary.columns.get_loc("n")])
+    shown = {*naming_axes(summary, axes), *(axis for axis in varying_axes(summary, axes) if axis not in ARM_AXES)}
+    return [axis for axis in axes if axis in shown]
 
 
 def at_a_glance(summary: pd.DataFrame) -> pd.DataFrame:
-    """Return the overview with every value as text, and with only the axes on which the rows differ."""
+    """Return the overview with every value as text, and with every setting on which the rows differ."""
     return overview(summary, _naming_axes(summary)).astype(object).map(setting_text)
 
 # %% ../../nbs/results/overview.ipynb #f9827dd4
 _MORE_ESCAPES = str.maketrans({"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "*": "{*}"})
-_HEADINGS = {"init": "start", "lr": "learning rate", "sam": "SAM", "lora": "LoRA", "accuracy": "final accuracy"}
+_HEADINGS = {"init": "start", "lr": "learning rate", "accuracy": "final accuracy"}
 
 
 def _heading(column: str) -> str:
     return capitalised(_HEADINGS.get(column, column.replace("_", " ")))
 
 
-def _names(summary: pd.DataFrame, axis: str) -> list[str]:
-    """Return each row's value of `axis` in words, on one line."""
-    words = readable_names(axis, summary[axis]) if axis in ("init", "method") else {}
-    names = [words.get(value, setting_text(value)) for value in summary[axis]]
-    return [printable(" ".join(name.split())) for name in names]
+def _on_one_line(values: pd.Series) -> list[str]:
+    return [printable(" ".join(setting_text(value).split())) for value in values]
 
 # %% ../../nbs/results/overview.ipynb #65fa67de
 def _is_best(summary: pd.DataFrame, metric: str, digits: int) -> pd.Series:
@@ -110,8 +110,9 @@ def _formulas(summary: pd.DataFrame, metric: str, digits: int) -> list[str]:
 def latex_table(summary: pd.DataFrame, metrics: Sequence[str], digits: int | None, split: str = "test") -> str:
     """Return `summary` as a LaTeX `tabular`, with a column for each of `metrics`. Each has its own `digits` if None."""
     units = units_of(summary)
+    axes = _naming_axes(summary)
     summary = pd.concat([rows for _, rows in summary.groupby("benchmark", sort=False)], ignore_index=True)
-    names = {_heading(axis): _names(summary, axis) for axis in _naming_axes(summary)}
+    names = {_heading(str(axis)): _on_one_line(values) for axis, values in with_names(summary[axes]).items()}
     numbers = {"Seeds": list(map(str, summary["n"]))} if summary["n"].nunique() > 1 else {}
     for metric in metrics:
         heading = _heading(metric) if split == "test" else f"{_heading(metric)} ({split})"

@@ -23,6 +23,7 @@ from ..core.settings import WholeNumber, axis, check
 from ..core.terminal import printable
 from ..data.task import NO_TEST_ROWS
 from ..metrics.intervals import Interval
+from .arms import naming_axes
 from .cells import Cells, best_on_validation, selected, split_runs
 from .landscapes import Landscapes
 from ll_pretrain.results.measures import (
@@ -146,6 +147,10 @@ def _questions_at_the_start(tables: Tables) -> list[str]:
     return [f"Before training, the watched accuracy was {accuracy:.1%}. Guessing gets {chance:.1%}."]
 
 
+def _at_a_glance(results: "Results") -> pd.DataFrame:
+    return at_a_glance(results._tables.in_study(results.summary()))
+
+
 def _caption(results: "Results") -> str:
     warnings = [note for note in results.notes if NO_TEST_ROWS in note]
     return "\n".join([results.units.caption, results.scenario, *_questions_at_the_start(results._tables), *warnings])
@@ -156,7 +161,7 @@ def _latex(results: "Results", metrics: Sequence[str], split: str, digits: int |
     names = [results.units.metric(name, metric_names(results._tables)) for name in metrics]
     if digits is not None:
         digits = check("digits", digits, Annotated[WholeNumber, Le(10)])
-    table = latex_table(results.summary(split=split), names, digits, split)
+    table = latex_table(results._tables.in_study(results.summary(split=split)), names, digits, split)
     return f"{table}\n% {printable(results.scenario)}\n"
 
 # %% ../../nbs/results/results.ipynb #d90acc86
@@ -229,10 +234,10 @@ class Results(_Views):
         return self if other == 0 else NotImplemented  # lets `sum` join a list of results
 
     def __repr__(self) -> str:
-        return f"{at_a_glance(self.summary()).map(printable).to_string(index=False)}\n{printable(_caption(self))}"
+        return f"{_at_a_glance(self).map(printable).to_string(index=False)}\n{printable(_caption(self))}"
 
     def _repr_html_(self) -> str:
-        return at_a_glance(self.summary()).to_html(index=False, classes="mathjax_ignore") + html.escape(_caption(self))
+        return _at_a_glance(self).to_html(index=False, classes="mathjax_ignore") + html.escape(_caption(self))
 
     def _part(self, tables: Tables) -> "Results":
         return Results(tables, self.notes, origin=self._origin)
@@ -273,12 +278,13 @@ class Results(_Views):
         return cell_means(self._tables, _listed(by), split, stage)
 
     def overview(self) -> pd.DataFrame:
-        """One row a cell, with its main metrics as text: "mean ± deviation", in percent or in the loss's units.
+        """One row a cell, named as in the plots, with its main metrics as "mean ± deviation" in percent or nats.
 
         Example:
             >>> results.overview()
         """
-        return overview(self.summary(), self.differing_axes)
+        summary = self._tables.in_study(self.summary())
+        return overview(summary, naming_axes(summary, self._tables.study_axes))
 
     def select(self, **where: Any) -> "Results":
         """Some of the runs, as `Results`.
@@ -315,7 +321,7 @@ class Results(_Views):
         """Split the runs into groups, and return a dictionary from each group's name to its `Results`.
 
         Args:
-            *by: columns of `runs` to split by. By default, every axis on which the cells differ.
+            *by: columns of `runs` to split by. By default, a group is a cell, with the name that plots give it.
             but: axes to keep together instead. If that leaves none to split by, the one group is named "".
 
         Example:
@@ -367,7 +373,7 @@ class Results(_Views):
         Args:
             kind: "curves" over the sequence, each cell's mean score "matrices", or each seed's "metrics".
                 With watched tasks, also the "trade-off" between what is learned and what is kept.
-            by: name and colour the cells by only these axes, which must tell them apart.
+            by: name the cells by only these axes, which must tell them apart.
             ax: your own Matplotlib axes to draw in, one for each panel. Curves have two panels and metrics three,
                 or one more with watched tasks; fewer axes get the first of them.
             split: "test" or "validation".

@@ -23,6 +23,7 @@ from ..data.task import Task
 from ..methods.about import with_method_names
 from ..methods.registry import describe
 from ..objectives.base import common_objective
+from .names import SWITCHES, cell_name
 from .results import Results
 from .tables import QUESTIONS, STAGE_COLUMNS, Origin, score_columns
 from ..store.stages import Record, Store
@@ -162,14 +163,16 @@ def idle_methods(results: Results) -> list[str]:
             where = "" if is_idle.all() else f" in {is_idle.sum()} of {len(is_idle)} settings"
             plain_forgets = results.runs.query("method == 'finetune'")["forgetting"].max() > _SAME_SCORE
             advice = describe(str(method)).advice if plain_forgets else "Fine-tuning forgets nothing here"
-            warnings.append(f"{method} scores the same as fine-tuning{where}, so it had no effect. {advice}.")
+            name = cell_name({"method": method}, among=results.runs)
+            warnings.append(f"{name} scores the same as fine-tuning{where}, so it had no effect. {advice}.")
     return warnings
 
 # %% ../../nbs/results/run_study.ipynb #037eb6a1
 def _events(runs: pd.DataFrame, superseded: int) -> list[str]:
+    named = ["model", "init", "method", *SWITCHES]
     events = [
-        f"The run {run.model}, {run.init}, {run.method}, seed {run.seed} failed {run.failure}."
-        for run in runs.query("failure != ''").itertuples()
+        f"The run {cell_name(run[named], among=runs)}, seed {run['seed']} failed {run['failure']}."
+        for _, run in runs.query("failure != ''").iterrows()
     ]
     if superseded:
         events.append(

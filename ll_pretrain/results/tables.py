@@ -8,6 +8,7 @@ __all__ = ['NAMES', 'QUESTIONS', 'STAGE_COLUMNS', 'score_columns', 'Tables', 'on
 # %% ../../nbs/results/tables.ipynb #1b0bb06b
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -15,7 +16,8 @@ import pandas as pd
 from ..core.errors import UserError, choose
 from ..metrics.scores import METRICS
 from ..objectives.base import Objective, common_objective
-from .names import varying_axes
+from .arms import cells_as_text, departs, in_study
+from .names import SWITCHES, varying_axes
 from ..store.stages import Store
 from ..studies.arguments import RENAME
 from ..studies.weights import Trained
@@ -46,15 +48,33 @@ def _check_names(runs: pd.DataFrame, scores: pd.DataFrame, axes: list[str]) -> N
 
 # %% ../../nbs/results/tables.ipynb #c9094034
 class Tables(dict[str, pd.DataFrame]):
-    """A study's tables by name, with its `objective`, that objective's `units`, and the `axes` of its grid."""
+    """A study's tables by name, with its `objective`, that objective's `units`, and the `axes` of its grid.
 
-    def __init__(self, tables: Mapping[str, pd.DataFrame]) -> None:
+    `study` has the cells of the whole study, of which these runs may be a selection.
+    """
+
+    def __init__(self, tables: Mapping[str, pd.DataFrame], study: pd.DataFrame | None = None) -> None:
         super().__init__({name: table.drop_duplicates().reset_index(drop=True) for name, table in tables.items()})
         self["stages"] = self["stages"].drop_duplicates(["run", "stage"])
         self.objective = common_objective(self["tasks"]["metric"])
         self.units = self.objective.units
         self.axes = NAMES + varying_axes(self["runs"], ["heads", *SETTINGS])
+        self.study = cells_as_text(self["runs"], [*NAMES, "heads", *SETTINGS]) if study is None else study
         _check_names(self["runs"], self["scores"], self.axes)
+
+    @cached_property
+    def study_axes(self) -> list[str]:
+        """The axes of the whole study, and any switch that is on in all of it."""
+        switched_on = [axis for axis in SWITCHES if departs(self.study, axis).any()]
+        wanted = {*self.axes, *varying_axes(self.study, self.study.columns), *switched_on}
+        return [axis for axis in self.study if axis in wanted]
+
+    def in_study(self, table: pd.DataFrame) -> pd.DataFrame:
+        """Return a table that has these runs' axes, with all the `study_axes` and marked as a part of the study."""
+        shared = {axis: self["runs"][axis].iloc[0] for axis in self.study_axes if axis not in table}
+        first = [name for name in ("run", *self.study_axes) if name in table or name in shared]
+        columns = [*first, *table.columns.difference(first, sort=False)]
+        return in_study(table.assign(**shared)[columns], self.study[self.study_axes])
 
     def with_settings(self, table: pd.DataFrame) -> pd.DataFrame:
         """Return the rows of `table` that are of these runs, with each run's axes, seed and order in front."""
@@ -98,7 +118,7 @@ def only_runs(tables: Tables, names: Iterable[str]) -> Tables:
     wanted = set(names)
     kept = {name: table[table["run"].isin(wanted)] for name, table in tables.items() if name != "tasks"}
     tasks = tables["tasks"]
-    return Tables(kept | {"tasks": tasks[tasks["benchmark"].isin(kept["runs"]["benchmark"])]})
+    return Tables(kept | {"tasks": tasks[tasks["benchmark"].isin(kept["runs"]["benchmark"])]}, tables.study)
 
 
 def joined(first: Tables, second: Tables) -> Tables:
@@ -107,7 +127,7 @@ def joined(first: Tables, second: Tables) -> Tables:
     for name in first | second:
         tables[name] = pd.concat([study[name] for study in (first, second) if name in study])
     tables["runs"] = tables["runs"].where(tables["runs"].notna(), np.nan)  # off is None in a study, NaN in a folder
-    return Tables(tables)
+    return Tables(tables, pd.concat([first.study, second.study]).drop_duplicates(ignore_index=True))
 
 # %% ../../nbs/results/tables.ipynb #cbe456dc
 # The columns that say what a landscape's row was measured on, and how.
@@ -157,5 +177,5 @@ def landscapes_of(tables: Tables, origin: Origin) -> dict[str, pd.DataFrame]:
     for tool, table in origin.landscapes.items():
         rows = tables.with_settings(table.drop(columns=settings, errors="ignore"))
         if len(rows):
-            found[tool] = rows
+            found[tool] = tables.in_study(rows)
     return found

@@ -58,8 +58,8 @@ def test_compare_tells_two_methods_apart_with_one_seed(tmp_path):
     words = ["--heads", "growing", "--method", "finetune", "--method", "lda", "--epochs", 30, "--seeds", 1]
     done = command_here("compare", *files, *words, "--out", out := tmp_path / "out")
     assert done.returncode == 0, done.stderr
-    assert "Use lda." in done.stderr and "With one seed" in done.stderr and "over the test rows" in done.stderr
-    assert set(pd.read_csv(out / "claims.csv").query("claim.str.contains('finetune')")["verdict"]) == {"supported"}
+    assert "Use LDA." in done.stderr and "With one seed" in done.stderr and "over the test rows" in done.stderr
+    assert set(pd.read_csv(out / "claims.csv").query("claim.str.contains('fine-tuning')")["verdict"]) == {"supported"}
     page = (out / "README.md").read_text(encoding="utf-8")
     assert "The model forgets." in page
     assert command_here("render", out, "--out", tmp_path / "again").returncode == 0

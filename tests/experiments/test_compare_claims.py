@@ -16,7 +16,7 @@ compare = definitions("compare")
 @both_worlds
 def test_a_model_forgets_if_its_old_scores_fall(sign):
     results = made_up({"learned": 0.8, "lost": sign * 0.1}, {"learned": 0.8, "lost": sign * 0.15, "method": "er"})
-    effects = {"The model forgets earlier tasks (finetune)": 0.1, "The model forgets earlier tasks (er)": 0.15}
+    effects = {"The model forgets earlier tasks (fine-tuning)": 0.1, "The model forgets earlier tasks (replay)": 0.15}
     assert_claims(compare.forgetting_claims(results, Evidence()), effects, sign)
 
 
@@ -29,12 +29,12 @@ def test_a_users_methods_and_starts_are_compared_within_each_cell(sign):
         {"lost": 0.3 - sign * 0.26, "method": "er"},
     )
     effects = {
-        "er forgets less than finetune (random)": 0.04,
-        "er ends more accurate than finetune (random)": 0.02,
-        "er forgets less than finetune (pretrained)": 0.16,
-        "er ends more accurate than finetune (pretrained)": 0.08,
-        "A pre-trained start forgets less than a random one (finetune)": 0.1,
-        "A pre-trained start forgets less than a random one (er)": 0.22,
+        "replay forgets less than fine-tuning (random start)": 0.04,
+        "replay ends more accurate than fine-tuning (random start)": 0.02,
+        "replay forgets less than fine-tuning (pre-trained)": 0.16,
+        "replay ends more accurate than fine-tuning (pre-trained)": 0.08,
+        "A pre-trained start forgets less than a random one (fine-tuning)": 0.1,
+        "A pre-trained start forgets less than a random one (replay)": 0.22,
     }
     assert_claims(
         [*compare.method_claims(results, Evidence()), *compare.start_claims(results, Evidence())], effects, sign
@@ -43,9 +43,9 @@ def test_a_users_methods_and_starts_are_compared_within_each_cell(sign):
 
 def test_the_table_of_tasks_leaves_out_a_cell_that_failed():
     table = compare.task_table(made_up({"lost": 0.3}, {"method": "er", "lost": 0.1, "failure": "the loss is NaN"}))
-    assert table[["method", "task", "change"]].to_numpy().tolist() == [
-        ["finetune", "a", "-30.0"],
-        ["finetune", "b", "0.0"],
+    assert table[["candidate", "task", "change"]].to_numpy().tolist() == [
+        ["fine-tuning", "a", "-30.0"],
+        ["fine-tuning", "b", "0.0"],
     ]
 
 

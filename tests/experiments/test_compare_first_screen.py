@@ -40,33 +40,54 @@ def with_sizes(results):
         (
             [REPLAY, TUNED, {"method": "ewc", "lost": 0.2}],
             [
-                "The model forgets. With finetune (fine-tuning, which does nothing about forgetting), the earlier",
+                "The model forgets. With fine-tuning (--method finetune, which does nothing about forgetting)",
                 "lose 30.0 points (95% interval 22.5 to 37.5) by the end.",
-                "Use er (replay, which rehearses a few examples of each old class): it ends at 95.0%, against 85.0%.",
+                "Use replay (--method er, which rehearses a few examples of each old class): it ends at "
+                "95.0%, against 85.0%.",
                 "3 seeds, and 1,200 test rows",
             ],
-            ["er", "finetune"],
+            ["replay", "fine-tuning"],
         ),
         (
             [TUNED, REPLAY | {"lost_on_validation": 0.4}],
-            ["Use finetune: it ends at 85.0%."],
-            ["finetune"],
+            ["Use fine-tuning: it ends at 85.0%."],
+            ["fine-tuning"],
         ),
         (
             [TUNED | {"seed": 2}, REPLAY | {"seed": 2}],
-            ["No verdict, since one seed gives no interval", "lose 30.0 points by", "not clearly better than finetune"],
-            ["er", "finetune"],
+            [
+                "No verdict, since one seed gives no interval",
+                "lose 30.0 points by",
+                "not clearly better than fine-tuning",
+            ],
+            ["replay", "fine-tuning"],
         ),
-        ([REPLAY], ["With er (replay, which", "lose 10.0 points", "Only er has a result: it ends at 95.0%."], ["er"]),
-        ([{"lost": -0.1, "learned": 0.8}], ["does not forget", "gain 10.0 points"], ["finetune"]),
-        ([{"lost": 0}], ["no clear forgetting"], ["finetune"]),
-        ([{"lost": 0, "learned": 0.5}], ["since the model did not beat", "No recommendation", "barely"], ["finetune"]),
+        (
+            [REPLAY],
+            ["With replay (--method er, which", "lose 10.0 points", "Only replay has a result: it ends at 95.0%."],
+            ["replay"],
+        ),
+        ([{"lost": -0.1, "learned": 0.8}], ["does not forget", "gain 10.0 points"], ["fine-tuning"]),
+        ([{"lost": 0}], ["no clear forgetting"], ["fine-tuning"]),
+        (
+            [{"lost": 0, "learned": 0.5}],
+            ["since the model did not beat", "No recommendation", "barely"],
+            ["fine-tuning"],
+        ),
         (
             [{"init": "random", "lost": 0.4}, TUNED, REPLAY],
-            ["With pretrained, finetune (fine-tuning, which", "lose 30.0 points", "Use pretrained, er (replay"],
-            ["er", "finetune"],
+            [
+                "With pre-trained, fine-tuning (--method finetune, which",
+                "lose 30.0 points",
+                "Use pre-trained, replay (",
+            ],
+            ["replay", "fine-tuning"],
         ),
-        ([FAILED, REPLAY], ["With er (replay, which", "Only er has a result", "3 of 6 runs failed"], ["er"]),
+        (
+            [FAILED, REPLAY],
+            ["With replay (--method er, which", "Only replay has a result", "3 of 6 runs failed"],
+            ["replay"],
+        ),
         ([FAILED], ["No verdict, since a run failed. No recommendation", "3 of 3 runs failed"], []),
     ],
     ids=[

@@ -29,12 +29,12 @@ def rescored(results, validation, test):
 @pytest.mark.parametrize(
     ("replay", "words"),
     [
-        ([0.9, 0.92, 0.91], ["Use er", "ends at 88.0%", "keeps 4 old examples"]),
+        ([0.9, 0.92, 0.91], ["Use replay", "type it: er.", "ends at 88.0%", "keeps 4 old examples"]),
         (
             [0.9, 0.7, 0.85],
-            ["**er** has the best", "not clearly better than** finetune", "cheapest of them is finetune"],
+            ["**replay** has the best", "not clearly better than** fine-tuning", "cheapest of them is fine-tuning"],
         ),
-        ([0.6, 0.61, 0.59], ["Use finetune", "ends at 99.0%", "no old examples"]),
+        ([0.6, 0.61, 0.59], ["Use fine-tuning", "ends at 99.0%", "no old examples"]),
     ],
 )
 def test_the_recommendation_follows_the_validation_rows_alone(replay, words):

@@ -157,7 +157,7 @@ def test_two_spellings_of_a_label_are_pointed_out():
 def test_a_method_that_equals_fine_tuning_gets_a_warning(caplog):
     results = growing(method=["finetune", "ewc(strength=0)", "er"], epochs=3)
     (warning,) = idle_methods(results)
-    assert warning.startswith("ewc(strength=0) scores the same as fine-tuning") and "bare 'ewc'" in warning
+    assert warning.startswith("EWC scores the same as fine-tuning") and "bare 'ewc'" in warning
     assert warning in caplog.text
 
 

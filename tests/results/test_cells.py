@@ -24,9 +24,9 @@ def test_the_cells_have_the_names_that_the_plots_give_them(results):
     legend = [text.get_text() for text in results.plot().legends[0].texts]
     assert list(results.cells()) == legend
     assert legend[1:] == [
-        "pre-trained, replay, lr=0.01",
-        "random start, fine-tuning, lr=0.1",
-        "random start, fine-tuning, lr=0.1, SAM",
+        "pre-trained, replay",
+        "random start, fine-tuning",
+        "random start, SAM",
     ]
 
 
@@ -54,8 +54,8 @@ def test_a_plot_names_cells_by_fewer_axes_only_if_those_tell_them_apart(results)
         results.plot(by="init")
 
 
-def test_a_lone_cell_is_named_by_its_method(results):
-    assert list(results.select(method="er").cells()) == ["replay"]
+def test_a_lone_cell_has_the_name_that_it_has_among_the_others(results):
+    assert list(results.select(method="er").cells()) == ["pre-trained, replay"]
 
 
 def test_cells_that_would_read_alike_stay_apart():

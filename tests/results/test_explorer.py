@@ -114,9 +114,9 @@ def test_a_landscape_says_which_runs_it_was_measured_for(results):
     results.select(method="er", sam=0.05, seed=1).landscapes().interpolation(to=2, points=2)
     explorer = results.explore()
     explorer.view.value = "Interpolation"
-    assert "Drawn for replay, SAM (seed 1)." in explorer.text.value
+    assert "Drawn for replay with SAM (seed 1)." in explorer.text.value
     explorer.controls["seed"].value = "2"
-    assert "not measured for these runs, but for replay, SAM (seed 1)" in explorer.text.value
+    assert "not measured for these runs, but for replay with SAM (seed 1)" in explorer.text.value
     with pytest.raises(llp.UserError, match=r"there are '0\.05' and None"):
         results.select(sam="off")
 
@@ -152,7 +152,7 @@ def test_an_arm_keeps_its_colour_from_view_to_view(results, monkeypatch):
     explorer.controls["method"].value, explorer.controls["sam"].value = "er", "0.05"
     for view in ("Curves", "Each seed", "Interpolation"):
         explorer.view.value = view
-        assert {to_hex(line.get_color()) for line in drawn[-1].axes[0].lines} == {among_all["replay, SAM"]}
+        assert {to_hex(line.get_color()) for line in drawn[-1].axes[0].lines} == {among_all["replay with SAM"]}
 
 
 @pytest.mark.parametrize("folder", sorted(p.parent for p in ROOT.glob("outputs/*/runs.csv")), ids=lambda p: p.name)
@@ -225,7 +225,7 @@ def test_in_jupyterlab_a_control_changes_the_picture(lab, tmp_path):
         both = wait.until(lambda _: picture())
         Select(
             browser.find_element("xpath", "//label[text()='init']/following-sibling::select")
-        ).select_by_visible_text("random")
+        ).select_by_visible_text("random start")
         assert wait.until(lambda _: picture() not in (both, None))
         overflow = "return [...document.querySelectorAll('.widget-label')].map(e => e.scrollWidth - e.clientWidth)"
         assert max(browser.execute_script(overflow)) <= 0

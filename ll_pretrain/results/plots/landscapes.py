@@ -21,7 +21,7 @@ from ...core.errors import UserError, choose
 from ...metrics.intervals import mean_of_all
 from ..names import varying_axes
 from .figures import Where, drawn_in, page_panels, plain, wrapped
-from .style import PALETTE, StyledCell, axis_scale, set_scale, styled_cells
+from .style import PALETTE, StyledCell, axis_scale, cells_by_panel, set_scale, styled_cells
 
 # %% ../../../nbs/results/plots/landscapes.ipynb #c068bbf9
 _LOSS = "Loss (lower is better)"
@@ -38,8 +38,9 @@ def _draw_paths(ax: Axes, cell: StyledCell) -> None:
 def plot_interpolation(table: pd.DataFrame, axes: Sequence[str]) -> Figure:
     """Draw a panel for each stage, with a line for each cell and later stage: the mean loss over seeds."""
     figure, grid = page_panels(table["stage"].nunique(), 3, sharey=True)
+    cells = cells_by_panel(table, axes, ["stage"])
     for ax, (stage, rows) in zip(grid, table.groupby("stage"), strict=True):
-        for cell in styled_cells(rows, axes):
+        for cell in cells[(stage,)]:
             _draw_paths(ax, cell)
         ax.set_title(f"The loss of task {stage}")
         later = "a later one (paler is later)" if rows["to"].nunique() > 1 else f"task {rows['to'].iloc[0]}"
@@ -109,8 +110,8 @@ def _draw_plane(ax: Axes, rows: pd.DataFrame, levels: np.ndarray) -> QuadContour
 def plot_contours(table: pd.DataFrame, axes: Sequence[str]) -> Figure:
     """Draw a panel for each run and stage."""
     planes = []
-    for _, rows in table.groupby(["stage", "seed", "order", "eval_task"], sort=False):
-        planes += styled_cells(rows, axes)
+    for cells in cells_by_panel(table, axes, ["stage", "seed", "order", "eval_task"]).values():
+        planes += cells
     columns = 2 if len(styled_cells(table, axes)) in (2, 4) else 3
     figure, grid = page_panels(len(planes), columns, sharex="row", sharey="row")
     levels = contour_levels(table)
@@ -162,10 +163,12 @@ def _search_title(table: pd.DataFrame, dimensions: object, matrix: str, optimise
 
 def plot_sharpness(table: pd.DataFrame, axes: Sequence[str]) -> Figure:
     """Draw sharpness against the size of the box. A dot is a seed's mean over its checkpoints."""
-    searches = table.groupby(["dimensions", "matrix", "optimiser"], sort=False)
+    how = ["dimensions", "matrix", "optimiser"]
+    searches = table.groupby(how, sort=False)
+    cells_of = cells_by_panel(table, axes, how)
     figure, grid = page_panels(len(searches), 2)
     for ax, (search, rows) in zip(grid, searches, strict=True):
-        cells = styled_cells(rows, axes)
+        cells = cells_of[search]
         epsilons = sorted(rows["epsilon"].unique())
         for cell, offset in zip(cells, _offsets(len(cells)), strict=True):
             seeds = cell.rows.groupby(["seed", "epsilon"])["sharpness"].agg(mean_of_all).unstack()
@@ -220,9 +223,8 @@ def plot_tracking(table: pd.DataFrame, axes: Sequence[str]) -> Figure:
     """Draw sharpness against the top eigenvalue. A dot is a checkpoint."""
     figure, (ax,) = page_panels(1, 1)
     for cell in styled_cells(table, axes):
-        ax.plot(
-            cell.rows["eigenvalue"], cell.rows["sharpness"], "o", color=cell.style["color"], alpha=0.6, label=cell.name
-        )
+        dots = cell.style | {"linestyle": "", "alpha": 0.6}
+        ax.plot(cell.rows["eigenvalue"], cell.rows["sharpness"], label=cell.name, **dots)
     ax.set(xlabel=_CURVATURE, ylabel=_SHARPNESS)
     set_scale(ax.xaxis, axis_scale(table["eigenvalue"]))
     set_scale(ax.yaxis, axis_scale(table["sharpness"]))
