@@ -25,7 +25,7 @@ from .measures import cell_means
 from .names import cell_name, readable_names, setting_text
 from .overview import at_a_glance
 from .plots.landscapes import plot_connection, plot_landscape
-from .plots.scores import MOST_BANDS, plot_study
+from .plots.scores import plot_study
 from .rows import forgotten_rows
 from .tables import Origin, Tables, landscapes_of, only_runs
 
@@ -45,7 +45,8 @@ def _value_html(value: Any) -> str:
 def _table_html(table: pd.DataFrame, title: str = "") -> str:
     escaped = table.map(_value_html).rename(columns=_value_html)
     markup = escaped.to_html(index=False, escape=False, border=0, justify="left")
-    return f"<b>{html.escape(title)}</b>" + markup.replace("<th>", '<th style="padding-right: 2em">')
+    spaced = '<table style="border-collapse: separate; border-spacing: 1em 0"'
+    return f"<b>{html.escape(title)}</b>" + markup.replace("<table", spaced, 1)
 
 
 def _png(figure: Figure | None) -> bytes:
@@ -149,6 +150,9 @@ def _narrow(controls: dict[str, widgets.Dropdown], settings: pd.DataFrame) -> li
     return list(settings.index)
 
 # %% ../../nbs/results/explorer.ipynb #625839e4
+_MOST_AT_FIRST = 5
+
+
 def _tick(name: str, ticked: bool) -> widgets.Checkbox:
     layout = {"width": "max-content", "max_width": "100%", "margin": "0 16px 0 0"}
     return widgets.Checkbox(ticked, description=name, indent=False, layout=layout)
@@ -165,7 +169,7 @@ def _first_arms(tables: Tables) -> list[bool]:
     cells = cell_means(tables, split="test" if tables.scores_on("validation").empty else "validation")
     finished = cells[cells["failed"] == 0]
     best = finished.sort_values(tables.units.final, ascending=tables.units.sign < 0, kind="stable")
-    wanted = finished.drop_duplicates("init").index.append(best.index).unique()[:MOST_BANDS]
+    wanted = finished.drop_duplicates("init").index.append(best.index).unique()[:_MOST_AT_FIRST]
     return [place in wanted or finished.empty for place in cells.index]
 
 # %% ../../nbs/results/explorer.ipynb #9ff35eb9

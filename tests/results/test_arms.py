@@ -170,11 +170,11 @@ def test_the_explorer_draws_the_arms_that_are_ticked(drawn):
     cells = [{"method": name, "lost": 0.1} for name in ("er", "ewc", "lwf", "agem", "derpp", "joint")]
     explorer = made_up(*cells, {"lost": 0.3}).explore()
     assert ("DER++", "derpp") in explorer.controls["method"].options
-    assert len(drawn[-1].axes[0].collections) == len(colours(drawn[-1])) == 5
+    assert (len(colours(drawn[-1])), len(drawn[-1].axes[0].collections)) == (5, 0)  # so many bands would hide the lines
     explorer.ticks["joint training"].value = True
     explorer.controls["seed"].value = "2"
     assert set(colours(drawn[-1])) == {"fine-tuning", "replay", "EWC", "LwF", "A-GEM", "joint training"}
-    assert not drawn[-1].axes[0].collections  # so many bands would hide the lines
     for tick in explorer.ticks.values():
         tick.value = False
+    assert len(drawn[-1].axes[0].collections) == len(colours(drawn[-1])) == 1
     assert explorer.text.value == "Tick an arm to draw it."
