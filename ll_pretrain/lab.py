@@ -41,6 +41,7 @@ from .reports.learning import at_the_end, best_at_an_end, chosen_rates, rate_tri
 from .reports.outputs import escape
 from .reports.report import Report
 from .results.cells import Cells
+from .results.names import cell_name, with_names
 from .results.overview import mean_and_deviation, size_in_words
 from .results.plots.figures import panels, plain
 from .results.plots.scores import plot_metrics
@@ -62,6 +63,7 @@ __all__ = [
     "axis",
     "best_at_an_end",
     "calibration_error",
+    "cell_name",
     "choose",
     "chosen_rates",
     "class_splits",
@@ -88,6 +90,7 @@ __all__ = [
     "toy_task",
     "weakest",
     "when_learned",
+    "with_names",
 ]
 
 # %% ../nbs/lab.ipynb #328dc4f0

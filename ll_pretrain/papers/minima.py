@@ -25,6 +25,7 @@ from .published import START_NAMES, by_benchmark, case_of, kind_of
 from ..reports.claims import CANNOT_TELL, Claim, judge
 from ..reports.outputs import escape
 from ..reports.report import Report
+from ..results.names import cell_name, with_names
 from ..results.overview import mean_and_deviation
 from ..results.plots.figures import panels
 from ..results.plots.landscapes import TERMS
@@ -120,7 +121,8 @@ def _to_three_figures(seeds: pd.Series) -> str:
 
 def starts_table(columns: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
     """Return a row for each start, with the mean and deviation over seeds of each of several `by_start` tables."""
-    return pd.DataFrame({title: table.apply(_to_three_figures) for title, table in columns.items()}).reset_index()
+    starts = pd.DataFrame({title: table.apply(_to_three_figures) for title, table in columns.items()})
+    return with_names(starts.reset_index())
 
 # %% ../../nbs/papers/minima.ipynb #ca4df098
 @lru_cache(maxsize=16)  # a benchmark has dozens of claims about the same three starts
@@ -247,7 +249,7 @@ def equation_table(curvature: pd.DataFrame, axes: list[str]) -> pd.DataFrame:
     steps = curvature.dropna(subset="distance")
     medians = steps.groupby(axes, sort=False, dropna=False)[list(titles)].median()
     rounded = medians.map("{:.3g}".format).astype(float)
-    return rounded.map("{:g}".format).rename(columns=titles).reset_index()
+    return with_names(rounded.map("{:g}".format).rename(columns=titles).reset_index())
 
 
 def residual_note(curvature: pd.DataFrame) -> str:
@@ -308,7 +310,7 @@ def plot_starts(values: Mapping[str, pd.DataFrame], label: str) -> Figure:
         ax.plot(table.T.to_numpy(), color="0.85", linewidth=0.8)
         for place, (init, seeds) in enumerate(table.items()):
             ax.plot([place] * len(seeds), seeds, "o", color=INIT_COLOURS[str(init)], alpha=0.7)
-        ax.set_xticks(range(3), list(START_NAMES.values()))
+        ax.set_xticks(range(3), [cell_name({"init": init}).replace(" ", "\n") for init in START_NAMES])
         ax.set(title=kind.capitalize(), xlim=(-0.5, 2.5), yscale=axis_scale(table.melt()["value"]))
         ax.yaxis.set_major_formatter("{x:g}")
     grid[0].set_ylabel(label)

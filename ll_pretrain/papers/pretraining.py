@@ -28,6 +28,7 @@ from ll_pretrain.papers.published import (
 from ..reports.claims import CANNOT_TELL, Claim, ends_higher, forgets_less, judge
 from ..reports.learning import best_at_an_end
 from ..reports.outputs import escape
+from ..results.names import with_names
 from ..results.overview import overview
 from ..results.results import Results
 
@@ -61,10 +62,9 @@ def beside_table_1(part: Results) -> tuple[pd.DataFrame, str]:
     means = published.set_index(["init", "method"])[list(METRIC_NAMES)]
     theirs = {cell: as_printed(values) for cell, values in means.iterrows()}
 
-    table = overview(part.summary().sort_values("init", kind="stable"), ["init", "method"]).drop(columns="seeds")
-    methods = [describe(label) for label in table["method"]]
-    table["method"] = [method.title for method in methods]
-    cells = zip(table["init"], [method.name for method in methods], strict=True)
+    summary = part.summary().sort_values("init", kind="stable")
+    table = overview(summary, ["init", "method"]).drop(columns="seeds")
+    cells = zip(summary["init"], [describe(label).name for label in summary["method"]], strict=True)
     table[PAPER_COLUMN] = [theirs.get(cell, "") for cell in cells]
 
     caption = f"Percent: mean ± standard deviation over seeds. The paper's are for its {epochs}-epoch {name}."
@@ -180,7 +180,7 @@ def movement_table(results: Results) -> pd.DataFrame:
     axes = [axis for axis in results.axes if stages[axis].nunique(dropna=False) > 1] or ["init"]
     titles = {"weight_norm": "|w|", "distance": "|Δw|", "ratio": "|Δw| / |w|"}
     means = stages.groupby(axes, sort=False, dropna=False)[list(titles)].mean()
-    return means.map("{:.4g}".format).rename(columns=titles).reset_index()
+    return with_names(means.map("{:.4g}".format).rename(columns=titles).reset_index())
 
 # %% ../../nbs/papers/pretraining.ipynb #703ef917
 def by_how_much(claim: Claim, true: str, false: str) -> str:

@@ -50,7 +50,7 @@ from ll_pretrain.reports.provenance import (
     save_provenance,
     without_folders,
 )
-from ..results.names import as_typed
+from ..results.names import cell_name
 from ..results.results import Results, write_tables
 from ..results.run_study import idle_methods
 from ..results.spreadsheets import write_csv
@@ -71,7 +71,7 @@ def unlearned_in_words(results: Results) -> list[str]:
     for benchmark, rows in unlearned_tasks(results).groupby("benchmark", sort=False):
         line = f"On {benchmark}, " if several_benchmarks else ""
         line += f"{some(rows['eval_task'].unique(), 3)} scored {shown(rows['score'].mean())}"
-        cells = list(dict.fromkeys(as_typed(cell) for cell in rows[axes].to_dict("records")))
+        cells = list(dict.fromkeys(cell_name(cell, among=results.runs) for cell in rows[axes].to_dict("records")))
         if cells:
             line += f" with {'; '.join(cells[:3])}"
         if len(cells) > 3:

@@ -206,6 +206,7 @@ class _Survey:
     def __init__(self, tables: Tables, origin: Origin, rows: int | None, split: str) -> None:
         runs = tables["runs"][["run", *tables.axes, "seed", "order"]]
         self.runs = runs[~runs["run"].isin(origin.carried)]
+        self.tables = tables
         self.origin = origin
         self.trained = {run: origin.run(run) for run in self.runs["run"]}
         self.rows = check("rows", rows, Count | None)
@@ -245,9 +246,11 @@ class _Survey:
         rows = []
         for run, number in product(runs, stages):
             rows += found[run["run"], number]
-        if rows:
-            self.origin.remember(tool.lower(), pd.DataFrame(rows))
-        return pd.DataFrame(rows)
+        if not rows:
+            return pd.DataFrame()
+        table = pd.DataFrame(rows)
+        self.origin.remember(tool.lower(), table)
+        return self.tables.in_study(table)
 
 # %% ../../nbs/results/landscapes.ipynb #7eb67fbe
 class Landscapes:
