@@ -13,6 +13,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -28,28 +29,58 @@ _WORD = re.compile(rf"[{_UNSPACED}]|(?:(?<!\w)-(?=\d))?{_LETTER}+(?:(?:-|(?<=\d)
 _ARTICLE = re.compile(r"(?<![\w-])(?:the|an?) +(?!(?:or|and|is|because)\b)(?=\w)")
 _LETTER_A = re.compile(r"(?<=\w )A(?= +[a-z])")
 _INITIALS = re.compile(r"\b[a-z](?:(?:\.[a-z])+\b|\.(?: [a-z]\.)+)")
+_EVERYDAY = re.compile("us|it|who|a[dmnst]|b[ey]|do|[hmw]e|i[fns]|my|no|o[fnr]|so|to|up")
+_ABBREVIATION = re.compile(r"(\b(?:US|IT|WHO|AM)\b|(?<=\b[Tt]he )us\b)")
+_IN_THE_MORNING = re.compile(r"(?<=\d) ?a\.?m\b")
 _LIST_NUMBER = re.compile(r"^ *(\d+)[.)] +(?=\S)", re.MULTILINE)
 _THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}\b)")
 _DECIMAL = re.compile(r"(?<![\w.])(\d*)\.(\d+)(?!\.?\d)")
-_UNIT = re.compile(r"(?<![\w-])(-?\d+(?:[.:]\d+)?)(?=(?:[kcm]m|[km]?g|ml|ft|lbs?|oz|mph|[kmg]?hz|[kmgt]b|[ap]m)\b)")
+_UNITS = "[kcm]m|[km]?g|ml|ft|lbs?|oz|mph|[kmg]?hz|[kmgt]b"
+_UNIT = re.compile(rf"(?<![\w-])(-?\d+(?:[.:]\d+)?)(?=(?:{_UNITS}|pm)\b)")
+
+# %% ../../nbs/deployed/matching.ipynb #23288351
+def _plain_decimal(found: re.Match[str], of_amounts: bool) -> str:
+    whole, decimals = found[1], found[2]
+    if whole and re.fullmatch("[1-9]0", decimals) and not of_amounts:
+        return found[0]
+    return f"{whole or 0}.{decimals.rstrip('0')}".removesuffix(".")
 
 
-def _with_plain_numbers(text: str) -> str:
+def _with_plain_numbers(text: str, of_amounts: bool) -> str:
     """Return the text with one spelling for each number. A lone one that opens it is an answer, unless it is 1."""
     numbers = _LIST_NUMBER.findall(text)
     if len(numbers) > 1 or numbers == ["1"]:
         text = _LIST_NUMBER.sub("", text)
     text = _THOUSANDS.sub("", text).replace("\u2212", "-")
-    text = _DECIMAL.sub(lambda found: f"{found[1] or 0}.{found[2].rstrip('0')}".removesuffix("."), text)
+    text = _DECIMAL.sub(partial(_plain_decimal, of_amounts=of_amounts), text)
     return _UNIT.sub(r"\1 ", text)
 
 
-def words_of(text: str) -> Words:
-    """Return the words of a text that count for a match."""
-    text = _LETTER_A.sub("A,", unicodedata.normalize("NFKC", text)).casefold()
-    text = _INITIALS.sub(lambda found: re.sub(r"[. ]", "", found[0]), text)
-    words = _WORD.findall(_ARTICLE.sub("", _with_plain_numbers(text)))
+def _joined_initials(found: re.Match[str]) -> str:
+    letters = re.sub(r"[. ]", "", found[0])
+    return letters.upper() if _EVERYDAY.fullmatch(letters) else letters
+
+
+def words_of(text: str, of_amounts: bool = False) -> Words:
+    """Return the words of a text that count for a match. In a text `of_amounts`, 3.10 is 3.1."""
+    text = _LETTER_A.sub("A,", unicodedata.normalize("NFKC", text))
+    text = "".join(part.upper() if k % 2 else part.casefold() for k, part in enumerate(_ABBREVIATION.split(text)))
+    text = _INITIALS.sub(_joined_initials, _IN_THE_MORNING.sub(" AM", text))
+    words = _WORD.findall(_ARTICLE.sub("", _with_plain_numbers(text, of_amounts)))
     return tuple(filter(None, (word.strip("_") for word in words)))
+
+# %% ../../nbs/deployed/matching.ipynb #020a71fc
+_MEASURES = rf"{_UNITS}|m|percent|(?:dollar|euro|pound|degree|mile|hour|second|(?:kilo|centi)?met(?:er|re))s?"
+_ASKING = "how (?:much|many|long|far)|costs?|price|calculate|solve|decimals?|round(?:ed)?|divided|times|plus|minus"
+_AMOUNT = re.compile(
+    rf"(?i)[$%=\u00a3\u00a5\u00b0\u20ac]|\d ?[+*/\u00d7\u00f7] ?\d|\d - \d|(?<!\w)-\d|\d ?(?:{_MEASURES})\b"
+    rf"|\b(?:{_ASKING}|half|sum|average|probability|ratio|usd|eur|gbp)\b"
+)
+_VERSION = re.compile(r"(?i)\b(?:version|release|section|chapter|clause)s?\b")
+
+
+def _is_about_amounts(*texts: str) -> bool:
+    return any(map(_AMOUNT.search, texts)) and not any(map(_VERSION.search, texts))
 
 # %% ../../nbs/deployed/matching.ipynb #266ef034
 def _as_json(text: str) -> str | None:
@@ -71,22 +102,30 @@ class _Mention(NamedTuple):
     start: int
 
 
+def _as_a_key(words: Words) -> Words:
+    return words if len(words) == 1 else tuple(word.casefold() for word in words)
+
+
 class _Keys:
     """The references of all the rows, as words."""
 
-    def __init__(self, keys: Iterable[Words]) -> None:
-        self.all = set(filter(None, keys))
+    def __init__(self, references: Iterable[str], of_amounts: bool) -> None:
+        self.words_of = partial(words_of, of_amounts=of_amounts)
+        self.all = set(filter(None, map(self.key_of, references)))
         self._by_first_word = defaultdict(list)
         for key in sorted(self.all, key=len, reverse=True):
-            self._by_first_word[key[0]].append(key)
+            self._by_first_word[key[0].casefold()].append(key)
+
+    def key_of(self, reference: str) -> Words:
+        return _as_a_key(self.words_of(reference))
 
     def named_in(self, words: Words) -> list[_Mention]:
         """Return those that these words name, in order."""
         mentions = []
         place = 0
         while place < len(words):
-            fitting = (key for key in self._by_first_word[words[place]] if words[place : place + len(key)] == key)
-            if key := next(fitting, ()):
+            starting = self._by_first_word[words[place].casefold()]
+            if key := next((key for key in starting if _as_a_key(words[place : place + len(key)]) == key), ()):
                 mentions.append(_Mention(key, place))
             place += len(key) or 1
         return mentions
@@ -104,16 +143,16 @@ def _hedges(words: Words, mentions: Sequence[_Mention], own: Collection[Words], 
 def _matches(answer: str, references: Sequence[str], prompt: str, keys: _Keys) -> bool:
     exact = {_as_json(reference) for reference in references} - {None}
     plain = [reference for reference in references if _as_json(reference) is None]
-    if _as_json(answer) in exact or answer.strip() in [reference.strip() for reference in plain]:
+    if _as_json(answer) in exact or answer.strip().casefold() in [text.strip().casefold() for text in plain]:
         return True
     if _is_unasked_object(answer, prompt):
         return False
-    own = set(map(words_of, plain))
-    words = words_of(answer)
+    own = set(map(keys.key_of, plain))
+    words = keys.words_of(answer)
     mentions = keys.named_in(words)
     if not any(mention.key in own for mention in mentions):
         return False
-    asked = {mention.key for mention in keys.named_in(words_of(prompt))}
+    asked = {mention.key for mention in keys.named_in(keys.words_of(prompt))}
     rivals = keys.all - own if asked & own else keys.all - own - asked
     return not _hedges(words, mentions, own, rivals)
 
@@ -125,6 +164,10 @@ def _less_reasoning(text: str) -> str:
 def matches(answers: Sequence[str], references: Sequence[Sequence[str]], prompts: Sequence[str]) -> np.ndarray:
     """Return for each answer 1 if it matches any of its references, 0 if not, and NaN if it has none."""
     references = [list(map(_less_reasoning, accepted)) for accepted in references]
-    keys = _Keys(words_of(text) for accepted in references for text in accepted if _as_json(text) is None)
-    rows = zip(map(_less_reasoning, answers), references, prompts, strict=True)
-    return np.array([_matches(*row, keys) if row[1] else math.nan for row in rows], float)
+    plain = [text for accepted in references for text in accepted if _as_json(text) is None]
+    as_written, by_value = _Keys(plain, of_amounts=False), _Keys(plain, of_amounts=True)
+    found = []
+    for answer, accepted, prompt in zip(map(_less_reasoning, answers), references, prompts, strict=True):
+        keys = by_value if _is_about_amounts(prompt, answer, *accepted) else as_written
+        found.append(_matches(answer, accepted, prompt, keys) if accepted else math.nan)
+    return np.array(found, float)

@@ -62,6 +62,33 @@ def is_match(answer, *accepted, prompt="", others=OTHERS):
         ("It is _Paris_.", "Paris", True),
         ("Washington DC", "Washington, D.C.", True),
         ("By J. K. Rowling.", "J.K. Rowling", True),
+        ("Let us see.", "U.S.", False),
+        ("us", "U.S.", False),
+        ("It is the U.S.", "us", False),
+        ("Let us see.", "US", False),
+        ("It is the US.", "U.S.", True),
+        ("It is the U.S.", "US", True),
+        ("it is in the us", "U.S.", True),
+        ("us", "US", True),
+        ("The U.S. Army did.", "us army", True),
+        ("I do not know who it is.", "W.H.O.", False),
+        ("I do not know who it is.", "IT", False),
+        ("The WHO says so.", "W.H.O.", True),
+        ("I am not sure.", "a.m.", False),
+        ("At 5am.", "5 a.m.", True),
+        ("At 5 A.M.", "5 AM", True),
+        ("At 5am.", "5", True),
+        ("NO, it is not.", "no", True),
+        ("the usa", "U.S.A.", True),
+        ("3.10", "3.1", False),
+        ("3.1", "3.10", False),
+        ("It came with Python 3.10.", "3.1", False),
+        ("It came with Python 3.10.", "3.10", True),
+        ("Version 3.10, which costs $5.", "3.1", False),
+        ("It is 3.10 km.", "3.1", True),
+        ("It is 3.1", "$3.10", True),
+        ("It is 3.100", "3.1", True),
+        ("It came with Python 3.0.", "3", True),
         ("It is C. A dog barks.", "C", True),
         ('{"intent": "paris"}', "Paris", False),
         ('```json\n{"intent": "paris", "cut', "Paris", False),
@@ -99,8 +126,13 @@ def test_an_object_may_hold_the_key_if_the_prompt_asks_for_json():
 @given(st.integers(-9999, 9999), st.integers(2, 5))
 def test_a_number_matches_by_its_value(hundredths, places):
     answer = f"It is {hundredths / 100:,.{places}f}."
-    assert is_match(answer, f"{hundredths / 100:g}", others=[])
-    assert not is_match(answer, f"{hundredths / 10 or 1:g}", others=[])
+    assert is_match(answer, f"{hundredths / 100:g}", others=[], prompt="How much is it?")
+    assert not is_match(answer, f"{hundredths / 10 or 1:g}", others=[], prompt="How much is it?")
+
+
+@given(st.integers(0, 20), st.integers(0, 99), st.integers(0, 99))
+def test_a_version_matches_only_itself(major, minor, other):
+    assert is_match(f"It came with Python {major}.{minor}.", f"{major}.{other}", others=[]) == (minor == other)
 
 
 KEYS = st.lists(st.from_regex(r"k[a-z]{2,6}", fullmatch=True), min_size=2, max_size=8, unique=True)
