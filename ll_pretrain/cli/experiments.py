@@ -12,6 +12,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Context, Option
 
+from .deployed import Lines
 from ll_pretrain.cli.options import (
     Completion,
     CutBy,
@@ -227,6 +228,7 @@ def compare(
     header: Header = None,
     overwrite: Overwrite = False,
     keep: _Keep = None,
+    lines: Lines = None,
 ) -> None:
     """Measure forgetting on your own tasks, and write a report.
 

@@ -12,7 +12,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from .deployed import Device, Limits, MaxRows, print_comparison, read_limit_options
+from .deployed import Device, Limits, Lines, MaxRows, print_comparison, read_limit_options
 from ll_pretrain.cli.options import (
     Completion,
     Encoding,
@@ -99,6 +99,7 @@ def learn(
     prompt: Prompt = None,
     completion: Completion = None,
     messages: Messages = None,
+    lines: Lines = None,
     seed: Annotated[int | None, Option(help="For a language model, as for repair.  [default: 1]", metavar="N")] = None,
 ) -> None:
     """Make a first classifier, or teach one new rows, new labels or a new task. Or tune a language model.
@@ -110,14 +111,13 @@ def learn(
     from ll_pretrain.training.recipe import SETTINGS
 
     parameters, paths = read_parameters(data or [])
-    given: dict[str, Any] = {"image_size": image_size}
+    given: dict[str, Any] = {"image_size": image_size, "text": text, "label": label, "features": features}
+    given |= {"sheet": sheet, "encoding": encoding, "header": header, "exact_labels": exact_labels}
     given |= {choose("setting", name, SETTINGS): value for name, value in parameters.items()}
-    given |= {"text": text, "label": label, "features": features, "sheet": sheet, "encoding": encoding}
-    given |= {"header": header, "exact_labels": exact_labels, "max_rows": max_rows}
     given |= {"task": task, "method": method, "keep": keep or (), "keep_rows": keep_rows, "overwrite": overwrite}
-    given |= {"rename": read_renames(rename), "retire": retire or (), "check": check or ()}
+    given |= {"rename": read_renames(rename), "retire": retire or (), "check": check or (), "max_rows": max_rows}
     given |= {"max_drop": max_drop, "limits": read_limit_options(limit), "store": store, "device": device}
-    of_language = {"prompt": prompt, "completion": completion, "messages": messages, "seed": seed}
+    of_language = {"prompt": prompt, "completion": completion, "messages": messages, "lines": lines, "seed": seed}
     given |= {name: value for name, value in of_language.items() if value is not None}
     print_comparison(partial(learn, model, paths, out, **given))
     print(f"\nSaved in {out}.")

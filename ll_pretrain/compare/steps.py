@@ -12,7 +12,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from .all_rows import ALL_ROWS, final_accuracies, is_one_classifier
-from .answers import greedy_answers, has_chat_template, own_answers
+from .answers import greedy_answers, has_chat_template, own_answers, texts_to_guard
 from .evidence import Evidence, OverRows, row_intervals
 from .questions import question_table, questions_in_words
 from .refit import own_score_in_words, refitted
@@ -85,6 +85,7 @@ __all__ = [
     "suggest_settings",
     "tell",
     "tell_chosen",
+    "texts_to_guard",
     "trade_table",
     "unlearned_tasks",
     "watched_at_the_end",

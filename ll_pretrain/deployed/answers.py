@@ -24,6 +24,7 @@ from ..data.texts import Row, Texts, is_scored, text_split
 from .language_predictor import LanguagePredictor, summed_by_text
 from .matching import matches
 from ..models.generation import Answer, Speaker
+from ..models.language import nats_of
 from ..models.network import Rows
 from ..models.own_chats import SCORED_TOKENS, answered
 from ..models.speedups.token_losses import divergence
@@ -152,12 +153,12 @@ def followed(model: LanguagePredictor, windows: Rows, earlier: Predictions, keep
     for k, log_q in model.predictions(windows):
         window = windows.inputs[k]
         key = window.ids.tobytes() + window.scored.tobytes()
-        nats[k] = divergence(log_q, torch.from_numpy(window.ids[window.scored]).to(log_q.device)).sum().item()
+        nats[k] = nats_of(window, log_q)
         if keep_for:
             earlier[key] = prediction_of(log_q, keep_for)
         elif key in earlier:
             kl[k] = kl_from(earlier[key], log_q)
-    return summed_by_text(windows, nats=nats, kl=kl)
+    return summed_by_text(windows.inputs, nats=nats, kl=kl)
 
 # %% ../../nbs/deployed/answers.ipynb #dc14a9c5
 def answers_table(asked: Asked, before: Said, after: Said, kl: Any) -> pd.DataFrame:

@@ -146,8 +146,8 @@ class Sets(ABC):
     def __init__(self, sources: Any, **options: Any) -> None: ...
 
     @classmethod
-    def read_for(cls, before: str | os.PathLike[str], sources: Any, **options: Any) -> "Sets":
-        """Return the sets as they are read for the earlier model, `before`."""
+    def read_for(cls, models: Sequence[str | os.PathLike[str]], sources: Any, **options: Any) -> "Sets":
+        """Return the sets as they are read for these `models`, of which the earlier comes first."""
         return cls(sources, **options)
 
     @staticmethod

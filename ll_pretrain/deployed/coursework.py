@@ -8,8 +8,9 @@ __all__ = ['READING', 'FEWEST_JUDGED', 'MOST_JUDGED', 'FEWEST_ROWS', 'MOST_CHECK
            'plan', 'train']
 
 # %% ../../nbs/deployed/coursework.ipynb #c2441a97
+import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,10 +20,10 @@ import numpy as np
 from ..core.errors import Unfinished, UserError, choose
 from ..data.task import Split
 from ..data.texts import Texts, held_out, joined, question_of
-from ..data.user.for_language import as_texts, listed_sources
-from ..data.user.for_questions import holds_questions
-from ..data.user.sources import opening_once
-from .labelled import as_list
+from ..data.user.for_answers import refuse_prompts
+from ..data.user.for_language import as_texts
+from ..data.user.for_questions import refuse_questions
+from ..data.user.sources import listed_sources, opening_once
 from ..models.causal import Causal
 from ..models.saved_adapters import ADAPTER_CONFIG, ADAPTER_WEIGHTS
 from ..results.run_study import run_studies
@@ -100,14 +101,22 @@ def _unseen(task: Texts, trained: Sequence[Texts], most: int) -> Texts:
 
 # %% ../../nbs/deployed/coursework.ipynb #c38ec8bf
 def _texts_of(sources: Any, options: Mapping[str, Any], whole: bool = False) -> list[Texts]:
-    unread = [source for source in listed_sources(sources) if not isinstance(source, Texts)]
     with opening_once():
-        if any(holds_questions(source, **options) for source in unread):
-            raise UserError(
-                "Multiple-choice questions cannot be learned, kept or checked on here. Give them to diff afterwards, "
-                "or write each as a prompt that holds its choices, with its answer."
-            )
+        refuse_questions(sources, **options)
         return as_texts(sources, whole=whole, **options)
+
+
+def _read(sources: Any, options: Mapping[str, Any]) -> list[Texts]:
+    """Return a task for each source. One that the user made with `load_texts` keeps its test rows."""
+    made = [source for source in listed_sources(sources) if isinstance(source, Texts)]
+    return [replace(task, own_test=True) if task in made else task for task in _texts_of(sources, options)]
+
+
+def _read_checks(check: Any, given: Sequence[Texts], options: Mapping[str, Any]) -> list[Texts]:
+    checked = _texts_of(check, options, whole=True) if listed_sources(check) else []
+    if not any("text" in json.loads(task.test.inputs[0]) for task in given):
+        refuse_prompts(check, checked, "Rows to check on need their answers.")
+    return checked
 
 # %% ../../nbs/deployed/coursework.ipynb #4a1d597b
 MOST_CHECKED = 200
@@ -130,15 +139,27 @@ class Coursework(NamedTuple):
         return [task.digest for task in (self.task, *self.sets)]
 
 
-def read_coursework(sources: Any, check: Any, keep: Any, share: float, options: Mapping[str, Any]) -> Coursework:
-    """Read the `sources` and those to `keep`. A `share` of each is held out, unless there are rows to `check`."""
+def read_coursework(
+    sources: Any,
+    check: Any,
+    keep: Any,
+    share: float,
+    options: Mapping[str, Any],
+    answering: Callable[..., list[Any]] | None = None,
+) -> Coursework:
+    """Read the `sources` and those to `keep`. A `share` of each is held out, unless there are rows to `check`.
+
+    `answering(keep, **options)` returns the sources to keep, with answers to any that hold prompts alone.
+    """
     given = _read(sources, options)
     if not given:
         raise UserError("Give the rows of the task.")
-    checked = _texts_of(check, options, whole=True) if _is_given(check) else []
+    checked = _read_checks(check, given, options)
     learned = [_all_trained(task) if checked else _in_two(task, share) for task in given]
     of_any_file = {name: value for name, value in options.items() if name in ("sheet", "encoding", "header")}
-    kept = [_in_two(task, share) for task in _read(keep, of_any_file)] if _is_given(keep) else []
+    if answering:
+        keep = answering(keep, **of_any_file)
+    kept = [_in_two(task, share) for task in _read(keep, of_any_file)]
     new = [_unseen(task, [*learned, *kept], MOST_CHECKED) for task in checked or learned]
     kept = [_unseen(task, [*learned, *kept], MOST_JUDGED) for task in kept]
     train = joined(*(task.train for task in learned))
@@ -147,16 +168,6 @@ def read_coursework(sources: Any, check: Any, keep: Any, share: float, options: 
     # A stage scores its test rows, and these are judged afterwards, so two are enough.
     task = replace(learned[0], train=train, test=new[0].test[:2], own_test=True, files=())
     return Coursework(task, new, kept, not checked and not all(own.own_test for own in given))
-
-
-def _read(sources: Any, options: Mapping[str, Any]) -> list[Texts]:
-    """Return a task for each source. One that the user made with `load_texts` keeps its test rows."""
-    made = [source for source in as_list(sources) if isinstance(source, Texts)]
-    return [replace(task, own_test=True) if task in made else task for task in _texts_of(sources, options)]
-
-
-def _is_given(sources: Any) -> bool:
-    return sources is not None and not (isinstance(sources, list | tuple) and not sources)
 
 # %% ../../nbs/deployed/coursework.ipynb #21db86b8
 RATE = 1.5e-4  # up to the width below, and in inverse proportion beyond it
@@ -183,7 +194,7 @@ def claim_folder(
     if any(Path(out).expanduser().resolve().is_relative_to(folder.resolve()) for folder in folders):
         raise UserError("The models that were given are never changed, so the new one needs a folder outside them.")
     weights = [ADAPTER_CONFIG, ADAPTER_WEIGHTS] if is_adapter else ["config.json", "model.safetensors"]
-    inputs = [*folders, *(source for given in sources for source in as_list(given))]
+    inputs = [*folders, *(source for given in sources for source in listed_sources(given))]
     return Destination(out, "model", weights, overwrite=overwrite, inputs=inputs, identity=identity)
 
 

@@ -16,10 +16,10 @@ from typing import Any
 import torch
 
 from ..core.errors import UserError, choose
-from ..data.user.sources import opening_once
+from ..data.user.sources import listed_sources, opening_once
 from .comparison import Comparison, Sets, read_limits
 from .judging import compare
-from .labelled import LabelledSets, as_list
+from .labelled import LabelledSets
 from .predictor import ModelPath, OwnClassifier, Predictor, is_ours
 from .questions import QuestionSets
 from .run_diff import TO_REPAIR, compare_run
@@ -61,11 +61,11 @@ KINDS: list[type[Sets]] = [LabelledSets, QuestionSets, TextSets]
 def _sources_by_kind(sources: Any, objective: str, options: Mapping[str, Any]) -> dict[type[Sets], Any]:
     kinds = [kind for kind in KINDS if kind.objective == objective]
     found: dict[type[Sets], list[Any]] = {}
-    for source in as_list(sources):
+    for source in [None] if sources is None else listed_sources(sources, labelled=objective == CLASSES):
         found.setdefault(next(kind for kind in kinds if kind.takes(source, **options)), []).append(source)
     if len(found) > 1:
         return found
-    return {next(iter(found), kinds[-1]): sources}  # as they were given, since a list may be the rows of one set
+    return {next(iter(found), kinds[-1]): sources}  # as they were given, since None asks for the default set
 
 # %% ../../nbs/deployed/diff.ipynb #2ca58709
 def _check_options(given: Iterable[str], kinds: Iterable[type[Sets]], subject: str) -> None:
@@ -76,17 +76,17 @@ def _check_options(given: Iterable[str], kinds: Iterable[type[Sets]], subject: s
         choose("option", name, usable)
 
 
-def read_sets(sources: Any, before: ModelPath, objective: str, options: Mapping[str, Any]) -> list[Sets]:
+def read_sets(sources: Any, models: Sequence[ModelPath], objective: str, options: Mapping[str, Any]) -> list[Sets]:
     """Return the sources as groups of sets, one for each kind. An option that is None counts as not given."""
     given = {name: value for name, value in options.items() if value is not None}
     _check_options(given, [kind for kind in KINDS if kind.objective == objective], objective_named(objective).models)
     groups = []
     with opening_once():
-        by_kind = _sources_by_kind(sources, objective, given | {"before": before})
+        by_kind = _sources_by_kind(sources, objective, given | {"before": models[0]})
         _check_options(given, by_kind, "any of the sets that were given")
         for kind, own in by_kind.items():
             own_options = {name: value for name, value in given.items() if name in kind.options}
-            groups.append(kind.read_for(before, own, **own_options))
+            groups.append(kind.read_for(models, own, **own_options))
     return groups
 
 # %% ../../nbs/deployed/diff.ipynb #5812fda2
@@ -106,7 +106,8 @@ def _page_folder(
         return nullcontext()
     names = ["README.md", "report.html", "tasks.csv", "examples.csv", "checkpoints.csv"]
     identity = [*map(content_digest, models), *about]
-    return Destination(out, "diff", names, overwrite=overwrite, inputs=[*models, *as_list(sources)], identity=identity)
+    inputs = [*models, *listed_sources(sources)]
+    return Destination(out, "diff", names, overwrite=overwrite, inputs=inputs, identity=identity)
 
 
 def _short_name(model: ModelPath) -> str:
@@ -128,7 +129,7 @@ def _general_sets(sources: Any, before: ModelPath, objective: str, options: Mapp
     names = ["max_length", "precision"]
     if sources is None:  # the other options are about the user's files, if there are any
         names = list(options)
-    return read_sets(None, before, objective, {name: options.get(name) for name in names})
+    return read_sets(None, [before], objective, {name: options.get(name) for name in names})
 
 
 def _files_of_run(run: ModelPath) -> list[Path]:
@@ -146,7 +147,7 @@ def _diff_of_run(
     overwrite: bool,
 ) -> RunComparison:
     general = _general_sets(sources, base.source, base.objective, options)
-    given = [] if general and sources is None else read_sets(sources, base.source, base.objective, options)
+    given = [] if general and sources is None else read_sets(sources, [base.source], base.objective, options)
     about = [*(sets.identity for sets in (*given, *general)), allowed]
     kind = resolve_name(PREDICTORS[base.objective])
     with _page_folder(out, [base.source, *_files_of_run(run)], sources, about, overwrite) as destination:
@@ -184,7 +185,7 @@ def diff(
         before, after: each a saved model, a Hugging Face classifier or causal model, or a PEFT adapter over one.
             If `after` is a Trainer's output folder, each of its checkpoints is scored. The result then has the tables
             `checkpoints`, `tasks` and `limits`, and the folder to `ship`, which is None if no checkpoint passes.
-            A folder whose only checkpoint is a copy of the model at its top is one model.
+            Without `tasks`, a folder whose only checkpoint is a copy of the model at its top counts as one model.
         tasks: files or tables, of which all rows are scored; or tasks, of which the test rows are. For language
             models, also prompts, questions, and names such as "arc-easy". Without any, chat models are compared on
             the first one's own answers, and other language models on a sample of Wikipedia.
@@ -223,7 +224,7 @@ def diff(
             raise UserError(f"{os.fspath(after)!r} has no final model at its top. Its last checkpoint is {last}.")
     old_type, new_type = _predictor_types(before, after)
     allowed = checked_limits(limits, max_drop, old_type.objective)
-    groups = read_sets(tasks, before, old_type.objective, options | {"task": task})
+    groups = read_sets(tasks, [before, after], old_type.objective, options | {"task": task})
     about = [*(sets.identity for sets in groups), allowed]
     with _page_folder(out, [before, after], tasks, about, overwrite) as destination:
         old = old_type(before, device)

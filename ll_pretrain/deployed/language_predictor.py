@@ -12,6 +12,7 @@ from typing import Any, cast
 import numpy as np
 import pandas as pd
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from ..core.progress import progress_bar
@@ -33,9 +34,9 @@ def _batches(lengths: np.ndarray, most_tokens: int) -> Iterator[np.ndarray]:
         left = left[count:]
 
 
-def summed_by_text(windows: Rows, **amounts: np.ndarray) -> pd.DataFrame:
+def summed_by_text(windows: np.ndarray, **amounts: ArrayLike) -> pd.DataFrame:
     """Return the `tokens`, the `bytes` and these further amounts of each text, from those of its windows."""
-    sizes = pd.DataFrame([(w.text, w.tokens, w.bytes) for w in windows.inputs], columns=["text", "tokens", "bytes"])
+    sizes = pd.DataFrame([(w.text, w.tokens, w.bytes) for w in windows], columns=["text", "tokens", "bytes"])
     return sizes.assign(**amounts).groupby("text").sum(min_count=1)
 
 # %% ../../nbs/deployed/language_predictor.ipynb #7952e0f2
@@ -82,7 +83,7 @@ class LanguagePredictor(Predictor):
                 check_finite(self.name, outputs)
                 nats[batch] = outputs.numpy()
                 bar.update(len(batch))
-        return summed_by_text(windows, nats=nats)
+        return summed_by_text(windows.inputs, nats=nats)
 
     @torch.no_grad()
     def predictions(self, windows: Rows) -> Iterator[tuple[int, Tensor]]:

@@ -20,10 +20,11 @@ import torch
 from ..core.errors import UserError, choose, some
 from ..core.settings import WholeNumber
 from ..core.settings import check as check_value
+from ..data.user.sources import listed_sources
 from .checking import check_checkable, check_guesses, check_rehearsal_shows, check_sets, unchecked
 from .comparison import Comparison, limits_table, read_limits
 from .gate import CLASSIFIER_LIMITS
-from .labelled import READING, as_list
+from .labelled import READING
 from .lessons import Material, Request, going_to, read_material
 from .predictor import ModelPath
 from .relabelling import read_changes
@@ -212,7 +213,7 @@ def _learn_classes(
     return comparison
 
 # %% ../../nbs/deployed/learn.ipynb #0aff6448
-_OF_LANGUAGE_MODELS = ("prompt", "completion", "messages", "seed", "enforce")
+_OF_LANGUAGE_MODELS = ("prompt", "completion", "messages", "lines", "seed", "enforce")
 
 
 def learn(
@@ -242,6 +243,7 @@ def learn(
 
     A causal language model is tuned once under the KL penalty. Its `max_drop` is in nats a token, and its `limits`
     are those of `repair`. It takes `seed` and `enforce` as that does, and the options of `load_texts`.
+    A file of prompts to `keep` stands for the model's own answers to them, and `lines` is as in `diff`.
 
     Args:
         model: an encoder, a saved model, a Hugging Face classifier or causal model, or a PEFT adapter over one.
@@ -268,7 +270,6 @@ def learn(
     """
     if out is None:
         raise UserError("Name a folder for the new model, as out.")
-    sources, keep, check = as_list(tasks), as_list(keep), as_list(check)
     if is_language_model(model):
         from ll_pretrain.deployed.tuning import learn_language  # it imports Transformers, which vectors do not need
 
@@ -278,6 +279,7 @@ def learn(
     if named := [name for name in _OF_LANGUAGE_MODELS if settings.pop(name, None) is not None]:
         raise UserError(f"The option {named[0]} is for language models.")
     options, settings = _options_and_settings(settings)
+    sources, keep, check = (listed_sources(data, labelled=True) for data in (tasks, keep, check))
     request = Request(model, sources, keep, check, task, read_changes(rename, retire), options, settings)
     _check_request(request, out, method)
     allowed = read_limits(limits, max_drop, CLASSIFIER_LIMITS)

@@ -98,10 +98,16 @@ def _names(sources: Sequence[Any]) -> list[str]:
 
 
 def _read(
-    sources: Sequence[Any], options: Options, heads: Sequence[Head] = (), task: str | None = None
+    sources: Sequence[Any],
+    options: Options,
+    heads: Sequence[Head] = (),
+    task: str | None = None,
+    preferred: str | None = None,
 ) -> list[Arrival]:
     named = zip(_names(sources), sources, strict=True)
-    return [read_arrival(name, source, options, saved_columns(heads, name, task)) for name, source in named]
+    return [
+        read_arrival(name, source, options, saved_columns([heads], name, task, preferred)) for name, source in named
+    ]
 
 
 def _read_old(name: str, source: Any, options: Options, start: Start, task: str | None) -> Arrival:
@@ -109,7 +115,7 @@ def _read_old(name: str, source: Any, options: Options, start: Start, task: str 
     able = [head for head in heads if task in head.tasks or name in head.tasks] or heads
     may_lack_labels = len(able) == 1 and options.label is None and not isinstance(source, Task)
     try:
-        data = read_arrival(name, source, options, saved_columns(heads, name))
+        data = read_arrival(name, source, options, saved_columns([heads], name, preferred=task))
         if not may_lack_labels or any(common_labels(head, data.labels) for head in heads):
             return data
     except UserError:
@@ -161,7 +167,9 @@ def _of_known_labels(data: Arrival, heads: Sequence[Head]) -> Arrival:
     return rest
 
 
-def _check_routes(files: Sequence[Arrival], heads: Sequence[Head], new: Sequence[Route]) -> list[Route]:
+def _check_routes(
+    files: Sequence[Arrival], heads: Sequence[Head], new: Sequence[Route], task: str | None = None
+) -> list[Route]:
     before = {head.tasks: head for head in (*(route.head for route in reversed(new)), *heads)}
     after = []
     for head in before.values():
@@ -169,9 +177,8 @@ def _check_routes(files: Sequence[Arrival], heads: Sequence[Head], new: Sequence
         after.append(replace(head, labels=(*head.labels, *gained)))
     routes = []
     for data in files:
-        route = old_route(
-            after, _of_known_labels(data[data.splits == TESTED] if TESTED in data.splits else data, after)
-        )
+        rows = data[data.splits == TESTED] if TESTED in data.splits else data
+        route = old_route(after, _of_known_labels(rows, after), task)
         if trained := np.count_nonzero(route.head.record.trained_on(route.data.digests)):
             notify(f"{data.name}: rows not checked on, as the model was trained on them: {trained:,}.")
         tested = replace(route.data, splits=np.full(len(route.data), TESTED))
@@ -251,7 +258,8 @@ def read_material(request: Request, hardware: Hardware, scratch: Path) -> Materi
     folder = Path(model).expanduser().resolve()
     own = saved_start(folder, hardware) if is_ours(model) else None
     known = own.manifest.heads if own else ()
-    files, checked = _read(request.sources, options, known, request.task), _read(request.check, options, known)
+    files = _read(request.sources, options, known, request.task)
+    checked = _read(request.check, options, known, preferred=request.task)
     if not own:
         folder = adopted(model, files, scratch)
     start = own or saved_start(folder, hardware)
@@ -268,9 +276,9 @@ def read_material(request: Request, hardware: Hardware, scratch: Path) -> Materi
     if task is None and len(heads) == 1 and not all(data.is_labelled_by_user for data in kept):
         task = heads[0].tasks[0]  # rows without labels can be meant for no other
     new = new_routes(heads, files, task, options.exact_labels)
-    given = [old_route(heads, data) for data in kept]
+    given = [old_route(heads, data, request.task) for data in kept]
     saved = _saved_routes(folder, heads, start.manifest.history or History())
-    check = _check_routes(checked, heads, new)
+    check = _check_routes(checked, heads, new, request.task)
     routes = _divided([*_not_given_again(saved, [*given, *new]), *given, *new], check)
     border = len(routes) - len(new)
     saved = [_not_corrected(route, [*given, *new]) for route in saved]

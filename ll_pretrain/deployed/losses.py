@@ -18,8 +18,8 @@ import pandas as pd
 from ..core.errors import UserError, some
 from ..data.benchmarks.prose import general_text
 from ..data.texts import Texts
-from ..data.user.for_answers import looks_like_prompts
-from ..data.user.for_language import as_texts, listed_sources
+from ..data.user.for_answers import refuse_prompts
+from ..data.user.for_language import as_texts
 from ll_pretrain.deployed.answer_changes import (
     ANSWER_LIMITS,
     ANSWERS_CAPTION,
@@ -97,12 +97,7 @@ def texts_to_score(sources: Any, **options: Any) -> list[Texts]:
     if sources is None:
         return [general_text(options.get("max_rows", 100))]
     tasks = check_given(as_texts(sources, whole=True, **options))
-    for source, task in zip(listed_sources(sources), tasks, strict=True):
-        if not isinstance(source, Texts) and looks_like_prompts(task):
-            raise UserError(
-                f"{task.name!r} holds prompts with no answers, and their loss as prose would guard no answer. Add the "
-                "answers, or give no file, for the model's own. If it is prose, read it with llp.load_texts first."
-            )
+    refuse_prompts(sources, tasks, "Add the answers, or give no file, for the model's own.")
     return tasks
 
 # %% ../../nbs/deployed/losses.ipynb #e7ef3c58

@@ -7,24 +7,23 @@ __all__ = ['AT_ONCE', 'JUDGING_TEXTS', 'JUDGING_TOKENS', 'SHOWN_TOKENS', 'marks_
            'Elsewhere', 'write_elsewhere', 'Marks', 'Examiner']
 
 # %% ../../nbs/deployed/marks.ipynb #b589b73c
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor
 
 from ..core.digests import derive_seed
 from ..core.errors import Unfinished, UserError
 from ..data.task import Split
 from ..data.texts import Texts
+from .language_predictor import summed_by_text
 from ..models.causal import Causal
 from ..models.devices import computing_on, moved_to
 from ..models.generation import Speaker
-from ..models.language import LanguageModel, own_log_probabilities
+from ..models.language import LanguageModel, nats_of
 from ..models.near_prompts import written_prompts
-from ..models.network import to_device
 from ..models.own_chats import OwnChat, answer_all
 from ..models.speedups.shared_prefixes import sharing_prefixes
 
@@ -32,30 +31,19 @@ from ..models.speedups.shared_prefixes import sharing_prefixes
 AT_ONCE = 16  # windows
 
 
-def _log_probabilities(model: LanguageModel, windows: np.ndarray) -> Iterator[Tensor]:
-    """Yield the log-probabilities before the scored tokens of each window."""
-    if not model.encoder.lean:
-        yield from (own_log_probabilities(model.encoder.net, window, model.device) for window in windows)
-        return
-    head = model.encoder.net.get_output_embeddings()
-    for batch in np.split(windows, range(AT_ONCE, len(windows), AT_ONCE)):
-        for states in model.encoder([batch], model.device).split([window.tokens for window in batch]):
-            yield head(states).log_softmax(1)
-
-
 @torch.no_grad()
 def marks_of(model: LanguageModel, windows: np.ndarray) -> pd.DataFrame:
-    """Return the `nats`, `tokens` and `bytes` of each text that has windows, and whether it is `exact`."""
-    rows = []
+    """Return the `tokens`, `bytes` and `nats` of each text that has windows, and whether it is `exact`."""
+    nats, misses = [], []
     with computing_on(model.device):
-        for window, log_q in zip(windows, _log_probabilities(model, windows), strict=True):
-            wanted = to_device(window.ids[window.scored], log_q.device)
-            nats = -float(log_q.gather(1, wanted[:, None]).sum())
-            if not np.isfinite(nats):
-                raise Unfinished("The model's outputs are not finite numbers. Nothing was written.")
-            rows.append((window.text, nats, window.tokens, window.bytes, bool((log_q.argmax(1) == wanted).all())))
-    table = pd.DataFrame(rows, columns=["text", "nats", "tokens", "bytes", "exact"])
-    return table.groupby("text").agg({"nats": "sum", "tokens": "sum", "bytes": "sum", "exact": "all"})
+        for batch in np.split(windows, range(AT_ONCE, len(windows), AT_ONCE)):
+            for window, log_q in zip(batch, model.log_probabilities(batch), strict=True):
+                nats.append(nats_of(window, log_q))
+                misses.append(np.count_nonzero(log_q.argmax(1).cpu().numpy() != window.ids[window.scored]))
+    if not np.isfinite(nats).all():
+        raise Unfinished("The model's outputs are not finite numbers. Nothing was written.")
+    marks = summed_by_text(windows, nats=nats, misses=misses)
+    return marks.drop(columns="misses").assign(exact=marks["misses"] == 0)
 
 
 def loss_of(marks: pd.DataFrame) -> float:

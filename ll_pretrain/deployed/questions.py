@@ -64,8 +64,7 @@ class QuestionSets(Sets):
 
     @staticmethod
     def takes(source: Any, **options: Any) -> bool:
-        is_a_row = isinstance(source, Mapping) and holds_questions([source], **options)  # of a list of rows
-        return is_a_row or holds_questions(source, **options)
+        return holds_questions(source, **options)
 
     def held_to(self, allowed: Mapping[str, float], alone: bool) -> dict[str, float]:
         return limit_on_questions(allowed, alone)

@@ -21,7 +21,7 @@ from ..core.errors import UserError, notify
 from ..core.settings import Count, WholeNumber, check
 from ..data.texts import Row, Texts
 from ..data.user.for_answers import is_unanswered, texts_or_prompts
-from ..data.user.for_language import listed_sources
+from ..data.user.sources import listed_sources
 from .language_predictor import LanguagePredictor
 from .predictor import ModelPath
 from ..models.generation import Speaker
@@ -135,7 +135,7 @@ def rehearse(
     seed = check("seed", seed, WholeNumber)
     predictor = LanguagePredictor(model, device)
     check_chat_model(predictor.blueprint.tokenizer)
-    sources = [] if task is None else listed_sources(task)
+    sources = listed_sources(task)
     tasks = texts_or_prompts(sources, **{name: value for name, value in options.items() if value is not None})
     lines = [line for own in tasks for split in own.splits.values() for line in split.inputs]
     identity = [content_digest(model), [(own.test.digest, own.columns) for own in tasks], count, answer_tokens, seed]

@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 import torch
 
 from ..core.errors import UserError, choose, repeated, some
-from .labelled import as_list
 from .predictor import spelled_as
 from ..models.calibration import Calibration
 from ..models.manifest import Head
@@ -40,7 +39,8 @@ def read_changes(rename: Any, retire: Any) -> LabelChanges:
     if not isinstance(rename, Mapping | None):
         raise UserError(f"rename is a dict such as {{'old name': 'new name'}}, not {rename!r}.")
     names = {str(old): str(new).strip() for old, new in (rename or {}).items()}
-    retired = [str(label) for label in as_list(retire) if label is not None]
+    labels = retire if isinstance(retire, list | tuple) else [retire]
+    retired = [str(label) for label in labels if label is not None]
     if not all(names.values()):
         raise UserError("A label cannot be renamed to nothing. To remove it, use --retire.")
     _check_independent([*names.items(), *dict.fromkeys(retired).items()])

@@ -133,11 +133,17 @@ def new_routes(heads: Sequence[Head], files: Sequence[Arrival], name: str | None
     return routes
 
 # %% ../../nbs/deployed/routes.ipynb #046be699
-def old_route(heads: Sequence[Head], data: Arrival) -> Route:
-    """Return the route of old rows to the head of their name, or else to the only one that knows their labels."""
+def old_route(heads: Sequence[Head], data: Arrival, task: str | None = None) -> Route:
+    """Return the route of old rows to the head of their name, or else to the only one that knows their labels.
+
+    Of several that do, they go to that of the `task`, if it alone reads the columns that they were read by.
+    """
     fitting = best_heads(heads, data.name, lambda head: len(common_labels(head, data.labels)) == len(data.labels))
     if len(fitting) == 1:
         return route_to(fitting[0], data)
+    readers = [head for head in fitting if head.columns == data.columns]
+    if len(readers) == 1 and task in readers[0].tasks:
+        return route_to(readers[0], data)
     names = [name for head in heads for name in head.tasks]
     raise UserError(
         f"The old rows of {data.name!r}, with the labels {some(data.labels, 5)}, do not fit just one of the "

@@ -34,7 +34,7 @@ from .comparison import WHEN, Sets
 from .language_predictor import LanguagePredictor, set_precision
 from .losses import LossChanges, check_given
 from .reading import Readings, check_known, read_for_both
-from ..models.own_chats import JUDGING_PROMPTS, OWN_ANSWERS, SCORED_TOKENS, is_chat_model, own_prompts
+from ..models.own_chats import JUDGING_PROMPTS, OWN_ANSWERS, SCORED_TOKENS, own_prompts
 from ..models.templates import QUESTION
 from ..models.windows import cut_notes
 
@@ -161,7 +161,7 @@ class _ReadTexts(Sets):
         self.limits_stops = "stops" in limits
 
     def prepare(self, before: LanguagePredictor, after: LanguagePredictor) -> None:
-        if not self.tasks and is_chat_model(before.blueprint.tokenizer):
+        if not self.tasks and before.blueprint.is_chat_model:
             self._take([_own_prompts_task([QUESTION["content"]])])
         elif not self.tasks:
             self._take([general_text(self.max_rows or 100)])
@@ -266,7 +266,7 @@ class TextSets(_ScoredTexts):
         if not self.are_the_users:
             return [_NO_PROMPTS.format(count=len(asked.rows)) for asked in self.asked.values()]
         may_miss_answers = self.needed is None and self.count and not self.asked and not self.lines
-        if may_miss_answers and is_chat_model(self.before.blueprint.tokenizer):
+        if may_miss_answers and self.before.blueprint.is_chat_model:
             return [_ONLY_PROSE]
         notes = [_NO_ANSWERS.format(name=name, tokens=SCORED_TOKENS) for name in self.unanswered]
         for name, (task, _, rows) in self.asked.items():

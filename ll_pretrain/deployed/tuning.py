@@ -26,6 +26,7 @@ from ll_pretrain.deployed.coursework import (
     train,
     usual_settings,
 )
+from .guarded_prompts import with_own_answers
 from .marks import Examiner
 from .predictor import ModelPath
 from .report_card import LIMITS, report_card
@@ -81,6 +82,7 @@ def learn_language(
     method: str | Method | None = None,
     keep: Any = None,
     check: Any = None,
+    lines: str | None = None,
     seed: int = 1,
     max_drop: float | None = None,
     limits: Mapping[str, float] | None = None,
@@ -96,7 +98,8 @@ def learn_language(
     allowed = _allowed(base, limits, max_drop)
     claim = partial(claim_folder, out, [base], [tasks, keep, check], is_adapter=False)
     claim(overwrite=True)  # what nothing can allow is refused before any file is read
-    work = read_coursework(tasks, check, keep, HELD_OUT, options)
+    answering = partial(with_own_answers, model=model, device=device, lines=lines)
+    work = read_coursework(tasks, check, keep, HELD_OUT, options, answering)
     rows = base.training_rows(work.task, given.get("max_length", 0))
     chosen = _usual_method(rows) if method is None else find_method(method)
     if work.kept and not rehearses(chosen):

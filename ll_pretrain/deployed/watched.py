@@ -23,11 +23,9 @@ from ..data.texts import Texts
 from .losses import texts_to_score
 from ..models.choices import accuracies
 from ..models.generation import Speaker
-from ..models.language import own_log_probabilities
+from ..models.language import nats_of, own_log_probabilities
 from ..models.modes import evaluating, same_draws_after
-from ..models.network import to_device
 from ..models.own_chats import OWN_ANSWERS, judging_windows
-from ..models.speedups.token_losses import divergence
 from ..models.windows import Window, cut_notes, windows_of
 
 # %% ../../nbs/deployed/watched.ipynb #fa8c697e
@@ -74,8 +72,7 @@ def _mean_loss(net: Any, windows: Sequence[Window]) -> float:
     nats = []
     with torch.no_grad(), evaluating(net), same_draws_after(device):
         for window in windows:
-            log_q = own_log_probabilities(net, window, device)
-            nats.append(divergence(log_q, to_device(window.ids[window.scored], log_q.device)).sum().item())
+            nats.append(nats_of(window, own_log_probabilities(net, window, device)))
     return sum(nats) / sum(window.tokens for window in windows)
 
 

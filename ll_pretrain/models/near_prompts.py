@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..core.errors import UserError
-from ..data.texts import Row, as_chat
+from ..data.texts import Row, as_chat, said_in
 from .generation import Speaker
 from .own_chats import ONE_IN, OPENINGS, Opening, judges, own_prompts, user_turns
 from .templates import Template, without_thinking
@@ -28,18 +28,13 @@ class Asked(NamedTuple):
     system: str = ""
 
 
-def _first_turn(messages: Iterable[Row], role: str) -> str:
-    return next((message["content"] for message in messages if message["role"] == role), "")
-
-
 def asked_in(lines: Iterable[str]) -> list[Asked]:
     """Return what each of these rows of `Texts` asks, for those that ask anything."""
     found = []
     for row in map(json.loads, lines):
-        messages = row.get("messages") or as_chat(row)["messages"]
-        prompt = row.get("prompt") or _first_turn(messages, "user")
+        prompt, system = (next(iter(said_in(row, role)), "") for role in ("user", "system"))
         if prompt.strip():
-            found.append(Asked(prompt, _first_turn(messages, "system")))
+            found.append(Asked(prompt, system))
     return found
 
 # %% ../../nbs/models/near_prompts.ipynb #1628a887

@@ -7,7 +7,6 @@ __all__ = ['TEXT_METRICS', 'LARGEST_LOSS', 'LOSS', 'text_scores', 'text_values',
 
 # %% ../../nbs/objectives/next_tokens.ipynb #633fd715
 import math
-import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,8 +17,10 @@ from ..core.errors import UserError, some
 from ..data.questions import Questions
 from ..data.task import Split, Task
 from ..data.texts import Texts
+from ..data.user.for_answers import refuse_prompts
 from ..data.user.for_language import as_texts
-from ..data.user.for_questions import holds_questions, split_questions
+from ..data.user.for_questions import refuse_questions, split_questions
+from ..data.user.sources import listed_sources
 from ..metrics.intervals import pseudo_values
 from ..models.blueprint import Blueprint
 from ..models.language import LanguageModel
@@ -103,23 +104,23 @@ class NextTokens(Objective):
         _, texts = np.unique(predictions["text"], return_inverse=True)
         return text_values(np.bincount(texts, predictions["nats"]), np.bincount(texts, predictions["tokens"]))
 
-    def read_watched(self, watch: Any, learned: Sequence[Task]) -> list[Task]:
+    def _read(self, sources: Any, argument: str) -> list[Texts]:
         """Files and hub ids are read here too, since texts need no options to be read."""
-        given = watch if isinstance(watch, list | tuple) else [watch]
-        if any(isinstance(task, Task) and not isinstance(task, Texts) for task in given):
-            raise UserError(f"Here watch must be a list from {self.reader}(...).")
-        return [task.watched for task in as_texts(watch)]
+        if any(isinstance(task, Task) and not isinstance(task, Texts) for task in listed_sources(sources)):
+            raise UserError(f"Here {argument} must be a list from {self.reader}(...).")
+        tasks = as_texts(sources)
+        refuse_prompts(sources, tasks, "Add the answers, or give the file to compare, which has the model write them.")
+        return tasks
+
+    def read_watched(self, watch: Any, learned: Sequence[Task]) -> list[Task]:
+        return [task.watched for task in self._read(watch, "watch")]
 
     def split_questions(self, watch: Any) -> tuple[list[Questions], Any]:
         return split_questions(watch)
 
     def read_kept(self, keep: Any) -> list[Task]:
-        given = keep if isinstance(keep, list | tuple) else [keep]
-        if any(isinstance(task, Task) and not isinstance(task, Texts) for task in given):
-            raise UserError(f"Here keep must be a list from {self.reader}(...).")
-        if any(holds_questions(source) for source in given if isinstance(source, str | os.PathLike)):
-            raise UserError("Multiple-choice questions cannot be rehearsed. Give them to watch instead.")
-        return list(as_texts(keep))
+        refuse_questions(keep)
+        return list(self._read(keep, "keep"))
 
     def target_names(self, task: Task, split: Split) -> list[str]:
         return [""] * len(split)  # a text is its own target

@@ -242,7 +242,7 @@ def test_the_callback_refuses_prompts_alone(tmp_path):
     (file := tmp_path / "asked.txt").write_text("Why?\nName one.\n")
     with pytest.raises(llp.UserError, match="holds prompts with no answers"):
         llp.WatchCallback(file)
-    with pytest.raises(llp.UserError, match="Only diff and rehearse take prompts"):
+    with pytest.raises(llp.UserError, match="Prompts with no answers cannot be read here"):
         llp.WatchCallback([{"prompt": "Why?"}])
     assert len(texts_to_score([{"text": "Why?"}, {"text": "Nobody knew."}])[0].test) == 2
 

@@ -10,9 +10,10 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import combinations
 from typing import NamedTuple
 
-from ...core.errors import UserError
+from ...core.errors import UserError, some
 from .columns import Columns, find_columns
 from .labels import label_text, loose_label
 from .options import Options
@@ -27,6 +28,8 @@ class SavedColumns(NamedTuple):
     kind: str
     classes: Sequence[str]
     takes_any: bool  # whether a file goes to it even with none of those classes
+    is_preferred: bool = False  # whether the user named its task, which breaks a tie
+    model: int = 0  # which of two models has the head
 
 
 def _is_a_name(name: str) -> bool:
@@ -73,6 +76,33 @@ def _check_input(table: Table, options: Options, saved: SavedColumns, found: Col
             f"that is now {found.input_names[0]!r} or {rivals[0]!r}."
         )
 
+# %% ../../../nbs/data/user/saved_columns.ipynb #2b082071
+_Candidate = tuple[Columns, SavedColumns]
+
+
+def _has_inputs(table: Table, saved: SavedColumns) -> bool:
+    return bool(saved.inputs) and all(_columns_called(table, name) for name in saved.inputs)
+
+
+def _agreed(table: Table, candidates: Sequence[_Candidate]) -> _Candidate:
+    candidates = [(columns, saved) for columns, saved in candidates if saved.is_preferred] or candidates
+    if at_home := {saved.model for _, saved in candidates if _has_inputs(table, saved)}:
+        candidates = [(columns, saved) for columns, saved in candidates if saved.model in at_home]
+    pairs = combinations(candidates, 2)
+    clashes = [(one.model, other.model) for (columns, one), (rival, other) in pairs if columns != rival]
+    if any(one == other for one, other in clashes):
+        raise UserError(
+            f"{table.where} has the columns of several of the model's tasks. Name one with --task, or name the file "
+            "as its task."
+        )
+    if clashes:
+        names = dict.fromkeys(name for columns, _ in candidates for name in (*columns.input_names, columns.label))
+        raise UserError(
+            f"The two models were trained on different columns of {table.where}, among {some(names, 6)}. Name those "
+            "to compare them on, with --text or --features, and --label."
+        )
+    return candidates[0]
+
 
 def columns_as_saved(table: Table, options: Options, heads: Sequence[SavedColumns]) -> Columns:
     """Return the columns that the `options` name, and for the rest, those of the head that the table is for."""
@@ -87,8 +117,6 @@ def columns_as_saved(table: Table, options: Options, heads: Sequence[SavedColumn
                 taking.append((columns, saved))
     if not (knowing or taking):
         return find_columns(table, options)
-    (first, its_head), *others = knowing or taking
-    if any(other != first for other, _ in others):
-        raise UserError(f"{table.where} has the columns of several of the model's tasks. Name one with --task.")
-    _check_input(table, options, its_head, first)
-    return first
+    columns, its_head = _agreed(table, knowing or taking)
+    _check_input(table, options, its_head, columns)
+    return columns

@@ -14,7 +14,7 @@ import json
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -35,16 +35,25 @@ from .options import MOST_CHARACTERS, MOST_PADDING, simplified
 Record = dict[str, Any]
 
 
-def _plain_value(value: Any, kind: pa.DataType) -> Any:
+def _plain_value(value: Any, kind: pa.DataType | None = None) -> Any:
+    """Return a cell without the nulls in its objects. If its Arrow `kind` is known, any JSON in it is decoded."""
     if value is None:
         return None
     if isinstance(kind, pa.JsonType):
         return json.loads(value)
-    if isinstance(value, dict):
-        return {name: _plain_value(inner, kind[name].type) for name, inner in value.items() if inner is not None}
-    if isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType) and not isinstance(kind, pa.MapType):
-        return [_plain_value(inner, kind.value_type) for inner in value]
+    if isinstance(value, Mapping):
+        kinds = {field.name: field.type for field in kind} if isinstance(kind, pa.StructType) else {}
+        return {name: _plain_value(inner, kinds.get(name)) for name, inner in value.items() if inner is not None}
+    if isinstance(value, list | np.ndarray):
+        return [_plain_value(inner, getattr(kind, "value_type", None)) for inner in value]
     return value
+
+
+def _as_before_arrow(record: Record) -> Record:
+    """Return a DataFrame's row in the same way, if it has been in Arrow. It then holds arrays, and not lists."""
+    if any(isinstance(cell, np.ndarray) and cell.dtype == object for cell in record.values()):
+        return {name: _plain_value(cell) for name, cell in record.items()}
+    return record
 
 
 def arrow_records(rows: pa.Table) -> list[Record]:
@@ -90,8 +99,8 @@ class Table:
 
 
 def nested_table(records: Iterable[Record], where: str) -> Table:
-    """Return a table whose rows stay as they are."""
-    return Table(where, pa.table({}), objects=list(records))
+    """Return a table whose rows stay Python's objects."""
+    return Table(where, pa.table({}), objects=list(map(_as_before_arrow, records)))
 
 # %% ../../../nbs/data/user/tables.ipynb #c807be2a
 def distinct_names(names: Iterable[object]) -> list[str]:

@@ -14,8 +14,6 @@ from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from ...core.errors import UserError, choose, some
 from ..texts import Row, as_chat, is_scored, passage_row
 from .chats import CHAT_COLUMNS, from_json, read_turns, role_of
@@ -78,22 +76,6 @@ def _plain_row(record: Record, columns: Sequence[str]) -> Row:
     if not text.strip():
         raise _NothingToScore("an empty text")
     return {"text": text}
-
-# %% ../../../nbs/data/user/text_rows.ipynb #76c23f5d
-def _less_nulls(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return {name: _less_nulls(inner) for name, inner in value.items() if inner is not None}
-    return list(map(_less_nulls, value)) if isinstance(value, list | np.ndarray) else value
-
-
-def _is_from_arrow(record: Record) -> bool:
-    """Return whether a DataFrame's row has been in an Arrow table. It then holds arrays, and not lists."""
-    return any(isinstance(cell, np.ndarray) and cell.dtype == object for cell in record.values())
-
-
-def _without_nulls(record: Record) -> Record:
-    """Return the record with all its columns, but with no null in what they hold."""
-    return {name: _less_nulls(cell) for name, cell in record.items()}
 
 # %% ../../../nbs/data/user/text_rows.ipynb #7498b0e0
 _NOT_FOR_TEMPLATES = {
@@ -308,7 +290,7 @@ def _usual_columns(names: Sequence[str], where: str) -> TextColumns:
         return TextColumns(messages=known["chosen"])
     if len(known) == 1 and not known.keys() & {"prompt", "instruction"}:  # those lack their answers
         return TextColumns(text=names[0])
-    on_prompts = "Only diff and rehearse take prompts with no answers. " if columns_of_prompt(names) else ""
+    on_prompts = "Prompts with no answers cannot be read here. " if columns_of_prompt(names) else ""
     raise UserError(
         f"{where} has the columns {some(names)}, and it is not clear which to read. {on_prompts}"
         f"Name one with --text or --messages, or two with --prompt and --completion. {FOR_CHOICES}"
@@ -324,8 +306,10 @@ def _spelled_columns(spelled: str, names: Sequence[str], where: str) -> list[str
     return [choose(f"column of {where}:", column, names) for column in columns]
 
 
-def _row_reader(names: Sequence[str], given: TextColumns, where: str) -> tuple[Callable[[Record], Row], list[str]]:
-    """Return a function from a record to its row, and the columns that it reads."""
+_Reader = tuple[Callable[[Record], Row], list[str]]  # from a record to its row, and the columns that it reads
+
+
+def _row_reader(names: Sequence[str], given: TextColumns, where: str) -> _Reader:
     text, prompt, completion, messages = given
     if messages:
         chat = _spelled_columns(messages, names, where)[0]
@@ -343,42 +327,53 @@ def _is_filled(cell: Any) -> bool:
     return len(cell) > 0 if hasattr(cell, "__len__") else bool(cell_text(cell))
 
 
-def _filled_columns(records: Sequence[Record]) -> list[str]:
-    return list(dict.fromkeys(str(name) for record in records for name in record if _is_filled(record[name])))
+def _filled_columns(records: Sequence[Record], chat: str) -> tuple[list[str], list[str]]:
+    """Return the columns that are filled in the rows with a `chat`, and those that are filled in the other rows."""
+    of_chats: dict[str, None] = {}
+    of_others: dict[str, None] = {}
+    for record in records:
+        filled = dict.fromkeys(str(name) for name, cell in record.items() if _is_filled(cell))
+        if chat in filled:
+            of_chats |= filled
+        else:
+            of_others |= filled
+    return list(of_chats), list(of_others)
 
 
-def _joined_reader(
-    records: Sequence[Record], names: Sequence[str], given: TextColumns, where: str
-) -> tuple[Callable[[Record], Row], list[str]]:
-    """Return the reader of a table that may mix chats with other rows, and the columns that it reads."""
-    if not any(given):
-        given = _usual_columns(names, where)
-        theirs, chat = None, given.messages
-    else:
-        theirs, chat = given, "messages" if "messages" in names and not given.messages else None
-    if not chat:
-        return _row_reader(names, given, where)
-    chats = [record for record in records if _is_filled(record.get(chat))]
-    filled = _filled_columns([record for record in records if not _is_filled(record.get(chat))])
-    of_chats = _filled_columns(chats)
-    only_theirs = [name for name in filled if name not in of_chats]
-    if theirs and not (chats and only_theirs):  # the named columns stand beside the chats, and are read in their place
-        return _row_reader(names, theirs, where)
-    read, columns = _row_reader(names, TextColumns(messages=chat) if theirs else given, where)
-    theirs = theirs or answered_columns(filled) or TextColumns(text="text" if "text" in filled else None)
-    if not any(theirs):
-        if only_theirs:
-            raise UserError(
-                f"{where} mixes chats with rows of {some(only_theirs, 3)}. Name those with --prompt and --completion, "
-                "or with --text."
-            )
-        return read, columns
-    read_other, more = _row_reader(filled, theirs, where)
+def _mixed_reader(chat: str, names: Sequence[str], other: _Reader, where: str) -> _Reader:
+    """Return a reader of the column `chat`, which leaves the rows without one to the `other` reader."""
+    read_chat, columns = _row_reader(names, TextColumns(messages=chat), where)
+    read_other, more = other
 
     def read_either(record: Record) -> Row:
-        return read(record) if _is_filled(record.get(chat)) else read_other(record)
+        return read_chat(record) if _is_filled(record.get(chat)) else read_other(record)
 
     return read_either, list(dict.fromkeys([*columns, *more]))
+
+# %% ../../../nbs/data/user/text_rows.ipynb #70f4c244
+def _reader_of_named(records: Sequence[Record], names: Sequence[str], given: TextColumns, where: str) -> _Reader:
+    if "messages" in names and not given.messages:
+        of_chats, of_others = _filled_columns(records, "messages")
+        if of_chats and set(of_others) - set(of_chats):
+            return _mixed_reader("messages", names, _row_reader(of_others, given, where), where)
+    return _row_reader(names, given, where)
+
+
+def _reader_of_usual(records: Sequence[Record], names: Sequence[str], where: str) -> _Reader:
+    usual = _usual_columns(names, where)
+    if not usual.messages:
+        return _row_reader(names, usual, where)
+    of_chats, of_others = _filled_columns(records, usual.messages)
+    theirs = answered_columns(of_others)
+    if theirs or "text" in of_others:
+        other = _row_reader(of_others, theirs or TextColumns(text="text"), where)
+        return _mixed_reader(usual.messages, names, other, where)
+    if unknown := [name for name in of_others if name not in of_chats]:
+        raise UserError(
+            f"{where} mixes chats with rows of {some(unknown, 3)}. Name those with --prompt and --completion, "
+            "or with --text."
+        )
+    return _row_reader(names, usual, where)
 
 # %% ../../../nbs/data/user/text_rows.ipynb #436cc4f0
 class TextRows(NamedTuple):
@@ -424,13 +419,15 @@ def text_rows(table: Table, given: TextColumns) -> TextRows:
     if table.names == [PASSAGES]:
         return TextRows(list(map(passage_row, table.rows[PASSAGES].to_pylist())), [], [])
     records = table.records()
-    records = [_without_nulls(record) if _is_from_arrow(record) else record for record in records]
     if not records:
         raise UserError(f"{table.where} is empty.")
     if all(record.keys() == {"role", "content"} for record in records):  # one conversation
         records = [{"messages": records}]
     names = list(dict.fromkeys(map(str, chain.from_iterable(records))))
-    read, columns = _joined_reader(records, names, given, table.where)
+    if any(given):
+        read, columns = _reader_of_named(records, names, given, table.where)
+    else:
+        read, columns = _reader_of_usual(records, names, table.where)
     rows, notes = _read_each(records, read, table.where)
     in_chats = _OTHER_COLUMNS if any(row and "messages" in row for row in rows) else ()
     verdicts = [name for name in _VERDICT_COLUMNS if any(_is_false(record.get(name)) for record in records)]
