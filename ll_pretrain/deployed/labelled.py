@@ -201,8 +201,8 @@ class LabelledSets(Sets):
 
     @classmethod
     def read_for(cls, models: Sequence[ModelPath], sources: Any, **options: Any) -> Self:
-        heads = [read_manifest(Path(model).expanduser()).heads for model in models if is_ours(model)]
-        return cls(sources, heads=heads, **options)
+        manifests = [read_manifest(Path(model).expanduser()) for model in models if is_ours(model)]
+        return cls(sources, heads=[manifest.heads for manifest in manifests if manifest], **options)
 
     def held_to(self, allowed: Mapping[str, float], alone: bool) -> dict[str, float]:
         self.is_gated = bool(allowed)
