@@ -36,7 +36,11 @@ class Lab:
             time.sleep(0.3)
 
     def command(self, name):
+        """Give a command, and wait until the kernel has done all that it was sent."""
         self.do("return app.commands.execute(arguments[0]).then(() => null, () => null)", name)
+        self.do(
+            "return panel.sessionContext.session.kernel.requestExecute({code: '', silent: true}).done.then(() => 0)"
+        )
 
     def on_cell(self, start, command):
         self.do("panel.content.deselectAll(); panel.content.activeCellIndex = place(arguments[0])", start)
@@ -94,6 +98,7 @@ def test_an_edited_copy_gets_its_own_report_and_never_a_stale_one(lab, tmp_path)
     lab.on_cell("import matplotlib", "notebook:delete-cell")
     lab.command("docmanager:save")
     lab.on_cell("report.finish", "notebook:run-cell")
+    assert "Open the report" in lab.shown_by("report.finish"), lab.shown_by("report.finish")[-900:]
     assert "Runs:" not in (out / "README.md").read_text(encoding="utf-8")
     assert len(list(out.glob("figure-*.png"))) == figures - 1
 
