@@ -98,7 +98,7 @@ def test_an_edited_copy_gets_its_own_report_and_never_a_stale_one(lab, tmp_path)
     lab.on_cell("import matplotlib", "notebook:delete-cell")
     lab.command("docmanager:save")
     lab.on_cell("report.finish", "notebook:run-cell")
-    assert "Open the report" in lab.shown_by("report.finish"), lab.shown_by("report.finish")[-900:]
+    assert "Open the report" in lab.shown_by("report.finish")
     assert "Runs:" not in (out / "README.md").read_text(encoding="utf-8")
     assert len(list(out.glob("figure-*.png"))) == figures - 1
 
