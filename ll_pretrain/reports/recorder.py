@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 from ipykernel.jsonutil import encode_images
 from ipykernel.zmqshell import ZMQInteractiveShell
@@ -57,8 +57,8 @@ class Recorder:
     def _begin(self, source: str, cell_id: str | None) -> None:
         self._outputs: list[NotebookNode] = []
         self.runs.append(CellRun(source, cell_id, time.time(), self._outputs))
-        self._stdout: Any = sys.stdout
-        self._write = self._stdout.write
+        self._stdout = cast(Any, sys.stdout)
+        self._write: Callable[[str], int] = self._stdout.write
         self._stdout.write = self._printed
 
     def _printed(self, text: str) -> int:

@@ -189,6 +189,7 @@ def _write_folder(report: "Report", notebook: NotebookNode | None) -> None:
             make_public(notebook, report._private)
             write_pages(notebook, draft)
         set_aside_notebook(report.out)
+    report._folder = _open_report(report)  # which now holds this report, and the last cell may run again
 
 # %% ../../nbs/reports/report.ipynb #49d7e42b
 def _fail(failure: str, out: Path) -> None:

@@ -9,6 +9,7 @@ __all__ = ['TERMS', 'plot_interpolation', 'plot_connection', 'contour_levels', '
 # %% ../../../nbs/results/plots/landscapes.ipynb #1eaac063
 from collections.abc import Sequence
 from itertools import cycle
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -223,7 +224,7 @@ def plot_tracking(table: pd.DataFrame, axes: Sequence[str]) -> Figure:
     """Draw sharpness against the top eigenvalue. A dot is a checkpoint."""
     figure, (ax,) = page_panels(1, 1)
     for cell in styled_cells(table, axes):
-        dots = cell.style | {"linestyle": "", "alpha": 0.6}
+        dots: dict[str, Any] = cell.style | {"linestyle": "", "alpha": 0.6}
         ax.plot(cell.rows["eigenvalue"], cell.rows["sharpness"], label=cell.name, **dots)
     ax.set(xlabel=_CURVATURE, ylabel=_SHARPNESS)
     set_scale(ax.xaxis, axis_scale(table["eigenvalue"]))
