@@ -309,7 +309,7 @@ def load_amounts():
     """The reader that the notebook on splits gives as its recipe."""
     names = dict(vars(import_module("ll_pretrain.data.user.splits")))
     cells = nbformat.read(ROOT / "nbs/data/user/splits.ipynb", as_version=4).cells
-    start = next(k for k, cell in enumerate(cells) if cell.source.startswith("## A reader for a new objective"))
+    start = next(k for k, cell in enumerate(cells) if "## A reader for a new objective" in cell.source)
     for cell in cells[start:]:
         if cell.cell_type == "code":
             exec(cell.source, names)
