@@ -4,7 +4,6 @@ import re
 import runpy
 import shlex
 import shutil
-from functools import partial
 
 import pytest
 from helpers import ROOT
@@ -15,7 +14,7 @@ from ll_pretrain.reports.catalogue import experiments
 
 README = (ROOT / "README.md").read_text(encoding="utf-8")
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", ROOT / "outputs/README.md", *sorted(ROOT.glob("docs/*.md"))]
-BERT_TINY = "google/bert_uncased_L-2_H-128_A-2"
+CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 
 
@@ -29,26 +28,44 @@ def in_a_copy(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.mark.download(BERT_TINY)
-@pytest.mark.usefixtures("in_a_copy")
-def test_the_python_example_runs(capsys, monkeypatch):
-    """With one seed, for time."""
-    monkeypatch.setattr(llp, "run_study", partial(llp.run_study, seeds=1))
-    (code,) = blocks("python")
-    exec(code, names := {})
-    assert names["results"].summary()["learning_accuracy"].min() > 0.6
-    assert "forgetting" in capsys.readouterr().out
+def commands():
+    """Return the words of each of the README's commands, after `ll-pretrain`."""
+    lines = [line for block in blocks("bash") for line in block.splitlines() if line.startswith("ll-pretrain")]
+    return [shlex.split(line, comments=True)[1:] for line in lines]
 
 
 @pytest.mark.download(MINILM)
 @pytest.mark.usefixtures("in_a_copy")
-def test_the_commands_run():
-    """With one method and one seed, for time."""
-    lines = [line for block in blocks("bash") for line in block.splitlines() if line.startswith("ll-pretrain")]
-    assert lines
-    for words in (shlex.split(line, comments=True)[1:] for line in lines):
-        done = command_here(*words, *["--method", "finetune", "--seeds", 1] * (words[0] == "compare"))
-        assert done.returncode == 0, done.stderr
+def test_the_classifiers_examples_run_and_show_forgetting_and_its_remedy():
+    for words in commands():
+        if CHAT_MODEL not in words:
+            done = command_here(*words)
+            assert done.returncode == 0, done.stderr
+    (code,) = blocks("python")
+    exec(code, names := {})
+    for results in (names["results"], llp.load_results("outputs/runs/compare")):
+        runs = results.runs.set_index("method")
+        assert runs["learning_accuracy"].min() > 0.8
+        assert runs["forgetting"]["finetune"] > 0.9 and runs["forgetting"]["ranpac"] < 0.1
+
+
+@pytest.mark.usefixtures("in_a_copy")
+def test_the_chat_models_examples_run(talker):
+    """A tiny random model takes the real one's place, so a verdict may go either way, but no command is refused."""
+    assert "python examples/tune.py" in README
+    script = (ROOT / "examples/tune.py").read_text(encoding="utf-8")
+    exec(script.replace(CHAT_MODEL, talker.as_posix()).replace("lr=3e-4", "lr=3e-2"), {})
+    of_chat = [words for words in commands() if CHAT_MODEL in words]
+    assert [words[0] for words in of_chat] == ["diff", "repair"]
+    for words in of_chat:
+        done = command_here(*(talker if word == CHAT_MODEL else word for word in words))
+        assert done.returncode in (0, 1) and "own answers" in done.stdout, done.stderr
+
+
+def test_the_first_try_sets_parameters_that_its_experiment_has():
+    (name,) = re.findall(r"duplicate `(.*?)\.ipynb`", README)
+    changed = re.findall(r"`(\w+) = .*?`", README)
+    assert changed and set(changed) <= set(experiments()[name].parameters)
 
 
 @pytest.mark.download(MINILM)
