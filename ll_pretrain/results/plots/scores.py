@@ -222,7 +222,7 @@ def _draw_family(ax: Axes, name: str, members: Sequence[pd.DataFrame], units: Un
     for k, seeds in enumerate(members):
         if several and "lr" in seeds:
             rate = f"{seeds['lr'].iloc[0]:g}"
-            ax.annotate(rate, (x[k], y[k]), (6, 4), textcoords="offset points", fontsize=9, color=colour)
+            ax.annotate(rate, (x[k], y[k]), (6, 4), textcoords="offset points", color=colour)
 
 
 def plot_families(families: Mapping[str, Sequence[pd.DataFrame]], styles: Iterable[Style]) -> Figure:
