@@ -104,10 +104,11 @@ def interval_over_rows(tasks: Iterable[np.ndarray]) -> Interval:
     if rows.min() < 2:
         return Interval(mean, math.nan, math.nan, int(rows.sum()))
     variances = np.array([values.var(ddof=1) for values in tasks]) / rows
-    half = 0.0
-    if variances.sum():
-        freedom = variances.sum() ** 2 / (variances**2 / (rows - 1)).sum()
-        half = float(stats.t.ppf(0.975, freedom) * math.sqrt(variances.sum()))
+    if not any(np.ptp(values) for values in tasks):
+        least = sum(float(values[0]) * 0.025 ** (1 / len(values)) for values in tasks)
+        return Interval(mean, min(least, mean), max(least, mean), int(rows.sum()))
+    freedom = variances.sum() ** 2 / (variances**2 / (rows - 1)).sum()
+    half = float(stats.t.ppf(0.975, freedom) * math.sqrt(variances.sum()))
     return Interval(mean, mean - half, mean + half, int(rows.sum()))
 
 # %% ../../nbs/metrics/intervals.ipynb #d378d602

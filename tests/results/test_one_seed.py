@@ -46,3 +46,10 @@ def test_so_does_a_loss_in_nats_a_token(seed):
     values = text_values(nats := tokens * rng.uniform(1, 5, 12), tokens)
     assert values.mean() == pytest.approx(nats.sum() / tokens.sum())
     assert stats.sem(values) == pytest.approx(jackknife_error(lambda a, b: a.sum() / b.sum(), nats, tokens))
+
+
+@pytest.mark.parametrize("rows", [2, 18, 500])
+def test_losing_every_row_has_the_exact_binomial_interval(rows):
+    exact = stats.binomtest(rows, rows).proportion_ci()
+    assert interval_over_rows([np.ones(rows)])[:3] == pytest.approx((1, exact.low, exact.high))
+    assert interval_over_rows([-np.ones(rows)])[:3] == pytest.approx((-1, -exact.high, -exact.low))
