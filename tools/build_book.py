@@ -48,13 +48,17 @@ def describe_figure(cell: nbformat.NotebookNode) -> None:
                 del output.data["text/html"]
 
 
+def is_code_with_tag(cell: nbformat.NotebookNode, tag: str) -> bool:
+    return cell.cell_type == "code" and tag in cell.metadata.get("tags", [])
+
+
 def stage_notebook(path: Path) -> None:
     notebook, cells = nbformat.read(path, 4), []
     for cell in notebook.cells:
         tag = next((tag for tag in cell.metadata.get("tags", []) if tag in FOLDED), None)
         if cell.cell_type == "markdown":
             cell.source = linked_to_reports(linked_to_sections(cell.source), path)
-        elif tag in ("setup", "detail") and cells[-1].metadata.get("tags", [""])[0] == tag:
+        elif tag in ("setup", "detail") and is_code_with_tag(cells[-1], tag):
             cells[-1].source += f"\n\n{cell.source}"
             continue
         elif tag:

@@ -80,6 +80,16 @@ def test_a_link_to_a_section_works_in_jupyterlab_on_a_git_host_and_in_the_book()
     assert not has_section(BOOK[0], "Your-own-data")  # a heading with no anchor
 
 
+def test_the_book_never_joins_code_to_a_paragraph(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "tools")
+    stage_notebook = runpy.run_path(str(ROOT / "tools/build_book.py"))["stage_notebook"]
+    monkeypatch.setitem(stage_notebook.__globals__, "SOURCE", tmp_path)
+    for path in BOOK:
+        stage_notebook(path)
+        staged = cells(tmp_path / path.relative_to(ROOT), "markdown")
+        assert not any(re.search(r"(?m)^#\| export", cell.source) for cell in staged), path
+
+
 def says_what_it_shows(alt_text):
     return len(alt_text.split()) >= 8 and not re.search(r"\w/\w|\.png", alt_text)
 
