@@ -6,7 +6,8 @@ from nbformat.v4 import new_code_cell, new_markdown_cell
 
 OWN_PLOT = """import matplotlib.pyplot as plt
 print("Runs:", len(results.runs))
-plt.plot([1, 2])"""
+plt.plot([1, 2])
+plt.title("Rising")"""
 
 
 def edited_copy(path):
@@ -15,7 +16,7 @@ def edited_copy(path):
     cells = [cell for cell in notebook.cells if "interpolation" not in cell.source and "look like" not in cell.source]
     cells[0].source = "# My own question\n\nMy own paragraph."
     cells[1].source = cells[1].source.replace('"laptop"', '"smoke"').replace("seeds = 5", "seeds = list(range(1, 3))")
-    cells[1].source += "\nrows = 3"
+    cells[1].source += "\nrows = 3\nprint('From the first cell')"
     replay = next(place for place, cell in enumerate(cells) if cell.source.startswith("## Does replay help"))
     cells[replay:replay] = [
         new_markdown_cell("## My section"),
@@ -32,11 +33,12 @@ def edited_copy(path):
 def assert_is_the_copy_s_page(folder):
     page = (folder / "README.md").read_text(encoding="utf-8")
     assert page.startswith("# My own question\n")
+    assert "From the first cell" in page
     assert "catastrophic" not in page
     assert "look like" not in page
     mine = page[page.index("\n## My section") : page.index("\n## Does replay help")]
-    assert mine.index("Runs: 10\n") < mine.index("![") < mine.index("| method | seed |")
-    assert "Line2D" not in mine
+    assert mine.index("Runs: 10\n") < mine.index("![Rising]") < mine.index("| method | seed |")
+    assert "Text(" not in mine
     last = page[page.index("\n## What was run") :]
     assert last.index("![") < last.index("<details>") < last.index("</details>") < last.index("After the end.")
     assert "| seed | 1; 2 |" in last

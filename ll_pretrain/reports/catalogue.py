@@ -4,9 +4,9 @@
 
 # %% auto #0
 __all__ = ['SCALES', 'PLACE_PARAMETERS', 'MEASURE', 'CODE', 'FOLD', 'PARAMETERS', 'INJECTED', 'DRY_RUN', 'EXTEND', 'REDRAW',
-           'OVERWRITE', 'NOTEBOOK', 'RENDERING', 'FAILURE', 'DryRun', 'shipped_folder', 'is_shipped', 'read_cells',
-           'tags_of', 'code_of', 'parameters_of', 'Experiment', 'read_experiment', 'experiments', 'find_experiment',
-           'default_folder']
+           'OVERWRITE', 'NOTEBOOK', 'RENDERING', 'FAILURE', 'INSTALLED_IN', 'DryRun', 'shipped_folder', 'is_shipped',
+           'read_cells', 'tags_of', 'code_of', 'parameters_of', 'Experiment', 'read_experiment', 'experiments',
+           'find_experiment', 'default_folder']
 
 # %% ../../nbs/reports/catalogue.ipynb #f94f71d3
 import ast
@@ -52,13 +52,14 @@ class DryRun(Exception):
 
 # %% ../../nbs/reports/catalogue.ipynb #0a19f6fc
 _PACKAGE = Path(ll_pretrain.__file__).resolve().parent
+INSTALLED_IN = _PACKAGE.parent  # the clone, if it is one
 
 
 def shipped_folder(name: str) -> Path:
     """Return the folder nbs/NAME of a clone, or its copy inside an installed package."""
     if (_PACKAGE / name).is_dir():
         return _PACKAGE / name
-    return _PACKAGE.parent / "nbs" / name
+    return INSTALLED_IN / "nbs" / name
 
 
 def is_shipped(notebook: Path, experiment: str) -> bool:
@@ -153,6 +154,5 @@ def default_folder(notebook: str) -> Path:
 
     JupyterLab runs a notebook in its own folder, so a clone's notebooks and reports all use the clone's outputs/.
     """
-    clone = _PACKAGE.parent
-    inside = any(Path.cwd().is_relative_to(clone / name) for name in ("nbs", "outputs"))
-    return Path(clone if inside else "", "outputs", "runs", notebook)
+    inside = any(Path.cwd().is_relative_to(INSTALLED_IN / name) for name in ("nbs", "outputs"))
+    return Path(INSTALLED_IN if inside else "", "outputs", "runs", notebook)

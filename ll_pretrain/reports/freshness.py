@@ -12,6 +12,7 @@ import symtable
 import time
 from collections.abc import Callable, Iterator, Sequence
 from copy import deepcopy
+from functools import cache
 from pathlib import Path
 from types import MappingProxyType
 from typing import NamedTuple
@@ -41,33 +42,55 @@ def _names_read(tree: ast.AST) -> set[str]:
     return {node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)}
 
 
-def _names_changed(code: str) -> set[str]:
+def _assigned(code: str) -> set[str]:
     symbols = symtable.symtable(code, "cell", "exec").get_symbols()
-    names = {symbol.get_name() for symbol in symbols if symbol.is_assigned()}
-    for node in ast.walk(ast.parse(code)):
-        if changed := _changed_in_place(node):
-            names |= _names_read(changed)
-    return names
+    return {symbol.get_name() for symbol in symbols if symbol.is_assigned()}
+
+
+def _mutated(code: str) -> set[str]:
+    changed = filter(None, map(_changed_in_place, ast.walk(ast.parse(code))))
+    return {name for expression in changed for name in _names_read(expression)}
 
 # %% ../../nbs/reports/freshness.ipynb #955dd469
-def _is_plain_python(source: str) -> bool:
+_ONLY_LOOKS = re.compile(r"(?m)^(!|%(pwd|ls|whos?|matplotlib)\b).*|^[\w.]+\?+$")  # magics that change no name
+
+
+def _as_python(source: str) -> str | None:
+    """Return a cell's code, or None if it has any other magic or is not Python."""
+    code = _ONLY_LOOKS.sub("", source)
     try:
-        symtable.symtable(source, "cell", "exec")
+        _assigned(code)
     except SyntaxError:
-        return False
-    return True
+        return None
+    return code
 
 
-def _affects(run: CellRun, others: Sequence[str]) -> bool:
-    """Return whether the run may have changed what cells with these other sources would show."""
-    if run.entered or not _is_plain_python(run.source):
-        return True
-    changed = _names_changed(run.source)
-    for source in others:
-        read = _names_read(ast.parse(source)) if _is_plain_python(source) else set(re.findall(r"\w+", source))
-        if changed & read:
-            return True
-    return False
+def _words(source: str) -> set[str]:
+    return set(re.findall(r"\w+", source))
+
+
+@cache
+def _needed(source: str) -> set[str]:
+    code = _as_python(source)
+    if code is None:
+        return _words(source)
+    needed: set[str] = set()
+    own: set[str] = set()
+    for statement in ast.parse(code).body:
+        needed |= _names_read(statement) - own
+        if isinstance(statement, ast.Assign):
+            own |= _assigned(ast.unparse(statement))
+        elif isinstance(statement, ast.AugAssign):
+            needed |= _assigned(ast.unparse(statement)) - own
+    return needed
+
+
+def _changed(source: str, assigned_again: str = "") -> set[str]:
+    """Return the names that a cell changes, less those that the code `assigned_again` gives a new value."""
+    code = _as_python(source)
+    if code is None:
+        return _words(source) if re.search(r"(?m)^\s*%", source) else set()  # a syntax error runs nothing
+    return (_assigned(code) | _mutated(code)) - _assigned(_as_python(assigned_again) or "")
 
 # %% ../../nbs/reports/freshness.ipynb #5197412e
 def _code_cells(cells: Sequence[NotebookNode]) -> list[NotebookNode]:
@@ -87,6 +110,19 @@ def _last_runs(cells: Sequence[NotebookNode], runs: Sequence[CellRun]) -> list[C
     return found
 
 # %% ../../nbs/reports/freshness.ipynb #69b912ca
+def _outdates(run: CellRun, place: int | None, position: int, cells: Sequence[NotebookNode]) -> bool:
+    """Return whether a run of the cell at `place`, or of none, outdates an earlier run of the cell at `position`."""
+    needed = {name for other, cell in enumerate(cells) if other != place for name in _needed(code_of(cell))}
+    if place is None:
+        is_a_user_s = run.cell_id is not None  # papermill's own cell has no id
+        return is_a_user_s and (run.entered or bool(_changed(run.source) & needed))
+    today = code_of(cells[place])
+    if run.source.strip() != today and _changed(run.source, assigned_again=today) & needed:
+        return True
+    measures = run.entered or MEASURE in tags_of(cells[place])
+    return place < position and (measures or bool(_changed(run.source) & needed))
+
+# %% ../../nbs/reports/freshness.ipynb #4f516bd8
 class Stale(NamedTuple):
     """A cell that must run before there can be a report, `why`, and whether it lies `below` the cell that asks."""
 
@@ -95,25 +131,13 @@ class Stale(NamedTuple):
     below: bool
 
 
-def _outdated(
-    position: int, cells: Sequence[NotebookNode], last: Sequence[CellRun | None], since: Sequence[CellRun]
-) -> bool:
-    """Return whether any of the runs `since` that of the cell at this position has changed something for it."""
-    positions = {run.cell_id or run: place for place, run in enumerate(last) if run}
-    for run in since:
-        place = positions.get(run.cell_id or run)
-        if place is None:
-            if run.cell_id and _affects(run, [code_of(cell) for cell in cells]):  # papermill's own cell has no id
-                return True
-        elif place < position:
-            others = [code_of(cell) for cell in cells if cell is not cells[place]]
-            if MEASURE in tags_of(cells[place]) or _affects(run, others):
-                return True
-    return False
+def _beginning(source: str) -> str:
+    return repr(source.strip().partition("\n")[0][:60])
 
 
 def _stale_cells(cells: Sequence[NotebookNode], runs: Sequence[CellRun], asking: CellRun) -> Iterator[Stale]:
     last = _last_runs(cells, runs)
+    places = {run.cell_id or run: place for place, run in enumerate(last) if run}
     for position, (cell, run) in enumerate(zip(cells, last, strict=True)):
         below = asking in last[:position]
         if run is None:
@@ -122,8 +146,10 @@ def _stale_cells(cells: Sequence[NotebookNode], runs: Sequence[CellRun], asking:
             yield Stale(cell, "was edited after it ran", below)
         elif run.failed:
             yield Stale(cell, "ended in an error", below)
-        elif _outdated(position, cells, last, runs[runs.index(run) + 1 :]):
-            yield Stale(cell, "ran before a change that it may depend on", below)
+        else:
+            for later in runs[runs.index(run) + 1 :]:
+                if _outdates(later, places.get(later.cell_id or later), position, cells):
+                    yield Stale(cell, f"ran before a change by the cell that began {_beginning(later.source)}", below)
 
 # %% ../../nbs/reports/freshness.ipynb #dfe9c2f0
 LONGEST_WAIT = 150  # seconds
@@ -159,16 +185,12 @@ def as_it_ran(cells: Sequence[NotebookNode], runs: Sequence[CellRun], asking: Ce
     if stale := next(_stale_cells(code, runs, asking), None):
         if stale.below:
             return None
-        first_line = code_of(stale.cell).splitlines()[0]
         raise UserError(
-            f"No report was written, since the cell that begins {first_line[:60]!r} {stale.why}. Save the notebook, "
+            f"No report was written, since the cell that begins {_beginning(stale.cell.source)} {stale.why}. Save, "
             "and choose Run > Run All Cells. Finished stages come from the store."
         )
     for cell, run in zip(code, _last_runs(code, runs), strict=True):
-        if run and run.outputs is not None:
-            cell.outputs = deepcopy(run.outputs)
-        elif run and cell.get("execution_count") != runs.index(run):  # the file's outputs are of another run
-            cell.outputs = []
+        cell.outputs = deepcopy(run.outputs) if run else []
     return NotebookNode(cells=cells)
 
 # %% ../../nbs/reports/freshness.ipynb #7a5ada1a

@@ -52,8 +52,9 @@ class Block(NamedTuple):
 
 
 def _prose(cell: NotebookNode, place_image: PlaceImage) -> str:
-    """Return a text cell's Markdown, with an address for each picture that was pasted into it."""
-    text = cell.source.strip()
+    """Return a text cell's Markdown, without comments, and with an address for each picture that was pasted into it."""
+    text = re.sub("<!--.*?-->", "", cell.source, flags=re.DOTALL).strip()
+    text = re.sub(r"\]\(#[^)]*\)", lambda link: link[0].lower(), text)  # JupyterLab keeps the case of a heading
     for name, data in cell.get("attachments", {}).items():
         if "image/png" in data:
             text = text.replace(f"attachment:{name}", place_image(base64.b64decode(data["image/png"])))

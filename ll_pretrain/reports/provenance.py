@@ -16,6 +16,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from importlib.metadata import version
+from itertools import takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -23,7 +24,15 @@ from ..core.digests import digest, file_digest
 from ..core.drafts import settle
 from ..core.environment import cache_folder
 from ..core.errors import UserError, existing_path, first_line
-from .catalogue import MEASURE, PLACE_PARAMETERS, code_of, read_cells, tags_of
+from ll_pretrain.reports.catalogue import (
+    INSTALLED_IN,
+    MEASURE,
+    PARAMETERS,
+    PLACE_PARAMETERS,
+    code_of,
+    read_cells,
+    tags_of,
+)
 from ..store.files import read_json, replacing, write_json
 
 if TYPE_CHECKING:
@@ -67,7 +76,7 @@ def without_folders(parameters: Mapping[str, Any]) -> dict[str, Any]:
 # %% ../../nbs/reports/provenance.ipynb #f9e14a34
 def private_folders(parameters: Mapping[str, Any]) -> set[Path]:
     """Return the folders that a report with these parameters could come to name, in each of their spellings."""
-    folders = {Path.cwd(), Path("~"), Path(tempfile.gettempdir())}
+    folders = {Path.cwd(), Path("~"), Path(tempfile.gettempdir()), INSTALLED_IN}
     for name in parameters.keys() - _NEVER_PATHS:
         paths = map(_absolute_path, values_of(parameters[name]))
         folders |= {path.parent for path in paths if path}
@@ -103,8 +112,11 @@ def remembered_paths(provenance: Path) -> dict[str, Any]:
 
 
 def measuring_digest(notebook: Path) -> str:
-    """Return a digest of the code in the notebook's cells that measure."""
-    return digest([code_of(cell) for cell in read_cells(notebook) if code_of(cell) and MEASURE in tags_of(cell)])
+    """Return a digest of the code in the notebook's cells that measure, and in those that prepare for them."""
+    cells = [cell for cell in read_cells(notebook) if code_of(cell) and PARAMETERS not in tags_of(cell)]
+    preparing = takewhile(lambda cell: MEASURE not in tags_of(cell), cells)
+    measuring = (cell for cell in cells if MEASURE in tags_of(cell))
+    return digest([code_of(cell) for cell in (*preparing, *measuring)])
 
 
 def data_digest(parameters: Mapping[str, Any]) -> str | None:

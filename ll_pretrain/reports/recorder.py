@@ -8,8 +8,8 @@ __all__ = ['CellRun', 'Recorder', 'kernel_recorder']
 # %% ../../nbs/reports/recorder.ipynb #626a22c4
 import sys
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, cast
 
@@ -17,32 +17,46 @@ from ipykernel.jsonutil import encode_images
 from ipykernel.zmqshell import ZMQInteractiveShell
 from IPython import get_ipython
 from IPython.core.interactiveshell import ExecutionInfo, ExecutionResult
+from ipywidgets import Output
+from ipywidgets.widgets import widget
 from nbformat import NotebookNode
 from nbformat.v4 import new_output, output_from_msg
 
 # %% ../../nbs/reports/recorder.ipynb #cebfb81c
 @dataclass(eq=False)
 class CellRun:
-    """One run of one cell. It has `entered` something if it gave the report results, tables or claims."""
+    """One run of one cell. It has `entered` something if that cell has ever given the report results or claims."""
 
     source: str
     cell_id: str | None = None
     started: float = 0.0
-    outputs: list[NotebookNode] | None = None
+    outputs: list[NotebookNode] = field(default_factory=list)
     failed: bool = False
     entered: bool = False
 
 # %% ../../nbs/reports/recorder.ipynb #51833cd8
+def _shown_before(shell: Any, count: int) -> Iterator[NotebookNode]:
+    for output in getattr(shell.history_manager, "outputs", {}).get(count, ()):
+        if output.output_type == "out_stream":
+            yield new_output("stream", name="stdout", text="".join(output.bundle["stream"]))
+        elif output.output_type != "err_stream":
+            yield new_output("display_data", encode_images(output.bundle))
+
+# %% ../../nbs/reports/recorder.ipynb #1b12e575
 class Recorder:
     """The `runs` of a kernel's cells, oldest first. `after_cell` is called whenever a cell has run without an error."""
 
     def __init__(self, shell: Any) -> None:
         self.after_cell: Callable[[], None] | None = None
+        self.runs: list[CellRun] = []
         self._shell = shell
-        *earlier, running = shell.history_manager.input_hist_raw
-        self.runs = [CellRun(source) for source in earlier]
-        self._begin(running, shell.get_parent()["metadata"].get("cellId"))
-        shell.events.register("pre_run_cell", self._before_cell)
+        self._displays: dict[str, NotebookNode] = {}  # by their ids, those that can be updated
+        for count, source in enumerate(shell.history_manager.input_hist_raw):
+            self.runs.append(CellRun(source, outputs=list(_shown_before(shell, count))))
+        self.running.cell_id = shell.get_parent()["metadata"].get("cellId")
+        self.running.started = time.time()
+        self._listen()
+        shell.events.register("pre_run_cell", self._begin)
         shell.events.register("post_run_cell", self._end)
         shell.display_pub.register_hook(self._displayed)
 
@@ -51,33 +65,46 @@ class Recorder:
         """The run that is under way."""
         return self.runs[-1]
 
-    def _before_cell(self, cell: ExecutionInfo) -> None:
-        self._begin(cell.raw_cell or "", cell.cell_id)
+    def _begin(self, cell: ExecutionInfo) -> None:
+        entered = any(run.entered for run in self.runs if cell.cell_id and run.cell_id == cell.cell_id)
+        self.runs.append(CellRun(cell.raw_cell or "", cell.cell_id, time.time(), entered=entered))
+        self._listen()
 
-    def _begin(self, source: str, cell_id: str | None) -> None:
-        self._outputs: list[NotebookNode] = []
-        self.runs.append(CellRun(source, cell_id, time.time(), self._outputs))
+    def _listen(self) -> None:
+        self._in_a_cell = True
         self._stdout = cast(Any, sys.stdout)
         self._write: Callable[[str], int] = self._stdout.write
         self._stdout.write = self._printed
 
+    def _is_the_cell_s(self) -> bool:
+        in_a_widget = any(isinstance(each, Output) and each.msg_id for each in list(widget._instances.values()))
+        return self._in_a_cell and not in_a_widget
+
     def _printed(self, text: str) -> int:
-        self._outputs.append(new_output("stream", name="stdout", text=text))
+        if self._is_the_cell_s():
+            self.running.outputs.append(new_output("stream", name="stdout", text=text))
         return self._write(text)
 
     def _displayed(self, message: dict[str, Any]) -> dict[str, Any]:
-        if message["msg_type"] == "display_data":
-            self._outputs.append(output_from_msg(message))
-        elif message["msg_type"] == "clear_output":
-            self._outputs.clear()
+        kind, content = message["msg_type"], message["content"]
+        display_id = content.get("transient", {}).get("display_id")
+        if kind == "update_display_data" and display_id in self._displays:
+            self._displays[display_id].data = content["data"]
+        elif kind == "display_data" and self._is_the_cell_s():
+            self.running.outputs.append(output_from_msg(message))
+            if display_id:
+                self._displays[display_id] = self.running.outputs[-1]
+        elif kind == "clear_output" and self._is_the_cell_s():
+            self.running.outputs.clear()
         return message
 
     def _end(self, result: ExecutionResult) -> None:
+        self._in_a_cell = False
         self._stdout.write = self._write
         self.running.failed = not result.success
         if result.result is not None:
             data, metadata = self._shell.display_formatter.format(result.result)
-            self._outputs.append(new_output("display_data", encode_images(data), metadata=metadata))
+            self.running.outputs.append(new_output("display_data", encode_images(data), metadata=metadata))
         if self.after_cell and result.success:
             self.after_cell()
 

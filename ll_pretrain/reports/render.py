@@ -200,7 +200,7 @@ def _check_measures_the_same(experiment: Experiment, folder: Path, provenance: d
         raise UserError(f"{folder} holds a report of {provenance['experiment']}, not of {experiment.name}.")
     if "notebook" in provenance and provenance["notebook"]["measuring"] != measuring_digest(experiment.path):
         raise UserError(
-            f"The cells tagged {MEASURE!r} in {experiment.path} are not those that made {folder}, so its text may not "
+            f"The code that measures in {experiment.path} is not that which made {folder}, so its text may not "
             f"fit the tables. Run it again, with: ll-pretrain run {experiment.path}"
         )
 

@@ -7,7 +7,6 @@ __all__ = ['unlearned_in_words', 'claims_table', 'settings_table', 'tasks_table'
 
 # %% ../../nbs/reports/report.ipynb #6380e5b0
 import os
-import time
 from collections.abc import Sequence
 from dataclasses import asdict, fields, replace
 from pathlib import Path
@@ -152,7 +151,7 @@ def _check_worth_writing(report: "Report") -> None:
 def _show_what_was_run(report: "Report", shown_notes: Sequence[str]) -> None:
     results = report.results
     report.say(escape(results.scenario))
-    report.table(settings_table(results))
+    report.table(settings_table(results), "The settings, as you would type them.")
     tasks = tasks_table(results)
     caption = "Rows a task."
     if "majority" in tasks:
@@ -201,9 +200,18 @@ def _fail(failure: str, out: Path) -> None:
 def _link_to(report: "Report", notebook: Path) -> None:
     page = (report.out / "report.html").resolve()
     address = quote(Path(os.path.relpath(page, notebook.parent)).as_posix())
-    saved_at = time.strftime("%H:%M:%S", time.localtime(notebook.stat().st_mtime))
-    words = f"**[Open the report]({address})**, in {escape(page.parent)}. It has the text that was saved at {saved_at}."
+    words = (
+        f"**[Open the report]({address})**, in {escape(page.parent)}. It has this notebook as last saved. "
+        "After any change, save, run `report.finish()` again, and reload the report's tab if it is open."
+    )
     display(Markdown(words), metadata={NOTEBOOK_ONLY: True})
+
+
+def _follow_renaming(report: "Report") -> None:
+    before, report.notebook = report.notebook, running_notebook()
+    if before and report.notebook and before != report.notebook and report.out == default_folder(before.stem):
+        report.out = default_folder(report.notebook.stem)
+        report._folder = _open_report(report)
 
 
 def _finish(report: "Report", failure: str | None) -> None:
@@ -218,7 +226,7 @@ def _finish(report: "Report", failure: str | None) -> None:
 
     if os.environ.get(RENDERING):
         return write(None)
-    report.notebook = running_notebook()  # it may have been renamed meanwhile
+    _follow_renaming(report)
     if not (recorder and report.notebook):
         if recorder:
             notify("This notebook's file cannot be found, so its report lacks its text. `ll-pretrain run FILE` has it.")

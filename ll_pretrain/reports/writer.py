@@ -24,7 +24,14 @@ from nbformat.v4 import new_code_cell, new_output
 from PIL import Image
 
 from ..core.errors import UserError, notify
-from .outputs import HEADLINE, escape, markdown_table, public_text, show_frames_as_markdown
+from ll_pretrain.reports.outputs import (
+    HEADLINE,
+    described,
+    escape,
+    markdown_table,
+    prepare_outputs_for_a_page,
+    public_text,
+)
 from .pages import to_html, write_pages
 from .provenance import private_folders
 from .recorder import kernel_recorder
@@ -37,15 +44,6 @@ def _png(figure: Figure) -> bytes:
     small = io.BytesIO()
     image.save(small, "png", optimize=True)
     return small.getvalue()
-
-
-def _described(figure: Figure) -> str:
-    """Return what a figure's titles and axes say, for a reader who cannot see it."""
-    phrases = [figure.get_suptitle()]
-    for axes in figure.axes:
-        labels = " against ".join(filter(None, [axes.get_ylabel(), axes.get_xlabel()]))
-        phrases += [axes.get_title("left") or axes.get_title(), labels]
-    return "; ".join(dict.fromkeys(filter(None, phrases))) or "A figure"
 
 # %% ../../nbs/reports/writer.ipynb #34963dae
 class Page:
@@ -80,7 +78,7 @@ class Page:
         if not isinstance(whole, Figure):
             raise UserError(f"report.figure takes a Matplotlib figure or axes, not a {type(figure).__name__}.")
         caption = self._public(caption)
-        description = self._public(f"{_described(whole)}. {caption}".strip())
+        description = self._public(f"{described(whole)}. {caption}".strip())
         data = {"image/png": base64.b64encode(_png(whole)).decode(), "text/plain": description}
         metadata = {"image/png": {"alt": description}} | self._metadata
         self._add_output(new_output("display_data", data, metadata=metadata))
@@ -123,7 +121,7 @@ class NotebookPage(Page):
         self._entered: dict[str, list[tuple[list[Any], Any]]] = {}  # by cell: each list, and what was added to it
         self._cell_id = ""
         self._recorder = kernel_recorder()
-        show_frames_as_markdown()
+        prepare_outputs_for_a_page()
         if shell := get_ipython():
             shell.events.register("pre_run_cell", self._begin_cell)
 

@@ -93,6 +93,23 @@ def test_what_a_deleted_cell_changed_makes_the_rest_stale(code):
         kernel.finish()
 
 
+@pytest.mark.parametrize("code", ["seeds = 1", "nets['rnn'] = 1", "%%time\nseeds = 1"])
+def test_so_does_what_was_edited_out_of_a_cell(code):
+    kernel = Kernel({"seeds": "seeds = 7", "nets": "nets = {}", "mine": "pass"} | SOURCES).run("seeds", "nets")
+    kernel.runs.append(CellRun(code, "mine"))
+    kernel.run("net", "mean", "table", "plot", "mine")
+    with pytest.raises(UserError, match="ran before a change by the cell that began"):
+        kernel.finish()
+    assert kernel.run(*kernel.sources).finish() == ["3.5", "14"]
+
+
+@pytest.mark.parametrize("code", ["%pwd", "!ls", "seeds?", "seeds = (", "scale = 5"])
+def test_a_scratch_cell_that_changed_nothing_for_the_others_does_no_harm(code):
+    kernel = after_a_whole_run()
+    kernel.runs.append(CellRun(code, "scratch"))
+    assert kernel.finish() == ["3.5", "14"]
+
+
 def test_a_cell_that_gave_the_report_results_makes_those_below_it_stale():
     kernel = after_a_whole_run().run("table")
     kernel.runs[-1].entered = True

@@ -54,8 +54,9 @@ def test_a_copy_is_run_redrawn_and_extended(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "another machine"))
     assert "--notebook PATH" in refusal("render", out)
     assert "not of pooling" in refusal("render", out, "--notebook", "pooling")
-    edit(mine, 'init="shuffled", method="finetune"', 'init="shuffled", method="er"')
-    assert "are not those that made" in refusal("render", out, "--notebook", mine)
+    for old, new in [('"epochs": 2, "lr": 0.1', '"epochs": 3, "lr": 0.1'), ('init="shuffled", m', 'init="random", m')]:
+        edit(changed := shutil.copy(mine, tmp_path / "changed.ipynb"), old, new)
+        assert "is not that which made" in refusal("render", out, "--notebook", changed)
 
 
 def test_a_folder_cannot_name_the_code_that_redraws_it(tmp_path):
