@@ -39,7 +39,8 @@ from .recorder import kernel_recorder
 # %% ../../nbs/reports/writer.ipynb #44057dc1
 def _png(figure: Figure) -> bytes:
     drawn = io.BytesIO()
-    figure.savefig(drawn, format="png", dpi=120)
+    lays_itself_out = figure.get_layout_engine() is not None  # any other may have labels beyond its edge
+    figure.savefig(drawn, format="png", dpi=120, bbox_inches=None if lays_itself_out else "tight")
     image = Image.open(drawn).convert("RGB").quantize(method=Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE)
     small = io.BytesIO()
     image.save(small, "png", optimize=True)

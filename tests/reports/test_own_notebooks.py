@@ -114,3 +114,14 @@ def test_a_figure_needs_no_caption_and_is_shown_once(tmp_path):
     assert not pyplot.fignum_exists(axes.figure.number)
     with pytest.raises(UserError, match="not a NoneType"):
         page.figure(None)
+
+
+def test_a_small_figure_keeps_the_label_that_lies_beyond_its_edge(tmp_path):
+    figure, axes = pyplot.subplots(figsize=(3, 1.5))
+    axes.set_xlabel("epoch")
+    page = Page()
+    page.figure(figure)
+    page.write(tmp_path)
+    picture = pyplot.imread(tmp_path / "figure-1.png")[..., :3]
+    assert picture[-3:].min() > 0.9
+    assert picture.shape[0] > 1.5 * 120
