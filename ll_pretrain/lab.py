@@ -38,7 +38,8 @@ from ll_pretrain.reports.claims import (
     weakest,
 )
 from .reports.learning import at_the_end, best_at_an_end, chosen_rates, rate_trials, when_learned
-from .reports.outputs import escape
+from .reports.outputs import escape, prepare_outputs_for_a_page
+from .reports.recorder import kernel_recorder
 from .reports.report import Report
 from .results.cells import Cells
 from .results.names import cell_name, with_names
@@ -120,6 +121,10 @@ def tiny_model(kind: str, folder: Path) -> Any:
         return tiny_cnn
     write: Any = writers[kind]
     return write(folder)
+
+# %% ../nbs/lab.ipynb #9b4e20d7
+kernel_recorder()
+prepare_outputs_for_a_page()
 
 # %% ../nbs/lab.ipynb #88d52d3d
 def features_of(model: Path, texts: Sequence[str], device: str = "auto") -> np.ndarray:

@@ -9,6 +9,7 @@ __all__ = ['LONGEST_WAIT', 'Stale', 'as_it_ran', 'when_all_has_run']
 import ast
 import re
 import symtable
+import textwrap
 import time
 from collections.abc import Callable, Iterator, Sequence
 from copy import deepcopy
@@ -20,7 +21,7 @@ from typing import NamedTuple
 from nbformat import NotebookNode
 
 from ..core.errors import UserError, notify
-from .catalogue import INJECTED, MEASURE, code_of, read_cells, tags_of
+from .catalogue import INJECTED, INJECTED_SOURCE, MEASURE, code_of, read_cells, tags_of
 from .recorder import CellRun, Recorder
 
 # %% ../../nbs/reports/freshness.ipynb #aed036fd
@@ -57,7 +58,7 @@ _ONLY_LOOKS = re.compile(r"(?m)^(!|%(pwd|ls|whos?|matplotlib)\b).*|^[\w.]+\?+$")
 
 def _as_python(source: str) -> str | None:
     """Return a cell's code, or None if it has any other magic or is not Python."""
-    code = _ONLY_LOOKS.sub("", source)
+    code = _ONLY_LOOKS.sub("", textwrap.dedent(source))
     try:
         _assigned(code)
     except SyntaxError:
@@ -74,9 +75,14 @@ def _needed(source: str) -> set[str]:
     code = _as_python(source)
     if code is None:
         return _words(source)
-    needed: set[str] = set()
+    tree = ast.parse(code)
+    functions = (node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef | ast.Lambda))
+    needed = {name for function in functions for name in _names_read(function)}  # which are read when it is called
     own: set[str] = set()
-    for statement in ast.parse(code).body:
+    for statement in tree.body:
+        if isinstance(statement, ast.For):
+            needed |= _names_read(statement.iter) - own
+            own |= _assigned(f"{ast.unparse(statement.target)} = None")
         needed |= _names_read(statement) - own
         if isinstance(statement, ast.Assign):
             own |= _assigned(ast.unparse(statement))
@@ -89,8 +95,9 @@ def _changed(source: str, assigned_again: str = "") -> set[str]:
     """Return the names that a cell changes, less those that the code `assigned_again` gives a new value."""
     code = _as_python(source)
     if code is None:
-        return _words(source) if re.search(r"(?m)^\s*%", source) else set()  # a syntax error runs nothing
-    return (_assigned(code) | _mutated(code)) - _assigned(_as_python(assigned_again) or "")
+        return _words(source) if re.search(r"(?m)(^|=)\s*[%!]", source) else set()  # a syntax error runs nothing
+    afresh = _assigned(_as_python(assigned_again) or "") - _needed(assigned_again)
+    return (_assigned(code) | _mutated(code)) - afresh
 
 # %% ../../nbs/reports/freshness.ipynb #5197412e
 def _code_cells(cells: Sequence[NotebookNode]) -> list[NotebookNode]:
@@ -114,7 +121,7 @@ def _outdates(run: CellRun, place: int | None, position: int, cells: Sequence[No
     """Return whether a run of the cell at `place`, or of none, outdates an earlier run of the cell at `position`."""
     needed = {name for other, cell in enumerate(cells) if other != place for name in _needed(code_of(cell))}
     if place is None:
-        is_a_user_s = run.cell_id is not None  # papermill's own cell has no id
+        is_a_user_s = not run.source.startswith(INJECTED_SOURCE)
         return is_a_user_s and (run.entered or bool(_changed(run.source) & needed))
     today = code_of(cells[place])
     if run.source.strip() != today and _changed(run.source, assigned_again=today) & needed:
@@ -137,7 +144,8 @@ def _beginning(source: str) -> str:
 
 def _stale_cells(cells: Sequence[NotebookNode], runs: Sequence[CellRun], asking: CellRun) -> Iterator[Stale]:
     last = _last_runs(cells, runs)
-    places = {run.cell_id or run: place for place, run in enumerate(last) if run}
+    places = {code_of(cell): place for place, cell in enumerate(cells)}
+    places |= {run.cell_id: place for place, run in enumerate(last) if run and run.cell_id}
     for position, (cell, run) in enumerate(zip(cells, last, strict=True)):
         below = asking in last[:position]
         if run is None:
@@ -148,7 +156,7 @@ def _stale_cells(cells: Sequence[NotebookNode], runs: Sequence[CellRun], asking:
             yield Stale(cell, "ended in an error", below)
         else:
             for later in runs[runs.index(run) + 1 :]:
-                if _outdates(later, places.get(later.cell_id or later), position, cells):
+                if _outdates(later, places.get(later.cell_id or later.source.strip()), position, cells):
                     yield Stale(cell, f"ran before a change by the cell that began {_beginning(later.source)}", below)
 
 # %% ../../nbs/reports/freshness.ipynb #dfe9c2f0

@@ -35,7 +35,7 @@ def escape(text: object) -> str:
 
 
 def _table_cell(value: object) -> str:
-    if pd.isna(value):
+    if pd.api.types.is_scalar(value) and pd.isna(value):
         return ""
     return f"{value:.3g}" if isinstance(value, float) else escape(value)
 
@@ -57,7 +57,7 @@ def _frame_markdown(frame: pd.DataFrame) -> str | None:
     most = pd.get_option("display.max_rows") or len(frame)
     shown = frame.head(most).map(lambda value: f"{value:.6g}" if isinstance(value, float) else str(value))
     shown.columns = [" ".join(map(str, name)) if isinstance(name, tuple) else name for name in shown.columns]
-    if not frame.index.equals(pd.RangeIndex(len(frame))):
+    if any(frame.index.names) or not frame.index.equals(pd.RangeIndex(len(frame))):
         shown = shown.reset_index(names=[name or "" for name in frame.index.names], allow_duplicates=True)
     more = f"\n\n*The first {most} of {len(frame):,} rows.*" if len(frame) > most else ""
     return markdown_table(shown) + more

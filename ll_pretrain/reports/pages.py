@@ -51,10 +51,17 @@ class Block(NamedTuple):
     folded: bool = False
 
 
+_CODE_OR_COMMENT = re.compile(r"(?P<code>(`+).+?\2)|<!--.*?-->", re.DOTALL)
+
+
+def _anchor(title: str) -> str:
+    return re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-")
+
+
 def _prose(cell: NotebookNode, place_image: PlaceImage) -> str:
     """Return a text cell's Markdown, without comments, and with an address for each picture that was pasted into it."""
-    text = re.sub("<!--.*?-->", "", cell.source, flags=re.DOTALL).strip()
-    text = re.sub(r"\]\(#[^)]*\)", lambda link: link[0].lower(), text)  # JupyterLab keeps the case of a heading
+    text = _CODE_OR_COMMENT.sub(lambda found: found["code"] or "", cell.source).strip()
+    text = re.sub(r"\]\(#([^)]*)\)", lambda link: f"](#{_anchor(link[1])})", text)  # JupyterLab's keep their case
     for name, data in cell.get("attachments", {}).items():
         if "image/png" in data:
             text = text.replace(f"attachment:{name}", place_image(base64.b64decode(data["image/png"])))
@@ -88,7 +95,7 @@ class Section:
     @property
     def anchor(self) -> str:
         """The name by which links find the section, which is the one that a git host gives it."""
-        return re.sub(r"[^\w -]", "", self.title.lower()).replace(" ", "-")
+        return _anchor(self.title)
 
     @property
     def folded(self) -> bool:

@@ -17,7 +17,7 @@ from IPython import get_ipython
 
 from ..core.errors import choose
 from ..core.settings import MOST_VALUES
-from .catalogue import NOTEBOOK, experiments, is_shipped, parameters_of, read_cells
+from .catalogue import INJECTED_SOURCE, NOTEBOOK, experiments, is_shipped, parameters_of, read_cells
 from .recorder import kernel_recorder
 
 # %% ../../nbs/reports/parameters.ipynb #5dd1a628
@@ -28,7 +28,7 @@ def injected_parameters() -> dict[str, Any]:
         return {}
     names = []
     for source in shell.history_manager.input_hist_raw:
-        if source.startswith("# Parameters\n"):
+        if source.startswith(INJECTED_SOURCE):
             assignments = [statement for statement in ast.parse(source).body if isinstance(statement, ast.Assign)]
             names += [ast.unparse(assignment.targets[0]) for assignment in assignments]
     return {name: shell.user_ns.get(name) for name in names}

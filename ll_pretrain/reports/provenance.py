@@ -16,7 +16,6 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from importlib.metadata import version
-from itertools import takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -112,11 +111,12 @@ def remembered_paths(provenance: Path) -> dict[str, Any]:
 
 
 def measuring_digest(notebook: Path) -> str:
-    """Return a digest of the code in the notebook's cells that measure, and in those that prepare for them."""
+    """Return a digest of the notebook's cells that measure, and of those above, without imports and comments."""
     cells = [cell for cell in read_cells(notebook) if code_of(cell) and PARAMETERS not in tags_of(cell)]
-    preparing = takewhile(lambda cell: MEASURE not in tags_of(cell), cells)
-    measuring = (cell for cell in cells if MEASURE in tags_of(cell))
-    return digest([code_of(cell) for cell in (*preparing, *measuring)])
+    measuring = [cell for cell in cells if MEASURE in tags_of(cell)]
+    preparing = cells[: cells.index(measuring[0])] if measuring else []
+    lines = [line for cell in preparing + measuring for line in code_of(cell).splitlines()]
+    return digest([line for line in lines if not re.match(r"\s*(#|$|import |from \S+ import )", line)])
 
 
 def data_digest(parameters: Mapping[str, Any]) -> str | None:

@@ -71,7 +71,7 @@ class Recorder:
         self._listen()
 
     def _listen(self) -> None:
-        self._in_a_cell = True
+        self._in_a_cell, self._clears_next = True, False
         self._stdout = cast(Any, sys.stdout)
         self._write: Callable[[str], int] = self._stdout.write
         self._stdout.write = self._printed
@@ -80,9 +80,15 @@ class Recorder:
         in_a_widget = any(isinstance(each, Output) and each.msg_id for each in list(widget._instances.values()))
         return self._in_a_cell and not in_a_widget
 
+    def _add(self, output: NotebookNode) -> None:
+        if self._clears_next:
+            self.running.outputs.clear()
+        self._clears_next = False
+        self.running.outputs.append(output)
+
     def _printed(self, text: str) -> int:
         if self._is_the_cell_s():
-            self.running.outputs.append(new_output("stream", name="stdout", text=text))
+            self._add(new_output("stream", name="stdout", text=text))
         return self._write(text)
 
     def _displayed(self, message: dict[str, Any]) -> dict[str, Any]:
@@ -91,11 +97,13 @@ class Recorder:
         if kind == "update_display_data" and display_id in self._displays:
             self._displays[display_id].data = content["data"]
         elif kind == "display_data" and self._is_the_cell_s():
-            self.running.outputs.append(output_from_msg(message))
+            self._add(output_from_msg(message))
             if display_id:
                 self._displays[display_id] = self.running.outputs[-1]
         elif kind == "clear_output" and self._is_the_cell_s():
-            self.running.outputs.clear()
+            self._clears_next = content["wait"]
+            if not content["wait"]:
+                self.running.outputs.clear()
         return message
 
     def _end(self, result: ExecutionResult) -> None:
@@ -104,7 +112,7 @@ class Recorder:
         self.running.failed = not result.success
         if result.result is not None:
             data, metadata = self._shell.display_formatter.format(result.result)
-            self.running.outputs.append(new_output("display_data", encode_images(data), metadata=metadata))
+            self._add(new_output("display_data", encode_images(data), metadata=metadata))
         if self.after_cell and result.success:
             self.after_cell()
 

@@ -29,7 +29,6 @@ from ll_pretrain.reports.outputs import (
     described,
     escape,
     markdown_table,
-    prepare_outputs_for_a_page,
     public_text,
 )
 from .pages import to_html, write_pages
@@ -122,7 +121,6 @@ class NotebookPage(Page):
         self._entered: dict[str, list[tuple[list[Any], Any]]] = {}  # by cell: each list, and what was added to it
         self._cell_id = ""
         self._recorder = kernel_recorder()
-        prepare_outputs_for_a_page()
         if shell := get_ipython():
             shell.events.register("pre_run_cell", self._begin_cell)
 

@@ -110,6 +110,17 @@ def test_a_scratch_cell_that_changed_nothing_for_the_others_does_no_harm(code):
     assert kernel.finish() == ["3.5", "14"]
 
 
+def test_so_does_a_cell_that_ran_before_there_was_a_recorder_but_not_papermill_s():
+    def finish_after(code):
+        kernel = Kernel(SOURCES).run("seeds")
+        kernel.runs.append(CellRun(code))
+        return kernel.run(*list(SOURCES)[1:]).finish()
+
+    assert finish_after("# Parameters\nseeds = 7") == ["3.5", "14"]
+    with pytest.raises(UserError, match="by the cell that began 'seeds = 1'"):
+        finish_after("seeds = 1")
+
+
 def test_a_cell_that_gave_the_report_results_makes_those_below_it_stale():
     kernel = after_a_whole_run().run("table")
     kernel.runs[-1].entered = True
