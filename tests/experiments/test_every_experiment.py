@@ -85,7 +85,7 @@ def test_published_reports_are_current_and_name_no_machine_path(folder):
     from ll_pretrain.training.stage import TRAINING_VERSION
 
     assert json.loads((folder / "provenance.json").read_text())["training_version"] == TRAINING_VERSION
-    fewest = {"reproduction": 3, "arora-reproduction": 3}.get(folder.name, 5)  # at full size, a seed takes hours
+    fewest = 3 if folder.name == "reproduction" else 5  # at full size, a seed takes hours
     assert pd.read_csv(folder / "summary.csv")["n"].min() >= fewest
     for path in folder.rglob("*.*"):
         if path.suffix != ".png":
