@@ -230,7 +230,7 @@ def test_three_files_go_through_compare_a_saved_model_and_predict(bert, tmp_path
     assert "holds none of the rows" in (tmp_path / "model/README-model.md").read_text(encoding="utf-8")
     assert "What should you do?" in (tmp_path / "model/README.md").read_text(encoding="utf-8")
     assert "With one seed, a lead is judged by its paired interval over the test rows" in done.stderr
-    assert re.search(r"Saved in model, for ll-pretrain predict: lwf, \w+ > \w+ > \w+, the best", done.stderr)
+    assert re.search(r"Saved in model, for ll-pretrain predict: LwF, \w+ > \w+ > \w+, the best", done.stderr)
     done = command_here("predict", "model", files[1], "--task", "reviews", "--out", "labelled.csv", cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     unseen = llp.diff(tmp_path / "model", tmp_path / "model", files[1]).answers["row"]
