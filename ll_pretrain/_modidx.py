@@ -5607,6 +5607,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                              'll_pretrain/reports/catalogue.py'),
                                                'll_pretrain.reports.catalogue.Experiment.check': ( 'reports/catalogue.html#experiment.check',
                                                                                                    'll_pretrain/reports/catalogue.py'),
+                                               'll_pretrain.reports.catalogue.check_parameters': ( 'reports/catalogue.html#check_parameters',
+                                                                                                   'll_pretrain/reports/catalogue.py'),
                                                'll_pretrain.reports.catalogue.code_of': ( 'reports/catalogue.html#code_of',
                                                                                           'll_pretrain/reports/catalogue.py'),
                                                'll_pretrain.reports.catalogue.default_folder': ( 'reports/catalogue.html#default_folder',

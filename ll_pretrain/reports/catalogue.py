@@ -5,8 +5,8 @@
 # %% auto #0
 __all__ = ['SCALES', 'PLACE_PARAMETERS', 'MEASURE', 'CODE', 'FOLD', 'PARAMETERS', 'INJECTED', 'INJECTED_SOURCE', 'DRY_RUN',
            'EXTEND', 'REDRAW', 'OVERWRITE', 'NOTEBOOK', 'RENDERING', 'FAILURE', 'INSTALLED_IN', 'DryRun',
-           'shipped_folder', 'is_shipped', 'read_cells', 'tags_of', 'code_of', 'parameters_of', 'Experiment',
-           'read_experiment', 'experiments', 'find_experiment', 'default_folder']
+           'shipped_folder', 'is_shipped', 'read_cells', 'tags_of', 'code_of', 'parameters_of', 'check_parameters',
+           'Experiment', 'read_experiment', 'experiments', 'find_experiment', 'default_folder']
 
 # %% ../../nbs/reports/catalogue.ipynb #f94f71d3
 import ast
@@ -14,13 +14,13 @@ import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
-
-import nbformat
-from nbformat import NotebookNode
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import ll_pretrain
 from ..core.errors import UserError, choose, existing_path, first_line
+
+if TYPE_CHECKING:
+    from nbformat import NotebookNode
 
 # %% ../../nbs/reports/catalogue.ipynb #d9a3d468
 SCALES = {
@@ -68,24 +68,26 @@ def is_shipped(notebook: Path, experiment: str) -> bool:
     return notebook.resolve() == (shipped_folder("experiments") / f"{experiment}.ipynb").resolve()
 
 # %% ../../nbs/reports/catalogue.ipynb #54fc3ae7
-def read_cells(path: Path) -> list[NotebookNode]:
+def read_cells(path: Path) -> list["NotebookNode"]:
     """Return a notebook's cells, or raise a UserError if the file is no notebook."""
+    import nbformat  # slow to import, and every command imports this module
+
     try:
         return nbformat.read(path, as_version=4).cells
     except (OSError, ValueError, AttributeError, nbformat.ValidationError) as error:
         raise UserError(f"Cannot read {path} as a notebook: {first_line(error)}") from error
 
 
-def tags_of(cell: NotebookNode) -> list[str]:
+def tags_of(cell: "NotebookNode") -> list[str]:
     return cell.metadata.get("tags", [])
 
 
-def code_of(cell: NotebookNode) -> str:
+def code_of(cell: "NotebookNode") -> str:
     """Return a cell's code, which is empty for a cell of text."""
     return cell.source.strip() if cell.cell_type == "code" else ""
 
 
-def parameters_of(cells: Sequence[NotebookNode]) -> dict[str, Any]:
+def parameters_of(cells: Sequence["NotebookNode"]) -> dict[str, Any]:
     """Return the default of each parameter. It is None for one that the cell computes."""
     source = next((code_of(cell) for cell in cells if PARAMETERS in tags_of(cell)), "")
     try:
@@ -106,6 +108,12 @@ def parameters_of(cells: Sequence[NotebookNode]) -> dict[str, Any]:
 _REPORT = re.compile(r"""\bReport\(\s*(?:experiment\s*=\s*)?["'](.+?)["']""")
 
 
+def check_parameters(names: Iterable[str], known: dict[str, Any], notebook: Path) -> None:
+    """Refuse an unknown parameter. Papermill itself only warns of one, and runs without it."""
+    for name in names:
+        choose(f"parameter of {notebook.stem}:", name, known)
+
+
 class Experiment(NamedTuple):
     """An experiment's notebook, with the default of each of its `parameters`. A copy keeps the original's `name`."""
 
@@ -115,9 +123,8 @@ class Experiment(NamedTuple):
     path: Path
 
     def check(self, names: Iterable[str]) -> None:
-        """Refuse an unknown parameter. Papermill itself only warns of one, and runs without it."""
-        for name in names:
-            choose(f"parameter of {self.path.stem}:", name, self.parameters)
+        """Refuse any of these names that is not a parameter."""
+        check_parameters(names, self.parameters, self.path)
 
 
 def read_experiment(path: Path) -> Experiment:

@@ -15,9 +15,16 @@ from typing import Any
 
 from IPython import get_ipython
 
-from ..core.errors import choose
 from ..core.settings import MOST_VALUES
-from .catalogue import INJECTED_SOURCE, NOTEBOOK, experiments, is_shipped, parameters_of, read_cells
+from ll_pretrain.reports.catalogue import (
+    INJECTED_SOURCE,
+    NOTEBOOK,
+    check_parameters,
+    experiments,
+    is_shipped,
+    parameters_of,
+    read_cells,
+)
 from .recorder import kernel_recorder
 
 # %% ../../nbs/reports/parameters.ipynb #5dd1a628
@@ -57,13 +64,12 @@ def running_parameters(notebook: Path | None, experiment: str) -> dict[str, Any]
     """Return the parameters to record for the running `notebook`, and refuse any that it does not have."""
     injected = injected_parameters()
     if notebook is None:
-        if injected and experiment in experiments():
-            experiments()[experiment].check(injected)
+        if injected and (shipped := experiments().get(experiment)):
+            shipped.check(injected)
         return injected
     names = parameters_of(read_cells(notebook))
     if not os.environ.get(NOTEBOOK):  # the command line has checked them
-        for name in injected:
-            choose(f"parameter of {notebook.stem}:", name, names)
+        check_parameters(injected, names, notebook)
     recorder = kernel_recorder()
     in_an_editor = recorder and recorder.running.cell_id
     if is_shipped(notebook, experiment) and not in_an_editor:

@@ -88,7 +88,7 @@ class Recorder:
 
     def _printed(self, text: str) -> int:
         if self._is_the_cell_s():
-            self._add(new_output("stream", name="stdout", text=text))
+            self._add(NotebookNode(output_type="stream", name="stdout", text=text))  # new_output validates, slowly
         return self._write(text)
 
     def _displayed(self, message: dict[str, Any]) -> dict[str, Any]:

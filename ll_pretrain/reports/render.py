@@ -39,7 +39,6 @@ from ll_pretrain.reports.catalogue import (
     DryRun,
     Experiment,
     experiments,
-    find_experiment,
     is_shipped,
     read_experiment,
     tags_of,
@@ -187,7 +186,8 @@ def _publish(
 # %% ../../nbs/reports/render.ipynb #3fe5d388
 def _made_by(folder: Path, provenance: dict[str, Any]) -> Experiment:
     if "notebook" not in provenance:
-        return find_experiment(choose("experiment", provenance["experiment"], experiments()))
+        shipped = experiments()
+        return shipped[choose("experiment", provenance["experiment"], shipped)]
     known = remembered_paths(folder / "provenance.json").get(OWN_NOTEBOOK)
     if not (known and Path(known).is_file()):
         name = provenance["notebook"]["name"]
