@@ -31,8 +31,9 @@ def make_optimizer(model: Network, recipe: Recipe) -> torch.optim.Optimizer:
         {"params": [w for w in trained if w in embedder], "share": (recipe.embedding_lr or recipe.lr) / recipe.lr},
     ]
     if recipe.optimizer == "sgd":
-        # Fused SGD fails on a head whose first gradient comes later than the other weights' did.
-        fused = not recipe.momentum
+        # With momentum, fused SGD fails on a head whose first gradient comes later than the other weights' did.
+        # On a CPU it copies each channels-last gradient, which takes several times as long as the update.
+        fused = not recipe.momentum and model.device.type != "cpu"
         return torch.optim.SGD(groups, recipe.lr, recipe.momentum, weight_decay=recipe.weight_decay, fused=fused)
     adam = torch.optim.AdamW if recipe.optimizer == "adamw" else torch.optim.Adam
     return adam(groups, recipe.lr, weight_decay=recipe.weight_decay, fused=True)
