@@ -30,7 +30,7 @@ from ..results.run_study import COLLECTOR, run_studies
 from ..results.spreadsheets import read_csv, write_csv
 from ..store.listing import our_files
 from ..store.stages import Store
-from ..studies.arguments import Tasks, check_size, read_benchmarks
+from ..studies.arguments import Tasks, check_size
 from ..studies.estimate import dry_run
 from ..studies.place import Place
 from ..studies.plan import Run, Study
@@ -52,9 +52,11 @@ class Earlier:
         self.landscapes = self.results._origin.landscapes
         self.trials = load_results(folder / TRIALS) if (folder / TRIALS / "runs.csv").exists() else None
 
-    def precision(self, benchmarks: Sequence[str]) -> str | None:
-        """Return the precision of its runs on these benchmarks, if they all have the same."""
-        found = self.results.runs.query("benchmark in @benchmarks")["precision"].unique()
+    def precision(self, study: Study) -> str | None:
+        """Return the precision of its runs of the study's models and benchmarks, if they all have the same."""
+        wanted = {(run.description["benchmark"], run.description["model"]) for run in study.runs}
+        runs = self.results.runs.set_index(["benchmark", "model"])
+        found = runs.loc[runs.index.isin(wanted), "precision"].unique()
         return found[0] if len(found) == 1 else None
 
     def copy_tables(self, draft: Path, also: Iterable[str]) -> None:
@@ -138,11 +140,11 @@ def _collect(studies: Studies, place: Place, earlier: Earlier | None) -> list[St
         if os.environ.get(REDRAW):
             raise UserError(f"A report that is redrawn trains nothing. Give this cell the tag {MEASURE!r}.")
         check_size(tasks, **arguments)
-        hardware = place.hardware
-        if earlier:
-            precision = earlier.precision([benchmark.name for benchmark in read_benchmarks(tasks)])
-            hardware = hardware._replace(precision=precision or hardware.precision)
-        found.append(Study(tasks, hardware=hardware, **arguments))
+        study = Study(tasks, hardware=place.hardware, **arguments)
+        precision = earlier.precision(study) if earlier else None
+        if precision not in (None, place.hardware.precision):
+            study = Study(tasks, hardware=place.hardware._replace(precision=precision), **arguments)
+        found.append(study)
 
     token = COLLECTOR.set(add)
     try:

@@ -68,6 +68,23 @@ def test_an_extended_report_equals_an_unbroken_one(first, tmp_path, monkeypatch)
     assert (one["hardware"][0][:3], two["hardware"]) == ("CPU", ["the other machine"])
 
 
+def test_each_model_of_an_extended_report_keeps_its_own_precision(tmp_path, monkeypatch):
+    def other_cnn():
+        return tiny_cnn()
+
+    def precisions(fastest, models, seeds):
+        monkeypatch.setattr(devices, "_fastest_precision", lambda _: fastest)
+        report = Report("quickstart", "smoke", str(tmp_path / "report"), str(tmp_path / "store"))
+        report.measure(lambda: [llp.run_study(TASKS[:1], model, seeds=seeds, image_size=8) for model in models])
+        report.finish()
+        monkeypatch.setenv(EXTEND, str(tmp_path / "report"))
+        return list(report.results.runs["precision"])
+
+    assert precisions("fp32", [tiny_cnn], [1]) == ["fp32"]
+    assert precisions("bf16", [tiny_cnn, other_cnn], [1]) == ["fp32", "bf16"]
+    assert precisions("fp32", [tiny_cnn, other_cnn], [1, 2]) == ["fp32", "bf16", "fp32", "bf16"]
+
+
 def test_a_report_that_lacks_nothing_trains_nothing(first, tmp_path):
     before = table(first, "landscape-interpolation")
     assert write(first, tmp_path / "empty store", [1]) == 0
