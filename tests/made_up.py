@@ -32,7 +32,7 @@ def made_up(*cells):
             runs.append(cell | {"run": run, "seed": seed, "identity": "", "length": len(tasks)})
             for stage, trained in enumerate(tasks, start=1):
                 where = {"run": run, "stage": stage, "trained_task": trained}
-                stages.append(where | {"seconds": 1.0, "weight_norm": 1.0, "distance": 1.0})
+                stages.append(where | {"steps": 1, "seconds": 1.0, "weight_norm": 1.0, "distance": 1.0})
                 scores += [
                     where
                     | {"eval_task": task, "eval_position": position, "split": split}

@@ -19,7 +19,7 @@ from ll_pretrain.papers.evidence import (
     what_was_found,
 )
 from ll_pretrain.papers.published import METRIC_NAMES, PUBLISHED_RUNS, START_NAMES, agreement
-from ll_pretrain.reports.claims import CANNOT_TELL, FULL, REDUCED, STAND_IN
+from ll_pretrain.reports.claims import CANNOT_TELL, FULL, OTHER_CORPUS, REDUCED, STAND_IN
 from ll_pretrain.reports.outputs import escape, markdown_table
 from ll_pretrain.results.overview import mean_and_deviation
 from ll_pretrain.results.spreadsheets import read_csv
@@ -28,7 +28,12 @@ OUTPUTS = evidence.PUBLISHED
 published = cache(evidence.published)
 
 NOT_TESTED = "Not tested"
-RUNS = {FULL: "the paper's own setting", REDUCED: "less data or training", STAND_IN: "another model or corpus"}
+RUNS = {
+    FULL: "the paper's own setting",
+    REDUCED: "less data or training",
+    OTHER_CORPUS: "the paper's model on smaller, different data",
+    STAND_IN: "another model",
+}
 COUNTED = {
     "Yes": "held",
     "In some cases": "held in some cases",

@@ -15,7 +15,7 @@ from typing import Any
 from ..core.errors import choose
 from ..core.settings import axis
 from ..data.benchmarks.sequences import Benchmark, benchmark
-from ..reports.claims import FULL, REDUCED, STAND_IN
+from ..reports.claims import FULL, OTHER_CORPUS, REDUCED, STAND_IN
 from ..reports.report import Report
 from ..results.names import setting_text
 from ..results.plots.landscapes import plot_connection
@@ -129,13 +129,14 @@ _PAPER = {
 BERT_TINY = "google/bert_uncased_L-2_H-128_A-2"
 _SMALL_RESNET = _RESNET | {"batch_size": 10, "image_size": 64, "epochs": 1, "precision": "auto"}
 _SMALL_BERT = {"model": BERT_TINY, "lr": 3e-4, "max_length": 64, "epochs": 3} | _READING
-_IMAGE_ROWS = {"train_size": 1000, "validation_size": 100, "test_size": 500}
-_FEWER_IMAGE_ROWS = {"train_size": 500, "validation_size": 50, "test_size": 250}
+_CIFAR50_ROWS = {"train_size": 1000, "validation_size": 100, "test_size": 500}
+_CIFAR100_ROWS = {"train_size": 500, "validation_size": 50, "test_size": 250}
+_FIVE_DATASET_ROWS = {"train_size": 4800, "validation_size": 200, "test_size": 500}
 _TEXT_ROWS = {"train_size": 1400, "validation_size": 100, "test_size": 300, "length": 5}
 _LAPTOP = {
-    "split-cifar50": _Scale("split-cifar50", _SMALL_RESNET, _IMAGE_ROWS),
-    "split-cifar100": _Scale("split-cifar100", _SMALL_RESNET, _FEWER_IMAGE_ROWS),
-    "5-dataset": _Scale("5-dataset", _SMALL_RESNET, _IMAGE_ROWS),
+    "split-cifar50": _Scale("split-cifar50", _SMALL_RESNET | {"epochs": 5}, _CIFAR50_ROWS),
+    "split-cifar100": _Scale("split-cifar100", _SMALL_RESNET | {"epochs": 5}, _CIFAR100_ROWS),
+    "5-dataset": _Scale("5-dataset", _SMALL_RESNET, _FIVE_DATASET_ROWS),
     "split-yahooqa": _Scale("split-dbpedia", _SMALL_BERT, _TEXT_ROWS),
     "5-dataset-nlp": _Scale("5-dataset-open", _SMALL_BERT, _TEXT_ROWS),
     "15-dataset-nlp": _Scale("15-dataset-nlp", _SMALL_BERT, _TEXT_ROWS | {"length": None, "skip_missing": True}),
@@ -167,7 +168,11 @@ def _laptop_departures(results: Results) -> list[str]:
     """Return each benchmark's rows and the settings that were not the paper's, and then the corpora that were not."""
     sentences = []
     for name, part in by_benchmark(results).items():
+        epochs = " and ".join(str(count) for count in sorted(part.runs["epochs"].unique()))
+        their_epochs = "1 and 5" if kind_of(name) == "images" else "1"
         clauses = [f"{name} has at most {part.tasks['train'].max():,} training rows a task"]
+        if epochs != their_epochs:
+            clauses.append(f"epochs {epochs} (the paper: {their_epochs})")
         for key, theirs in _PAPER[paper_name(name)].recipe.items():
             ours = [setting_text(value) for value in part.runs[key].unique()]
             if ours != [setting_text(theirs)]:
@@ -182,7 +187,8 @@ _HARMLESS_PARAMETERS = {"accumulation", "statistics", "benchmarks"}
 _LEVELS_IN_WORDS = {
     FULL: "the paper's own setting",
     REDUCED: "the paper's model and data at reduced size",
-    STAND_IN: "a stand-in model or corpus",
+    OTHER_CORPUS: "the paper's model on a stand-in corpus",
+    STAND_IN: "a stand-in model",
 }
 
 
@@ -214,8 +220,10 @@ def _departures(report: Report, given: Mapping[str, Any]) -> list[str]:
 def _level(report: Report, given: Mapping[str, Any], results: Results) -> str:
     their_corpora = all(paper_name(name) == name.partition(",")[0] for name in results.runs["benchmark"].unique())
     their_models = results.runs["model"].isin(_PAPER_MODELS).all()
-    if not (their_corpora and their_models):
+    if not their_models:
         return STAND_IN
+    if not their_corpora:
+        return OTHER_CORPUS
     as_published = report.scale == "paper" and set(report.changed) <= _HARMLESS_PARAMETERS
     return FULL if as_published and not _splits_batch_norm(report, given) else REDUCED
 
@@ -276,12 +284,14 @@ class Setting:
         return tasks, recipe | arguments | given
 
     def landscape_studies(self, names: Sequence[str]) -> Iterator[tuple[Benchmark, dict[str, Any]]]:
-        """Yield each benchmark's tasks and recipe. At the paper's scale, images come a second time with 5 epochs.
+        """Yield each benchmark's tasks, and its recipe and starts. At the paper's scale, images have 5 epochs too.
 
-        The landscape experiments all train these runs, so with one store they are trained once.
+        The landscape experiments all train these runs, so with one store they are trained once. Only the paper's scale
+        has the shuffled control on 5-dataset.
         """
         for name in names:
-            tasks, recipe = self.tasks_and_recipe(name)
+            with_control = name != "5-dataset" or self.report.scale == "paper"
+            tasks, recipe = self.tasks_and_recipe(name, init=[*STARTS, "shuffled"] if with_control else STARTS)
             yield tasks, recipe
             if name in IMAGES and self.report.scale == "paper" and "epochs" not in self.given:
                 yield replace(tasks, name=f"{tasks.name}, 5 epochs"), recipe | {"epochs": 5}
@@ -293,7 +303,7 @@ class Setting:
     def trust(self, results: Results) -> str:
         """Return the first screen's sentence on the level and the size of these runs."""
         level = self.level(results)
-        how = f"{level} for their model or data" if level == STAND_IN else level
+        how = f"{level} for their model" if level == STAND_IN else level
         rows = f"at most {results.tasks['train'].max():,} training examples a task"
         return f"the study follows {MEHTA} {how}, with {_fewest_seeds(results)} and {rows}."
 

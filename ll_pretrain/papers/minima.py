@@ -119,9 +119,14 @@ def _to_three_figures(seeds: pd.Series) -> str:
     return mean_and_deviation(seeds.mean(skipna=False), seeds.std(skipna=False), factor=1, digits=digits)
 
 
-def starts_table(columns: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
-    """Return a row for each start, with the mean and deviation over seeds of each of several `by_start` tables."""
+def starts_table(columns: Mapping[str, pd.DataFrame], results: Results | None = None) -> pd.DataFrame:
+    """Return a row for each start, with the mean and deviation over seeds of each of several `by_start` tables.
+
+    Given `results`, a start that they did not run is left out.
+    """
     starts = pd.DataFrame({title: table.apply(_to_three_figures) for title, table in columns.items()})
+    if results:
+        starts = starts[starts.index.isin(results.runs["init"])]
     return with_names(starts.reset_index())
 
 # %% ../../nbs/papers/minima.ipynb #ca4df098
@@ -287,17 +292,19 @@ _AGAINST_THE_CONTROL = {
 
 
 def short_answer(claims: Mapping[str, Sequence[Claim]]) -> str:
-    """Return a page's answer, from each benchmark's claims against a random start and against a shuffled one."""
+    """Return a page's answer, from each benchmark's claims against a random start and any shuffled one."""
     sentences = []
     for kind, name in first_of_each_kind(claims).items():
         claim = claims[name][0]
         finding = claim.reason if claim.verdict == "untested" else re.split(r", or | \(95%", claim.finding)[0]
         luck = ", but that could be luck" if claim.verdict == "inconclusive" else ""
         sentences.append(f"**For {kind}, {claim.answer.lower()}:** {escape(finding)}{luck}.")
-    control = by_kind({name: _AGAINST_THE_CONTROL[shuffled.answer] for name, (_, shuffled) in claims.items()})
-    sentences.append(
-        f"Compared with its own weights *shuffled* (same sizes, no knowledge), the pre-trained model is {control}."
-    )
+    controls = {
+        name: _AGAINST_THE_CONTROL[claim.answer] for name, (_, *shuffled) in claims.items() for claim in shuffled
+    }
+    if controls:
+        shuffled_weights = "its own weights *shuffled* (same sizes, no knowledge)"
+        sentences.append(f"Compared with {shuffled_weights}, the pre-trained model is {by_kind(controls)}.")
     return " ".join(sentences)
 
 # %% ../../nbs/papers/minima.ipynb #e8aefe4a

@@ -117,7 +117,10 @@ def best_method_claim(part: Results, title: str) -> Claim:
     rival = f"the best method from a random start ({describe(best).title})"
     claim = f"On {title}, pre-trained fine-tuning forgets less than {rival}"
     alone = part.select(init="pretrained", method="finetune")
-    return forgets_less(claim, "after Mehta et al. 4.1", alone, random.select(method=best)).in_case(case_of(part))
+    judged = forgets_less(claim, "after Mehta et al. 4.1", alone, random.select(method=best))
+    judged = judged.in_case(f"{case_of(part)} against {describe(best).title}")
+    has_ewc = any(describe(label).name == "ewc" for label in random.runs["method"])
+    return judged if has_ewc else judged.cautioned("EWC was not run")
 
 # %% ../../nbs/papers/pretraining.ipynb #23a48ccd
 LITTLE = 0.02

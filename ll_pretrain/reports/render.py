@@ -244,7 +244,7 @@ def plan(
     return "Nothing to train."
 
 # %% ../../nbs/reports/render.ipynb #8b395269
-_LISTS = ("benchmarks", "remedies", "models", "one_epoch", "five_epochs", "method", "init", "chat_seeds")
+_LISTS = ("benchmarks", "remedies", "models", "one_epoch", "five_epochs", "method", "init", "chat_seeds", "large_seeds")
 _FOR_ONE_COMMAND = ("device", "save_model", "keep_rows")  # a command that extends the report does not inherit these
 _MAY_CHANGE = ("seeds", *_LISTS, *_FOR_ONE_COMMAND, *PLACE_PARAMETERS)
 

@@ -79,7 +79,7 @@ def test_sharpness(claims_of):
         found = {"stage": 1, "dimensions": dimensions, "sharpness": 10 ** (times * spread * STEEPNESS[run.init])}
         return [found | {"epsilon": size} for size in (epsilon if isinstance(epsilon, list) else [epsilon])]
 
-    claims = claims_of("sharpness", by_start, landscape)
+    claims = claims_of("sharpness", by_start, landscape, benchmarks=["split-cifar50", "5-dataset-nlp"])
     assert by_topic(claims) == {
         "flatter images": supported(2, 2),
         "tenfold": supported(1.5),
@@ -133,3 +133,11 @@ def test_reproduction(claims_of, sign):
     assert cautioned == {"", "wider", "flatter images", "tenfold", "gradual"}
     falling = [claim.topic for claim in claims if "not reached a minimum" in claim.reason]
     assert falling == (["", "wider", "gradual"] if sign > 0 else [])
+
+
+@pytest.mark.parametrize(("name", "topic"), [("interpolation", "gradual"), ("loss-contours", "wider")])
+def test_a_benchmark_without_the_control_says_nothing_of_it(claims_of, answers, name, topic):
+    claims = claims_of(name, by_start, straight_paths, benchmarks=["5-dataset"])
+    assert by_topic(claims)[topic][0][0] == "supported"
+    assert answers[0].startswith("**For images, yes:**")
+    assert not any("shuffled" in words for words in [answers[0], *(claim.claim for claim in claims)])

@@ -1,5 +1,7 @@
 """The claims of the experiments on Mehta et al.'s tables, on made-up results."""
 
+from types import SimpleNamespace
+
 import pytest
 from made_up import assert_claims, both_worlds, made_up
 from notebook_cells import assert_among, by_start, definitions
@@ -17,27 +19,41 @@ def topics(claims):
 
 
 def images(run):
-    return {"lost": by_start(run)["lost"] * (2 if "5-dataset" in run.benchmark else 1 + 0.5 * (run.epochs > 1))}
+    """SAM takes off a fifth."""
+    lost = by_start(run)["lost"] * (0.8 if run.sam else 1)
+    return {"lost": lost * (2 if "5-dataset" in run.benchmark else 1 + 0.5 * (run.epochs > 1))}
 
 
 def test_pretraining_vision(claims_of, answers):
     claims = claims_of("pretraining-vision", images)
     effects = {
-        "On split-cifar50, 3 epochs a task forget more than 1, from a pre-trained start": 0.05,
-        "On split-cifar50, 3 epochs a task forget more than 1, from a random start": 0.15,
-        "On toy split-cifar50, 3 epochs, a pre-trained start forgets less than a random one": 0.3,
-        "On toy split-cifar100, a shuffled start forgets less than a random one (scale)": 0.05,
+        "On split-cifar50, 5 epochs a task forget more than 1, from a pre-trained start": 0.05,
+        "On toy split-cifar50, 5 epochs, a pre-trained start forgets less than a random one": 0.3,
+        "On toy split-cifar50, 5 epochs, a shuffled start forgets less than a random one (scale)": 0.075,
+        "On toy 5-dataset, a pre-trained model with replay forgets less than with fine-tuning": 0.1,
     }
     assert_among(claims, effects)
     assert topics(claims) == {
-        "images forget less": [20, 30, 20, 40],  # each part's fine-tuning
-        "images beat methods": [5],
-        "diverse images": [10],
+        "images forget less": [30, 40],  # only the parts that have a random start
+        "images beat methods": [10],
+        "sam": [4],
+        "diverse images": [5],  # against the five epochs
         "replay adds little": [5],
     }
     assert [claim.verdict for claim in claims if claim.topic == "replay adds little"] == ["contradicted"]
+    assert [claim.reason for claim in claims if claim.topic == "images beat methods"] == ["EWC was not run"]
+    assert answers[0].startswith("**Yes** on similar tasks (toy split-cifar50)")
     assert "**Yes** on diverse tasks (toy 5-dataset): it forgets 40.0 points less" in answers[0]
-    assert "3 epochs" not in answers[0] and len(answers[0].split()) <= 75
+    assert len(answers[0].split()) <= 75
+
+
+@both_worlds
+def test_pretraining_distilbert(claims_of, answers, sign):
+    claims = claims_of(
+        "pretraining-distilbert", lambda run: {"lost": 0.2 + sign * (0.1 if run.init == "random" else 0)}
+    )
+    assert topics(claims) == {"texts forget less": [sign * 10], "texts end higher": [sign * 7.5]}
+    assert answers[0].startswith("**Yes**" if sign > 0 else "**No**")
 
 
 def test_pretraining_text(claims_of, answers):
@@ -83,18 +99,8 @@ def test_diverse_tasks_that_are_forgotten_less_contradict_the_paper(claims_of, n
 
 
 @both_worlds
-def test_a_start_is_set_against_the_random_one(sign):
-    describe_start = definitions("pretraining-vision").describe_start
-    ours, random = made_up({"lost": 0.3 - sign * 0.2}), made_up({"lost": 0.3, "init": "random"})
-    assert describe_start(ours, random)["forgetting against random"].startswith(
-        f"20.0 points {'less' if sign > 0 else 'more'}"
-    )
-    assert describe_start(random, random)["forgetting against random"] == ""
-
-
-@both_worlds
 def test_larger_models_and_a_more_diverse_corpus_forget_less(sign):
-    notebook = definitions("model-comparison")
+    notebook = definitions("model-comparison", setting=SimpleNamespace(level=lambda _results: ""))
     small, base = "distilbert/distilbert-base-uncased", "google-bert/bert-base-uncased"
     roberta, large = "FacebookAI/roberta-base", "google-bert/bert-large-uncased"
     gains = {small: 0, base: 0.05, roberta: 0.25, large: 0.15}

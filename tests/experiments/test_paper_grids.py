@@ -75,46 +75,75 @@ def test_the_image_grid(planned):
     assert found == {(name, size, epochs) for name, size in batches.items() for epochs in (1, 5)}
     assert values(runs, "init", "method") == arms(ewc=1)
     assert set(runs["seed"]) == {1, 2, 3, 4, 5}
-    assert len(runs) == len(values(runs, "benchmark", "epochs", "init", "method", "seed")) == 6 * 7 * 5
+    plain, flat = runs[runs["sam"].isna()], runs[runs["sam"].notna()]
+    assert len(plain) == len(values(plain, "benchmark", "epochs", "init", "method", "seed")) == 6 * 7 * 5
+    assert values(flat, "benchmark", "epochs", "init", "sam") == {("5-dataset", 5, "pretrained", 0.05)}
 
 
-def test_the_laptop_s_image_grid_and_its_two_checkpoints(claims_of, monkeypatch):
-    monkeypatch.setattr(mehta, "_open_benchmark", lambda name, **_: Benchmark(name, lambda _seed: IMAGES))
+@pytest.fixture
+def laptop(claims_of, monkeypatch):
+    """The claims of an experiment at the laptop's scale, and its runs with those of the trials."""
+
+    def toy(name, **_):
+        return Benchmark(name, lambda _seed: IMAGES if name in mehta.IMAGES else TEXTS)
+
+    monkeypatch.setattr(mehta, "_open_benchmark", toy)
+    monkeypatch.setattr(mehta, "millions_of_weights", lambda _run: 1)
     monkeypatch.setattr(plan, "find_blueprint", lambda model, task: Named(model, task.kind))
 
-    def laptop(**parameters):
+    def run_it(name, scores, **parameters):
         runs = []
 
         def world(run):
             runs.append(vars(run))
-            timm, best = run.model == "resnet18", run.method == "ewc(strength=10, rows=50)"
-            return {"lost": by_start(run)["lost"] / (1 + timm + best), "learned": 0.8 if timm else 0.9}
+            return scores(run)
 
-        claims = claims_of("pretraining-vision", world, scale="laptop", **parameters)
-        return claims, pd.DataFrame(runs).query("seed == 0"), pd.DataFrame(runs).query("seed > 0")
+        return claims_of(name, world, scale="laptop", **parameters), pd.DataFrame(runs).fillna({"sam": 0})
 
-    claims, trials, runs = laptop()
-    assert len(trials) == 2 * 4 and set(trials["order"].str.count(" > ")) == {2}
-    assert values(runs, "optimizer", "lr", "batch_size", "image_size", "epochs") == {("sgd", 0.01, 10, 64, 1)}
-    assert values(runs, "benchmark", "model", "init", "method") == {
-        *(("split-cifar50", "torchvision/resnet18", *arm) for arm in arms(ewc="10, rows=50")),
-        *(("5-dataset", "torchvision/resnet18", init, "finetune") for init in ("pretrained", "random")),
-        *(("split-cifar50", "resnet18", init, "finetune") for init in ("pretrained", "shuffled")),
+    return run_it
+
+
+def test_the_laptop_s_image_grid_and_its_two_checkpoints(laptop):
+    def scores(run):
+        timm = run.model == "resnet18"
+        return {"lost": by_start(run)["lost"] / (1 + timm), "learned": 0.8 if timm else 0.9}
+
+    claims, runs = laptop("pretraining-vision", scores)
+    papers, both = "torchvision/resnet18", ("pretrained", "random")
+    assert values(runs, "optimizer", "lr", "batch_size", "image_size") == {("sgd", 0.01, 10, 64)}
+    assert values(runs, "benchmark", "epochs", "model", "init", "method", "sam") == {
+        *(("split-cifar50", 5, papers, init, "finetune", 0) for init in (*both, "shuffled")),
+        *(("5-dataset", 1, papers, init, method, 0) for init in both for method in ("finetune", "er")),
+        ("5-dataset", 1, papers, "pretrained", "finetune", 0.05),
+        *(("split-cifar50", 1, papers, "pretrained", method, 0) for method in ("finetune", "er")),
+        ("split-cifar50", 1, "resnet18", "pretrained", "finetune", 0),
     }
     effects = {
-        "On split-cifar50, a pre-trained start forgets less than a random one": 0.2,
+        "On split-cifar50, 5 epochs, a pre-trained start forgets less than a random one": 0.2,
         "On split-cifar50, timm's checkpoint forgets less than the paper's": 0.05,
         "On split-cifar50, timm's checkpoint learns each task less well than the paper's": 0.1,
-        "On split-cifar50, timm's checkpoint forgets less than a random start": 0.25,
-        "On split-cifar50, timm's checkpoint, shuffled, forgets less than a random start": 0.175,
     }
     assert_among(claims, effects)
     assert {claim.level for claim in claims if claim.topic} == {"at reduced size"}
 
-    _, trials, runs = laptop(benchmarks=["split-cifar100"])
-    assert trials.empty and values(runs, "benchmark", "method") == {("split-cifar100", "finetune")}
-    claims, _, runs = laptop(benchmarks=["split-cifar50"], model="resnet18")
-    assert len(runs) == 7 * 3 and not any("timm" in claim.claim for claim in claims)
+    _, runs = laptop("pretraining-vision", scores, benchmarks=["split-cifar100"])
+    assert values(runs, "benchmark", "method") == {("split-cifar100", "finetune")}
+    claims, runs = laptop("pretraining-vision", scores, benchmarks=["split-cifar50"], model="resnet18")
+    assert len(runs) == 5 * 3 and not any("timm" in claim.claim for claim in claims)
+
+
+def test_figure_1_has_the_paper_s_model_and_recipe_on_a_laptop_too(laptop):
+    claims, runs = laptop("pretraining-distilbert", by_start)
+    assert values(runs, "benchmark", "model", "optimizer", "lr", "batch_size") == {
+        ("split-dbpedia", "distilbert/distilbert-base-uncased", "adam", 2e-5, 32)
+    }
+    assert {claim.level for claim in claims} == {"with the paper's model on a stand-in corpus"}
+
+
+def test_figure_1_at_the_paper_s_scale(planned):
+    runs = planned("pretraining-distilbert")
+    assert values(runs, *TEXT_RECIPE) == APPENDIX_A
+    assert values(runs, "benchmark", "init") == {("split-yahooqa", "pretrained"), ("split-yahooqa", "random")}
 
 
 def test_the_text_grid(planned):
@@ -157,22 +186,36 @@ def test_accumulation_is_the_paper_s_setting_only_without_batch_norm(monkeypatch
     assert setting.level(results) == ("at the paper's setting" if exact else "at reduced size")
 
 
-def test_a_laptop_chooses_each_model_s_rate_and_gives_the_smallest_more_epochs(claims_of, monkeypatch):
-    monkeypatch.setattr(mehta, "_open_benchmark", lambda name, **_: Benchmark(name, lambda _seed: TEXTS))
-    monkeypatch.setattr(plan, "find_blueprint", lambda model, task: Named(model, task.kind))
-    monkeypatch.setattr(mehta, "millions_of_weights", lambda _run: 1)
+def test_a_laptop_chooses_each_small_model_s_rate_and_gives_the_smallest_more_epochs(laptop):
     tiny, minilm = "google/bert_uncased_L-2_H-128_A-2", "sentence-transformers/all-MiniLM-L6-v2"
-    runs = []
 
-    def world(run):
-        runs.append(vars(run))
+    def scores(run):
         return {"lost": 0.1, "learned": 0.9 if run.lr in (3e-3, 1e-4) else 0.8}
 
-    claims_of("model-comparison", world, scale="laptop")
-    trials, study = pd.DataFrame(runs).query("seed == 0"), pd.DataFrame(runs).query("seed > 0")
+    _, runs = laptop("model-comparison", scores, large_seeds=[])
+    trials, study = runs.query("seed == 0"), runs.query("seed > 0")
     assert values(trials, "model", "epochs", "lr") == {
         *((tiny, 3, lr) for lr in (3e-4, 1e-3, 3e-3)),
         *((minilm, 1, lr) for lr in (1e-4, 3e-4, 1e-3)),
     }
     assert values(study, "model", "epochs", "lr") == {(tiny, 3, 3e-3), (minilm, 1, 1e-4)}
     assert set(study["benchmark"]) == {"5-dataset-open", "15-dataset-nlp"}
+
+
+def test_the_paper_s_models_share_a_recipe_and_are_the_better_evidence_on_size(laptop, answers):
+    lost = {
+        "distilbert/distilbert-base-uncased": 0.3,
+        "google-bert/bert-base-uncased": 0.2,
+        "FacebookAI/roberta-base": 0.05,
+    }
+    claims, runs = laptop("model-comparison", lambda run: {"lost": lost.get(run.model, 0.1 + 0.05 * run.epochs)})
+    large = runs[runs["model"].isin(list(lost))]
+    assert len(large) == 9 and len(values(large, "benchmark", *TEXT_RECIPE)) == 1
+
+    nearer = "with the paper's model on a stand-in corpus"
+    assert [(c.topic, c.level, round(c.effect, 2)) for c in claims if c.topic in ("size", "corpus")] == [
+        ("size", nearer, 0.1),
+        ("size", "on a stand-in", 0.1),
+        ("corpus", nearer, 0.15),
+    ]
+    assert "DistilBERT forgets 30.0 points" in answers[0] and "tiny" not in answers[0]

@@ -24,6 +24,7 @@ card = SimpleNamespace(**runpy.run_path(str(ROOT / "tools/scorecard.py")))
 OPENS_WITH = {
     "pretraining-vision": "images forget less",
     "pretraining-text": "texts forget less",
+    "pretraining-distilbert": "texts forget less",
     "model-comparison": "size",
     "sharpness": "flatter images",
     "loss-contours": "wider",
