@@ -157,6 +157,7 @@ def _toy_benchmark(name: str) -> Benchmark:
 
 # %% ../../nbs/papers/mehta.ipynb #e5bfa826
 TEXT_GUESSES = "The authors released no code for texts. Here the rate is constant, and each task has a fresh Adam."
+_PAPER_MODELS = [_RESNET["model"], *TABLE_2["5-dataset-nlp"]]
 _OTHER_CORPORA = {
     "split-yahooqa": "split-dbpedia stands in for Split YahooQA: each seed draws 5 of 7 pairs of DBPedia's classes.",
     "5-dataset-nlp": "5-dataset-open stands in for 5-dataset-NLP: it has TREC and SUBJ in place of Yelp and Yahoo.",
@@ -174,15 +175,14 @@ def _laptop_departures(results: Results) -> list[str]:
         if epochs != their_epochs:
             clauses.append(f"epochs {epochs} (the paper: {their_epochs})")
         for key, theirs in _PAPER[paper_name(name)].recipe.items():
-            ours = [setting_text(value) for value in part.runs[key].unique()]
-            if ours != [setting_text(theirs)]:
+            ours = [setting_text(value) for value in part.runs[key].unique() if value not in _PAPER_MODELS]
+            if ours not in ([], [setting_text(theirs)]):
                 clauses.append(f"{key} {' and '.join(ours)} (the paper: {setting_text(theirs)})")
         sentences.append("; ".join(clauses) + ".")
     used = results.runs["benchmark"].map(paper_name).unique()
     return sentences + [_OTHER_CORPORA[name] for name in used if name in _OTHER_CORPORA]
 
 # %% ../../nbs/papers/mehta.ipynb #8ffaa86d
-_PAPER_MODELS = [_RESNET["model"], *TABLE_2["5-dataset-nlp"]]
 _HARMLESS_PARAMETERS = {"accumulation", "statistics", "benchmarks"}
 _LEVELS_IN_WORDS = {
     FULL: "the paper's own setting",
