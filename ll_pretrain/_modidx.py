@@ -5473,6 +5473,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                           'll_pretrain.papers.mehta._laptop_departures': ( 'papers/mehta.html#_laptop_departures',
                                                                                            'll_pretrain/papers/mehta.py'),
                                           'll_pretrain.papers.mehta._level': ('papers/mehta.html#_level', 'll_pretrain/papers/mehta.py'),
+                                          'll_pretrain.papers.mehta._model_departures': ( 'papers/mehta.html#_model_departures',
+                                                                                          'll_pretrain/papers/mehta.py'),
                                           'll_pretrain.papers.mehta._open_benchmark': ( 'papers/mehta.html#_open_benchmark',
                                                                                         'll_pretrain/papers/mehta.py'),
                                           'll_pretrain.papers.mehta._splits_batch_norm': ( 'papers/mehta.html#_splits_batch_norm',

@@ -5,6 +5,7 @@ from functools import cache
 
 import pandas as pd
 
+from ll_pretrain.core.terminal import capitalised
 from ll_pretrain.papers import evidence
 from ll_pretrain.papers.evidence import (
     ARORA,
@@ -32,14 +33,15 @@ RUNS = {
     FULL: "the paper's own setting",
     REDUCED: "less data or training",
     OTHER_CORPUS: "the paper's model on smaller, different data",
-    STAND_IN: "another model",
+    STAND_IN: "a stand-in model on smaller data",
 }
 COUNTED = {
     "Yes": "held",
     "In some cases": "held in some cases",
     "Mixed": "held in some cases and failed in others",
     "No": "did not hold",
-    CANNOT_TELL: "could not be decided",
+    "Unclear": "came out unclear",
+    CANNOT_TELL: "had no fair test",
     NOT_TESTED: "had no test",
 }
 
@@ -47,16 +49,23 @@ OPENING = "# Scorecard\n\nWe reran two studies of how a model forgets old tasks 
 NOTES = f"""## Notes
 
 Each claim is judged by the runs that are nearest to the paper's, among those with at least {FEWEST_SEEDS} seeds
-(repeats). Runs with less data or training, or with another model or corpus, do not settle it at the paper's own
-setting. A range in brackets is a 95% interval over seeds, and points are percentage points.
-[Methods](../docs/methods.md#verdicts) has the rules.
+(repeats). Other runs than those at the paper's own setting do not settle it there. The *stand-in model* is BERT-tiny,
+in place of Mehta et al.'s transformers and of Arora et al.'s ELMo; MiniLM is named where it is used. Mehta et al.'s
+text corpora are replaced by open ones throughout. [Methods](../docs/methods.md#verdicts) has the rules.
 
 *Statistics* are those of a ResNet's BatchNorm layers, which move with the weights or, as in the paper, are held. ε is
-how far the weights may change when sharpness is measured. [*F_Seq*](../docs/word-models.md#arora-et-als-metrics) is
-Arora et al.'s measure of forgetting, in which 1 is as much as one whole task; a run is *unstable* if it barely learned
-a task, which makes F_Seq erratic. EWC, replay and SAM are [remedies](remedies/README.md).
+how far the weights may change when sharpness is measured. EWC, replay and SAM are [remedies](remedies/README.md).
 `make scorecard` computes this page.
 """
+READING = (
+    "A range in brackets is a 95% interval over seeds (repeats), and points are percentage points. *Unclear* means "
+    "that the range allows either answer, and *cannot tell* that there was no fair test.\n"
+)
+F_SEQ = (
+    "[*F_Seq*](../docs/word-models.md#arora-et-als-metrics) is their measure of forgetting, in which 1 is as much as "
+    "one whole task. It is erratic in an *unstable* run, which barely learned a task. Under *their protocol*, as in "
+    "their code, the tasks' word ids collide, pooling sees the padding, and the last epoch's weights are kept.\n"
+)
 
 
 def shown(tests: list[Evidence], topic: str) -> list[Evidence]:
@@ -73,33 +82,45 @@ def seeds(count: int) -> str:
     return "1 seed" if count == 1 else f"{count} seeds"
 
 
+def from_lesser_runs(tests: list[Evidence], topic: str) -> str:
+    """Return a clause on the next best level, if that has a clear verdict which is not the topic's own."""
+    level = leading(shown(tests, topic)).claim.level
+    lesser = best_evidence([test for test in tests if test.claim.level != level], topic)
+    if overall(lesser) in ("Unclear", CANNOT_TELL, verdict(tests, topic)):
+        return ""
+    report, claim = leading(lesser)
+    return f"with [{RUNS[claim.level]}]({report}/README.md), it {COUNTED[overall(lesser)]}"
+
+
 def trust(tests: list[Evidence], topic: str) -> str:
-    """Say where the evidence is from and what to beware of, with any other clear verdict from the next best level."""
+    """Say where the evidence is from and what to beware of."""
     report, claim = leading(shown(tests, topic))
-    sentences = [f"[{RUNS[claim.level].capitalize()}]({report}/README.md), {seeds(claim.n)}"]
-    if claim.reason:
-        sentences.append(escape(claim.reason[0].upper() + claim.reason[1:]))
-    if claim.verdict != "untested" and claim.n < FEWEST_SEEDS:
-        sentences.append("That is too few seeds")
-    lesser = best_evidence([test for test in tests if test.claim.level != claim.level], topic)
-    if overall(lesser) not in (CANNOT_TELL, verdict(tests, topic)):
-        report, claim = leading(lesser)
-        sentences.append(f"With [{RUNS[claim.level]}]({report}/README.md), it {COUNTED[overall(lesser)]}")
-    return ". ".join(sentences) + "."
+    sentences = [f"[{capitalised(RUNS[claim.level])}]({report}/README.md), {seeds(claim.n)}"]
+    if claim.verdict != "untested":
+        sentences.append(escape(claim.reason))
+        if claim.n < FEWEST_SEEDS:
+            sentences.append("that is too few seeds")
+    sentences.append(from_lesser_runs(tests, topic))
+    return ". ".join(capitalised(sentence) for sentence in sentences if sentence) + "."
 
 
 def row(tests: list[Evidence], topic: str, claim: str) -> str:
     found = shown(tests, topic)
     if not found:
         return f"| {claim} | {NOT_TESTED} | | |"
-    finding = what_was_found(found).replace("95% interval ", "")
+    first = leading(found).claim
+    if first.verdict == "untested":  # its effect would be read as an answer
+        finding = f"No fair test: {escape(first.reason.replace('an arm', 'one side'))}."
+    else:
+        finding = what_was_found(found).replace("95% interval ", "")
     return f"| {claim} | **{verdict(tests, topic)}** | {finding} | {trust(tests, topic)} |"
 
 
 def table(claims: dict[str, str]) -> str:
-    """Return a Markdown table with a row for each claim, given by its topic."""
+    """Return a Markdown table with a row for each claim, given by its topic. Those that held come first."""
     header = ["| Claim | Did it hold? | What we found | How far to trust it |", "|---|---|---|---|"]
-    rows = [row(published(), topic, claim) for topic, claim in claims.items()]
+    in_order = sorted(claims, key=lambda topic: list(COUNTED).index(verdict(published(), topic)))
+    rows = [row(published(), topic, claims[topic]) for topic in in_order]
     return "\n".join([*header, *rows, ""])
 
 
@@ -163,8 +184,11 @@ def six_orders() -> list[str]:
 def said(topic: str) -> str:
     """Return the topic's verdict, and the kind of runs that it rests on."""
     tests = shown(published(), topic)
-    runs = f" (with {RUNS[tests[0].claim.level]})" if tests else ""
-    return f"**{verdict(published(), topic).lower()}**{runs}"
+    words = f"**{verdict(published(), topic).lower()}**"
+    if not tests:
+        return words
+    clauses = [f"with {RUNS[tests[0].claim.level]}", from_lesser_runs(published(), topic)]
+    return f"{words} ({'; '.join(filter(None, clauses))})"
 
 
 def best_remedy(kind: str) -> str:
@@ -178,7 +202,7 @@ def in_short() -> str:
     """Return the page's first section, which has the main findings in five sentences."""
     final = full_size().query("metric == 'accuracy'").set_index("init")["ours"]
     texts = [test.claim for test in best_evidence(published(), "texts end higher")]
-    gains = " and ".join(f"{100 * claim.effect:+.0f} points {claim.case}" for claim in texts)
+    gains = " and ".join(f"{claim.evidence.replace('95% interval ', '')} {claim.case}" for claim in texts)
     sentences = [
         "Against training from scratch, pre-training changes final accuracy by "
         f"{final['pretrained'] - final['random']:+.0f} points on photographs (with {RUNS[FULL]}), and by {gains} "
@@ -196,8 +220,8 @@ def in_short() -> str:
 
 def scorecard() -> str:
     reran = "We [reran](reproduction/README.md) one row of their Table 1 at full size.\n"
-    papers = [paper(MEHTA, reran, comparison()), paper(ARORA, *six_orders())]
-    return "\n".join([OPENING, in_short(), *papers, f"## What the papers did not ask\n\n{table(OURS)}", NOTES])
+    papers = [paper(MEHTA, reran, comparison()), paper(ARORA, F_SEQ, *six_orders())]
+    return "\n".join([OPENING, in_short(), READING, *papers, f"## What the papers did not ask\n\n{table(OURS)}", NOTES])
 
 
 if __name__ == "__main__":

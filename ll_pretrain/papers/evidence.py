@@ -36,15 +36,18 @@ _MEHTA_TOPICS = {
     "corpus": ("A more diverse pre-training corpus forgets less", "4.3"),
     "fifteen tasks": ("A longer sequence of tasks is forgotten more", "4.3"),
     "fifteen tasks end lower": ("A longer sequence of tasks ends less accurate", "4.3"),
-    "moves as far": ("A pre-trained model's weights move as far as a random one's", "5.1"),
+    "moves as far": ("A pre-trained model's weights move as far as a random one's, taken as 80% or more", "5.1"),
     "wider": ("A pre-trained model's minima are wider", "5.1"),
     "flatter images": ("A pre-trained ResNet's minima are flatter", "5.2"),
-    "tenfold": ("They are flatter by an order of magnitude, taken as 3.2 times or more", "Figure 3a"),
+    "tenfold": (
+        "A pre-trained ResNet's minima are flatter by an order of magnitude, taken as 3.2 times or more",
+        "Figure 3a",
+    ),
     "flatter texts": ("A pre-trained transformer's minima are flatter", "Table 3"),
     "gradual": ("An old task's loss rises more gradually after pre-training", "5.3"),
     "eigenvalue": ("Sharpness tracks the largest curvature", "A.1"),
     "bound": ("Curvature and distance bound the rise in an old task's loss", "Eq. 2"),
-    "second order": ("Curvature approximates that rise", "Eq. 2"),
+    "second order": ("Curvature predicts the rise in an old task's loss, taken as within a factor of 2", "Eq. 2"),
 }
 
 # %% ../../nbs/papers/evidence.ipynb #98744983
@@ -115,7 +118,7 @@ def overall(tests: Sequence[Evidence]) -> str:
         return "Mixed" if "supported" in verdicts else "No"
     if "supported" in verdicts:
         return "Yes" if len(verdicts) == 1 else "In some cases"
-    return CANNOT_TELL
+    return "Unclear" if tests else CANNOT_TELL
 
 
 def leading(tests: Sequence[Evidence]) -> Evidence:

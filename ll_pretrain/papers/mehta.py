@@ -165,20 +165,26 @@ _OTHER_CORPORA = {
 }
 
 
+def _model_departures(runs: Results) -> str:
+    """Return a sentence on one model's rows on one benchmark, and on its settings that were not the paper's."""
+    name, model = runs.settings["benchmark"], runs.settings["model"]
+    papers = _PAPER[paper_name(name)].recipe | {"epochs": "1 and 5" if kind_of(name) == "images" else 1}
+    subject = model if model in _PAPER_MODELS else f"{model} (the paper: {papers['model']})"
+    clauses = [f"On {name}, {subject} has at most {runs.tasks['train'].max():,} training rows a task"]
+    for key, theirs in papers.items():
+        ours = " and ".join(setting_text(value) for value in sorted(runs.runs[key].unique()))
+        if key != "model" and ours != setting_text(theirs):
+            clauses.append(f"{key} {ours} (the paper: {setting_text(theirs)})")
+    return "; ".join(clauses) + "."
+
+
 def _laptop_departures(results: Results) -> list[str]:
-    """Return each benchmark's rows and the settings that were not the paper's, and then the corpora that were not."""
-    sentences = []
-    for name, part in by_benchmark(results).items():
-        epochs = " and ".join(str(count) for count in sorted(part.runs["epochs"].unique()))
-        their_epochs = "1 and 5" if kind_of(name) == "images" else "1"
-        clauses = [f"{name} has at most {part.tasks['train'].max():,} training rows a task"]
-        if epochs != their_epochs:
-            clauses.append(f"epochs {epochs} (the paper: {their_epochs})")
-        for key, theirs in _PAPER[paper_name(name)].recipe.items():
-            ours = [setting_text(value) for value in part.runs[key].unique() if value not in _PAPER_MODELS]
-            if ours not in ([], [setting_text(theirs)]):
-                clauses.append(f"{key} {' and '.join(ours)} (the paper: {setting_text(theirs)})")
-        sentences.append("; ".join(clauses) + ".")
+    """Return those sentences, and then the corpora that were not the paper's."""
+    parts = by_benchmark(results).values()
+    sentences = [_model_departures(runs) for part in parts for runs in part.cells("model").values()]
+    sentences.append(
+        "The scale's sizes were fixed beforehand, by learning accuracy on a separate seed's validation rows."
+    )
     used = results.runs["benchmark"].map(paper_name).unique()
     return sentences + [_OTHER_CORPORA[name] for name in used if name in _OTHER_CORPORA]
 

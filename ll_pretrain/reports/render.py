@@ -309,7 +309,8 @@ def extending(experiment: Experiment, folder: Path, given: dict[str, Any]) -> di
 
     parameters = stored | given
     for name in _LISTS:
-        if stored.get(name) and given.get(name):
-            parameters[name] = _joined_list(name, stored[name], given[name])
+        made_with = (experiment.parameters | stored).get(name)
+        if made_with and given.get(name):
+            parameters[name] = _joined_list(name, made_with, given[name])
     parameters["seeds"] = _joined_seeds(folder, given.get("seeds", []))
     return _taken_by(experiment, parameters)

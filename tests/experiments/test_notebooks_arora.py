@@ -163,7 +163,7 @@ def test_the_reproduction_s_findings(claims_of, answers):
     }
     assert (theirs.topic, theirs.answer, theirs.effect) == ("six values", "Yes", pytest.approx(0))
     assert (ours.answer, lstm.answer, ours.effect) == ("No", "No", pytest.approx(-0.7 * MEAN))
-    assert "agrees in 6, differs in 0" in theirs.reason and "agrees in 0, differs in 6" in ours.reason
+    assert "agrees in 6, differs in 0" in theirs.finding and "agrees in 0, differs in 6" in ours.finding
     assert answers[0].startswith("**Under their code's protocol, our numbers agree with theirs.**")
     assert "0.74 that our protocol leaves is **letting word ids collide across tasks** (+0.58)." in answers[0]
 

@@ -91,7 +91,7 @@ def test_sharpness(claims_of):
     findings = {claim.topic: claim.finding for claim in claims}
     assert findings["tenfold"].startswith("random minima are 100 times sharper")
     assert "the bound is 1000 times the rise" in findings["bound"]
-    assert "they differ by 0.091" in findings["second order"]
+    assert "of their sum, is 0.091" in findings["second order"]
     assert not any("log" in claim.in_words for claim in claims)
 
 

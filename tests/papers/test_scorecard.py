@@ -44,7 +44,7 @@ def made(verdict, level=REDUCED, topic="cnn", report="report", n=5, **more):
     ("verdicts", "words", "leads"),
     [
         ("supported supported", "Yes", 0),
-        ("inconclusive inconclusive", "Cannot tell", 0),
+        ("inconclusive inconclusive", "Unclear", 0),
         ("inconclusive supported inconclusive", "In some cases", 1),
         ("inconclusive contradicted", "No", 1),
         ("supported supported contradicted inconclusive", "Mixed", 0),
@@ -70,7 +70,7 @@ def test_the_best_level_with_a_verdict_from_three_seeds_decides():
 
 def test_a_row_says_why_it_cannot_tell():
     row = card.row([made("untested", reason="an arm did not learn")], "cnn", "A")
-    assert "| **Cannot tell** |" in row and "An arm did not learn." in row
+    assert "| **Cannot tell** | No fair test: one side did not learn. |" in row and "it helps" not in row
     row = card.row([made("supported", n=2)], "cnn", "A")
     assert "| **Cannot tell** |" in row and "too few seeds" in row
 
@@ -112,6 +112,11 @@ def test_a_published_page_opens_with_today_s_best_evidence(name, topic):
     first = (ROOT / "outputs" / name / "README.md").read_text(encoding="utf-8").split("\n\n", 1)[1]
     assert first.startswith(opening), "run `make reports`"
     assert bool(opening) == ("by our best evidence" in first), "run `make reports`"
+
+
+def test_every_claim_of_the_papers_has_been_tested():
+    topics = [topic for claims in evidence.TOPICS.values() for topic in claims]
+    assert [topic for topic in topics if card.verdict(published(), topic) == card.NOT_TESTED] == []
 
 
 def test_every_published_topic_is_known():

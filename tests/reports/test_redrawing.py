@@ -126,6 +126,11 @@ def test_lists_are_joined_so_that_a_new_seed_reaches_every_benchmark(first):
     assert found["benchmarks"] == ["split-cifar50", "5-dataset"]
 
 
+def test_a_list_that_was_left_at_its_default_is_joined_too():
+    found = extending(experiments()["model-comparison"], ROOT / "outputs/model-comparison", {"large_seeds": [4]})
+    assert found["large_seeds"] == [1, 2, 3, 4]
+
+
 def test_a_dry_run_looks_past_the_studies_that_are_there(first, monkeypatch):
     monkeypatch.setenv(DRY_RUN, "1")
     report, recipe = Report("quickstart", "smoke", str(first)), {"seeds": 1, "image_size": 8}
