@@ -45,7 +45,6 @@ from .results.cells import Cells
 from .results.names import cell_name, with_names
 from .results.overview import mean_and_deviation, size_in_words
 from .results.plots.figures import panels, plain
-from .results.plots.scores import plot_metrics
 from .results.plots.style import PALETTE
 from .testing.models import tiny_cnn, tiny_language_model, tiny_transformer, tiny_vit
 from .testing.tasks import toy_images, toy_language, toy_texts
@@ -83,7 +82,6 @@ __all__ = [
     "paired_interval",
     "panels",
     "plain",
-    "plot_metrics",
     "rate_trials",
     "revision",
     "size_in_words",

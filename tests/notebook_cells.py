@@ -22,7 +22,6 @@ SHOWING = {
     Report: "say figure table warn finish",
     Results: "plot",
     llp: "plot_landscape",
-    lab: "plot_metrics",
     arora: "plot_arms",
     mehta: "plot_starts plot_connection",
 }

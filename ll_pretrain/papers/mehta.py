@@ -88,7 +88,7 @@ from ll_pretrain.papers.minima import (
 __all__ = [
     "CITATION", "INIT_COLOURS", "METRIC_NAMES", "PUBLISHED_RUNS", "STARTS", "START_NAMES", "TEXT_GUESSES",
     "LandscapeReport", "Setting", "accuracy_claim", "agreement", "beside_table_1", "best_method_claim",
-    "best_strength", "by_benchmark", "by_how_much", "by_kind", "by_part", "by_start", "case_of",
+    "best_strength", "by_benchmark", "by_how_much", "by_part", "by_start", "case_of",
     "cause_of_the_benefit", "check_landscape", "distance_claim", "equation_table", "gradual_claims", "head_start",
     "kind_of", "method_claims", "millions_of_weights", "movement_table", "paper_name", "path_measures",
     "plain_answer", "plot_connection", "plot_starts", "pretraining_claims", "replay_claim", "residual_note",
@@ -292,11 +292,11 @@ class Setting:
     def landscape_studies(self, names: Sequence[str]) -> Iterator[tuple[Benchmark, dict[str, Any]]]:
         """Yield each benchmark's tasks, and its recipe and starts. At the paper's scale, images have 5 epochs too.
 
-        The landscape experiments all train these runs, so with one store they are trained once. Only the paper's scale
-        has the shuffled control on 5-dataset.
+        The landscape experiments all train these runs, so with one store they are trained once. On images, a laptop
+        leaves out the shuffled control.
         """
         for name in names:
-            with_control = name != "5-dataset" or self.report.scale == "paper"
+            with_control = name not in IMAGES or self.report.scale != "laptop"
             tasks, recipe = self.tasks_and_recipe(name, init=[*STARTS, "shuffled"] if with_control else STARTS)
             yield tasks, recipe
             if name in IMAGES and self.report.scale == "paper" and "epochs" not in self.given:

@@ -313,12 +313,12 @@ def plot_starts(values: Mapping[str, pd.DataFrame], label: str) -> Figure:
     first = first_of_each_kind(values)
     figure, grid = panels(len(first), 2, width=3.5, height=2.9)
     for ax, (kind, name) in zip(grid, first.items(), strict=True):
-        table = values[name]
+        table = values[name].dropna(axis="columns", how="all")
         ax.plot(table.T.to_numpy(), color="0.85", linewidth=0.8)
         for place, (init, seeds) in enumerate(table.items()):
             ax.plot([place] * len(seeds), seeds, "o", color=INIT_COLOURS[str(init)], alpha=0.7)
-        ax.set_xticks(range(3), [cell_name({"init": init}).replace(" ", "\n") for init in START_NAMES])
-        ax.set(title=kind.capitalize(), xlim=(-0.5, 2.5), yscale=axis_scale(table.melt()["value"]))
+        ax.set_xticks(range(len(table.columns)), [cell_name({"init": init}).replace(" ", "\n") for init in table])
+        ax.set(title=kind.capitalize(), xlim=(-0.5, len(table.columns) - 0.5), yscale=axis_scale(table.melt()["value"]))
         ax.yaxis.set_major_formatter("{x:g}")
     grid[0].set_ylabel(label)
     return figure

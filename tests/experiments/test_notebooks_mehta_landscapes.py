@@ -133,11 +133,3 @@ def test_reproduction(claims_of, sign):
     assert cautioned == {"", "wider", "flatter images", "tenfold", "gradual"}
     falling = [claim.topic for claim in claims if "not reached a minimum" in claim.reason]
     assert falling == (["", "wider", "gradual"] if sign > 0 else [])
-
-
-@pytest.mark.parametrize(("name", "topic"), [("interpolation", "gradual"), ("loss-contours", "wider")])
-def test_a_benchmark_without_the_control_says_nothing_of_it(claims_of, answers, name, topic):
-    claims = claims_of(name, by_start, straight_paths, benchmarks=["5-dataset"])
-    assert by_topic(claims)[topic][0][0] == "supported"
-    assert answers[0].startswith("**For images, yes:**")
-    assert not any("shuffled" in words for words in [answers[0], *(claim.claim for claim in claims)])

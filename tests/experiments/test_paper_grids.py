@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import pandas as pd
 import pytest
 from helpers import IMAGES, TEXTS
-from made_up import made_up
+from made_up import SPREAD, made_up
 from notebook_cells import assert_among, by_start, code_cells
 
 from ll_pretrain.data.benchmarks.sequences import Benchmark
@@ -130,6 +130,19 @@ def test_the_laptop_s_image_grid_and_its_two_checkpoints(laptop):
     assert values(runs, "benchmark", "method") == {("split-cifar100", "finetune")}
     claims, runs = laptop("pretraining-vision", scores, benchmarks=["split-cifar50"], model="resnet18")
     assert len(runs) == 5 * 3 and not any("timm" in claim.claim for claim in claims)
+
+
+@pytest.mark.parametrize("name", ["interpolation", "loss-contours"])
+def test_a_landscape_without_the_control_says_nothing_of_it(laptop, answers, name):
+    def paths(run, statistics="moving", **_):
+        steepness = SPREAD[run.seed] * (1 if run.init == "pretrained" else 3)
+        where = {"stage": 1, "statistics": statistics, "to": 3}
+        return [where | {"alpha": alpha, "distance": alpha, "loss": alpha * steepness} for alpha in (0, 1)]
+
+    claims, runs = laptop(name, by_start, landscape=paths, benchmarks=["5-dataset"])
+    assert set(runs["init"]) == {"pretrained", "random"}
+    assert "**For images, yes:**" in answers[0]
+    assert not any("shuffled" in words for words in [answers[0], *(claim.claim for claim in claims)])
 
 
 def test_figure_1_has_the_paper_s_model_and_recipe_on_a_laptop_too(laptop):
