@@ -46,6 +46,7 @@ from .results.names import cell_name, with_names
 from .results.overview import mean_and_deviation, size_in_words
 from .results.plots.figures import panels, plain
 from .results.plots.style import PALETTE
+from .studies.arguments import read_seeds
 from .testing.models import tiny_cnn, tiny_language_model, tiny_transformer, tiny_vit
 from .testing.tasks import toy_images, toy_language, toy_texts
 
@@ -83,6 +84,7 @@ __all__ = [
     "panels",
     "plain",
     "rate_trials",
+    "read_seeds",
     "revision",
     "size_in_words",
     "tiny_model",

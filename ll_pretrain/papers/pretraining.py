@@ -63,7 +63,9 @@ def beside_table_1(part: Results) -> tuple[pd.DataFrame, str]:
     theirs = {cell: as_printed(values) for cell, values in means.iterrows()}
 
     summary = part.summary().sort_values("init", kind="stable")
-    table = overview(summary, ["init", "method"]).drop(columns="seeds")
+    table = overview(summary, ["init", "method"])
+    if table["seeds"].nunique() == 1:
+        table = table.drop(columns="seeds")
     cells = zip(summary["init"], [describe(label).name for label in summary["method"]], strict=True)
     table[PAPER_COLUMN] = [theirs.get(cell, "") for cell in cells]
 

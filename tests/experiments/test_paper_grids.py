@@ -108,15 +108,26 @@ def test_the_laptop_s_image_grid_and_its_two_checkpoints(laptop):
         timm = run.model == "resnet18"
         return {"lost": by_start(run)["lost"] / (1 + timm), "learned": 0.8 if timm else 0.9}
 
-    claims, runs = laptop("pretraining-vision", scores)
+    claims, runs = laptop("pretraining-vision", scores, seeds=5)
     papers, both = "torchvision/resnet18", ("pretrained", "random")
     assert values(runs, "optimizer", "lr", "batch_size", "image_size") == {("sgd", 0.01, 10, 64)}
     assert values(runs, "benchmark", "epochs", "model", "init", "method", "sam") == {
-        *(("split-cifar50", 5, papers, init, "finetune", 0) for init in (*both, "shuffled")),
+        *(("split-cifar50", 5, papers, init, "finetune", 0) for init in both),
         *(("5-dataset", 1, papers, init, method, 0) for init in both for method in ("finetune", "er")),
         ("5-dataset", 1, papers, "pretrained", "finetune", 0.05),
         *(("split-cifar50", 1, papers, "pretrained", method, 0) for method in ("finetune", "er")),
         ("split-cifar50", 1, "resnet18", "pretrained", "finetune", 0),
+    }
+    is_slow = (runs["benchmark"] == "5-dataset") & ((runs["method"] == "er") | (runs["sam"] > 0))
+    assert set(runs.loc[is_slow, "seed"]) == {1, 2, 3}
+    seeds_judged = {claim.topic: claim.n for claim in claims if claim.topic}
+    assert seeds_judged == {
+        "images forget less": 5,
+        "images beat methods": 3,
+        "sam": 3,
+        "checkpoint": 5,
+        "diverse images": 5,
+        "replay adds little": 5,
     }
     effects = {
         "On split-cifar50, 5 epochs, a pre-trained start forgets less than a random one": 0.2,
@@ -129,7 +140,7 @@ def test_the_laptop_s_image_grid_and_its_two_checkpoints(laptop):
     _, runs = laptop("pretraining-vision", scores, benchmarks=["split-cifar100"])
     assert values(runs, "benchmark", "method") == {("split-cifar100", "finetune")}
     claims, runs = laptop("pretraining-vision", scores, benchmarks=["split-cifar50"], model="resnet18")
-    assert len(runs) == 5 * 3 and not any("timm" in claim.claim for claim in claims)
+    assert len(runs) == 4 * 3 and not any("timm" in claim.claim for claim in claims)
 
 
 @pytest.mark.parametrize("name", ["interpolation", "loss-contours"])
