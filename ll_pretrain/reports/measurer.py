@@ -53,11 +53,17 @@ class Earlier:
         self.trials = load_results(folder / TRIALS) if (folder / TRIALS / "runs.csv").exists() else None
 
     def precision(self, study: Study) -> str | None:
-        """Return the precision of its runs of the study's models and benchmarks, if they all have the same."""
-        wanted = {(run.description["benchmark"], run.description["model"]) for run in study.runs}
-        runs = self.results.runs.set_index(["benchmark", "model"])
-        found = runs.loc[runs.index.isin(wanted), "precision"].unique()
-        return found[0] if len(found) == 1 else None
+        """Return the precision of its runs of the study's models and benchmarks, if they all have the same.
+
+        Where they differ, those that have the study's epochs decide.
+        """
+        for names in (["benchmark", "model"], ["benchmark", "model", "epochs"]):
+            wanted = {tuple(run.description[name] for name in names) for run in study.runs}
+            runs = self.results.runs.set_index(names)
+            found = runs.loc[runs.index.isin(wanted), "precision"].unique()
+            if len(found) == 1:
+                return found[0]
+        return None
 
     def copy_tables(self, draft: Path, also: Iterable[str]) -> None:
         """Copy each of its tables that `draft` has no newer one of. A file that the user put beside them stays."""

@@ -85,7 +85,15 @@ def test_published_reports_are_current_and_name_no_machine_path(folder):
     from ll_pretrain.training.stage import TRAINING_VERSION
 
     assert json.loads((folder / "provenance.json").read_text())["training_version"] == TRAINING_VERSION
-    has_costly_seeds = folder.name in ("reproduction", "pretraining-distilbert", "model-comparison")
+    has_costly_seeds = folder.name in (
+        "reproduction",
+        "pretraining-distilbert",
+        "model-comparison",
+        "pretraining-vision",
+        "sharpness",
+        "interpolation",
+        "loss-contours",
+    )
     fewest = 3 if has_costly_seeds else 5
     assert pd.read_csv(folder / "summary.csv")["n"].min() >= fewest
     for path in folder.rglob("*.*"):

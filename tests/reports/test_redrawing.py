@@ -85,6 +85,23 @@ def test_each_model_of_an_extended_report_keeps_its_own_precision(tmp_path, monk
     assert precisions("fp32", [tiny_cnn, other_cnn], [1, 2]) == ["fp32", "bf16", "fp32", "bf16"]
 
 
+def test_so_does_each_length_of_training(tmp_path, monkeypatch):
+    def precisions(fastest, seeds, five_epochs):
+        def study():
+            llp.run_study(TASKS[:1], tiny_cnn, seeds=seeds, image_size=8, epochs=1)
+            llp.run_study(TASKS[:1], tiny_cnn, seeds=seeds, image_size=8, epochs=5, **five_epochs)
+
+        monkeypatch.setattr(devices, "_fastest_precision", lambda _: fastest)
+        report = Report("quickstart", "smoke", str(tmp_path / "report"), str(tmp_path / "store"))
+        report.measure(study)
+        report.finish()
+        monkeypatch.setenv(EXTEND, str(tmp_path / "report"))
+        return sorted(report.results.runs[["epochs", "precision"]].itertuples(index=False, name=None))
+
+    assert precisions("bf16", [1], {"precision": "fp32"}) == [(1, "bf16"), (5, "fp32")]
+    assert precisions("bf16", [1, 2], {}) == [(1, "bf16"), (1, "bf16"), (5, "fp32"), (5, "fp32")]
+
+
 def test_a_report_that_lacks_nothing_trains_nothing(first, tmp_path):
     before = table(first, "landscape-interpolation")
     assert write(first, tmp_path / "empty store", [1]) == 0
