@@ -131,6 +131,13 @@ def test_a_negative_bound_is_not_skipped_and_a_fall_does_not_break_a_bound(resul
     assert sharpness.bound_claim(results, steps).verdict == verdict
 
 
+def test_two_checkpoints_a_seed_give_no_correlation(results):
+    both = pd.DataFrame({"seed": seed, "sharpness": x, "eigenvalue": x + seed} for seed in SPREAD for x in (1.0, 2.0))
+    claim = sharpness.tracking_claim(results, both)
+    assert claim.verdict == "untested"
+    assert claim.in_words == "a seed has under 3 checkpoints; any two have a correlation of 1 or -1"
+
+
 def test_the_interval_of_a_correlation_near_one_stays_within_one(results):
     both = pd.DataFrame(
         {"seed": seed, "sharpness": 10.0**x, "eigenvalue": 10.0**y}
