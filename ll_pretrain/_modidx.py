@@ -5563,6 +5563,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                             'll_pretrain/papers/pretraining.py'),
                                                 'll_pretrain.papers.pretraining.cause_of_the_benefit': ( 'papers/pretraining.html#cause_of_the_benefit',
                                                                                                          'll_pretrain/papers/pretraining.py'),
+                                                'll_pretrain.papers.pretraining.forgetting_beside_theirs': ( 'papers/pretraining.html#forgetting_beside_theirs',
+                                                                                                             'll_pretrain/papers/pretraining.py'),
                                                 'll_pretrain.papers.pretraining.head_start': ( 'papers/pretraining.html#head_start',
                                                                                                'll_pretrain/papers/pretraining.py'),
                                                 'll_pretrain.papers.pretraining.method_claims': ( 'papers/pretraining.html#method_claims',

@@ -51,7 +51,11 @@ NOTES = f"""## Notes
 Each claim is judged by the runs that are nearest to the paper's, among those with at least {FEWEST_SEEDS} seeds
 (repeats). Other runs than those at the paper's own setting do not settle it there. The *stand-in model* is BERT-tiny,
 in place of Mehta et al.'s transformers and of Arora et al.'s ELMo; MiniLM is named where it is used. Mehta et al.'s
-text corpora are replaced by open ones throughout. [Methods](../docs/methods.md#verdicts) has the rules.
+text corpora are replaced by open ones throughout. A test of forgetting is unfair if one side's lead over guessing is
+under half of the other's, and under a third of a perfect score's. [Methods](../docs/methods.md#verdicts) has the rules.
+
+*Learning accuracy* is a task's score straight after it is learned, and *forgetting* is its later fall from its best
+score. *Photographs* are the similar tasks of Split CIFAR-50, and *diverse images* are those of 5-dataset.
 
 *Statistics* are those of a ResNet's BatchNorm layers, which move with the weights or, as in the paper, are held. ε is
 how far the weights may change when sharpness is measured. EWC, replay and SAM are [remedies](remedies/README.md).
@@ -64,7 +68,9 @@ READING = (
 F_SEQ = (
     "[*F_Seq*](../docs/word-models.md#arora-et-als-metrics) is their measure of forgetting, in which 1 is as much as "
     "one whole task. It is erratic in an *unstable* run, which barely learned a task. Under *their protocol*, as in "
-    "their code, the tasks' word ids collide, pooling sees the padding, and the last epoch's weights are kept.\n"
+    "their code, the tasks' word ids collide, pooling sees the padding, and the last epoch's weights are kept. "
+    "A verdict below is under our protocol, which has none of those, unless it names theirs. Under theirs it can "
+    "differ, and [the report](arora-reproduction/README.md) judges both.\n"
 )
 
 
@@ -207,12 +213,13 @@ def in_short() -> str:
         "Against training from scratch, pre-training changes final accuracy by "
         f"{final['pretrained'] - final['random']:+.0f} points on photographs (with {RUNS[FULL]}), and by {gains} "
         f"(with {RUNS[texts[0].level]}).",
-        f"Does it also lessen forgetting? For images, {said('images forget less')}; for texts, "
+        f"Does it also lessen forgetting? For photographs, {said('images forget less')}; for texts, "
         f"{said('texts forget less')}.",
-        f"Does it find flatter minima, which is how Mehta et al. explain it? For images, {said('flatter images')}; "
-        f"for texts, {said('flatter texts')}.",
+        "Does it find flatter minima, which is how Mehta et al. explain it? For photographs, "
+        f"{said('flatter images')}; for texts, {said('flatter texts')}.",
         f"Does a CNN forget less than an LSTM? We find {said('cnn')}; for max-pooling as the cause, {said('pooling')}.",
-        "Short of retraining on all old data, the [remedy](remedies/README.md) that added most to final accuracy was "
+        "Short of retraining on all old data, in our [comparison of remedies](remedies/README.md) at reduced size, "
+        "the one that added most to final accuracy was "
         f"{best_remedy('images')}, and {best_remedy('texts')}.",
     ]
     return "## What we found\n\n" + "".join(f"{k}. {sentence}\n" for k, sentence in enumerate(sentences, start=1))

@@ -37,6 +37,7 @@ from ll_pretrain.papers.pretraining import (
     by_how_much,
     by_part,
     cause_of_the_benefit,
+    forgetting_beside_theirs,
     head_start,
     method_claims,
     movement_table,
@@ -89,7 +90,8 @@ __all__ = [
     "CITATION", "INIT_COLOURS", "METRIC_NAMES", "PUBLISHED_RUNS", "STARTS", "START_NAMES", "TEXT_GUESSES",
     "LandscapeReport", "Setting", "accuracy_claim", "agreement", "beside_table_1", "best_method_claim",
     "best_strength", "by_benchmark", "by_how_much", "by_part", "by_start", "case_of",
-    "cause_of_the_benefit", "check_landscape", "distance_claim", "equation_table", "gradual_claims", "head_start",
+    "cause_of_the_benefit", "check_landscape", "distance_claim", "equation_table", "forgetting_beside_theirs",
+    "gradual_claims", "head_start",
     "kind_of", "method_claims", "millions_of_weights", "movement_table", "paper_name", "path_measures",
     "plain_answer", "plot_connection", "plot_starts", "pretraining_claims", "replay_claim", "residual_note",
     "rise_claims", "sharpness_claims", "short_answer", "starts_table", "strength_in", "strengths_table", "table_2",
@@ -204,8 +206,9 @@ def _has_images(results: Results) -> bool:
 
 def _fewest_seeds(results: Results) -> str:
     """Return the seeds of the benchmark that has the fewest, as in "5 seeds"."""
-    count = results.runs.groupby("benchmark")["seed"].nunique().min()
-    return "1 seed" if count == 1 else f"{count} seeds"
+    counts = results.runs.groupby("benchmark")["seed"].nunique()
+    fewest = "1 seed" if counts.min() == 1 else f"{counts.min()} seeds"
+    return fewest if counts.nunique() == 1 else f"{fewest} or more"
 
 
 def _splits_batch_norm(report: Report, given: Mapping[str, Any]) -> bool:
@@ -317,7 +320,9 @@ class Setting:
         """Return that sentence for a page on both images and texts, whose evidence may be at different levels."""
         parts = by_benchmark(self.report.results)
         levels = by_kind({name: _LEVELS_IN_WORDS[self.level(part)] for name, part in parts.items()})
-        more = " Other benchmarks are below." if len(parts) > len(first_of_each_kind(parts)) else ""
+        more = (
+            " The figure has the first benchmark of each kind." if len(parts) > len(first_of_each_kind(parts)) else ""
+        )
         return f"we ran {_fewest_seeds(self.report.results)}, with {levels}.{more}"
 
     def with_best_evidence(self, topic: str, answer: str) -> str:

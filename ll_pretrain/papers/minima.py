@@ -294,11 +294,12 @@ _AGAINST_THE_CONTROL = {
 def short_answer(claims: Mapping[str, Sequence[Claim]]) -> str:
     """Return a page's answer, from each benchmark's claims against a random start and any shuffled one."""
     sentences = []
-    for kind, name in first_of_each_kind(claims).items():
-        claim = claims[name][0]
+    kinds = [kind_of(name) for name in claims]
+    for kind, (name, (claim, *_)) in zip(kinds, claims.items(), strict=True):
+        subject = kind if kinds.count(kind) == 1 else f"{kind} ({escape(name)})"
         finding = claim.reason if claim.verdict == "untested" else re.split(r", or | \(95%", claim.finding)[0]
         luck = ", but that could be luck" if claim.verdict == "inconclusive" else ""
-        sentences.append(f"**For {kind}, {claim.answer.lower()}:** {escape(finding)}{luck}.")
+        sentences.append(f"**For {subject}, {claim.answer.lower()}:** {escape(finding)}{luck}.")
     controls = {
         name: _AGAINST_THE_CONTROL[claim.answer] for name, (_, *shuffled) in claims.items() for claim in shuffled
     }

@@ -161,7 +161,8 @@ def test_the_short_answer_fits_every_verdict(verdict, answer, control):
     claim = Claim("", "", verdict=verdict, reason="a run failed", finding="it rises by 1, or 2 less (95% interval)")
     yes = replace(claim, verdict="supported")
     said = mehta.short_answer({"split-cifar50": [claim, yes], "5-dataset": [yes, yes], "5-dataset-open": [yes, claim]})
-    assert said.startswith(f"**For images, {answer} **For texts, yes:**")
+    assert said.startswith(f"**For images (split-cifar50), {answer} **For images (5-dataset), yes:**")
+    assert "**For texts, yes:**" in said
     assert said.endswith("better for both images and texts." if control == "better" else f"and {control} for texts.")
 
 

@@ -86,6 +86,14 @@ def test_the_strength_of_ewc_is_the_best_on_validation_rows_over_both_starts():
     assert mehta.best_strength(trials) == 100
 
 
+@pytest.mark.parametrize(("lost", "ending"), [(0.3, "do not rule out."), (0.15, "is not reproduced here.**")])
+def test_the_paper_s_saving_is_set_beside_our_interval(lost, ending):
+    results = made_up(TEXTS | {"lost": 0.1}, TEXTS | {"lost": lost, "init": "random"})
+    said = mehta.forgetting_beside_theirs(results)
+    assert "forgets 18.5 points less" in said  # 35.30 - 16.77
+    assert said.endswith(ending)
+
+
 def test_a_start_that_learns_less_has_less_to_lose():
     results = made_up(TEXTS | {"lost": 0.1, "learned": 0.8}, TEXTS | {"lost": 0.1, "init": "random"})
     said = mehta.head_start(results)
