@@ -59,6 +59,8 @@ score. *Photographs* are the similar tasks of Split CIFAR-50, and *diverse image
 
 *Statistics* are those of a ResNet's BatchNorm layers, which move with the weights or, as in the paper, are held. ε is
 how far the weights may change when sharpness is measured. EWC, replay and SAM are [remedies](remedies/README.md).
+We follow Mehta et al.'s first version; their later journal version adds SAM. For Arora et al., *the paper's own
+setting* is their nets, data and length of training, under our protocol unless theirs is named.
 `make scorecard` computes this page.
 """
 READING = (

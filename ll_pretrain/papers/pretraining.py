@@ -100,7 +100,8 @@ def forgetting_beside_theirs(finetuned: Results) -> str:
     ours = finetuned.select(init="random").difference(finetuned.select(init="pretrained"))
     sentence = f"In the paper the pre-trained start forgets {saved:.1f} points less"
     if saved < 100 * ours.low or saved > 100 * ours.high:
-        return f"{sentence}, which is outside our interval: **the size of its effect is not reproduced here.**"
+        opposite = ", and our mean has the opposite sign" if saved * ours.mean < 0 else ""
+        return f"{sentence}, which is outside our interval{opposite}: **that effect is not reproduced here.**"
     return f"{sentence}, which our seeds do not rule out."
 
 

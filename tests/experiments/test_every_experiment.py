@@ -90,9 +90,6 @@ def test_published_reports_are_current_and_name_no_machine_path(folder):
         "pretraining-distilbert",
         "model-comparison",
         "pretraining-vision",
-        "sharpness",
-        "interpolation",
-        "loss-contours",
     )
     fewest = 3 if has_costly_seeds else 5
     assert pd.read_csv(folder / "summary.csv")["n"].min() >= fewest
