@@ -215,9 +215,9 @@ def in_short() -> str:
         "Against training from scratch, pre-training changes final accuracy by "
         f"{final['pretrained'] - final['random']:+.0f} points on photographs (with {RUNS[FULL]}), and by {gains} "
         f"(with {RUNS[texts[0].level]}).",
-        f"Does it also lessen forgetting? For photographs, {said('images forget less')}; for texts, "
+        f"Does it also lessen forgetting? For images, {said('images forget less')}; for texts, "
         f"{said('texts forget less')}.",
-        "Does it find flatter minima, which is how Mehta et al. explain it? For photographs, "
+        "Does it find flatter minima, which is how Mehta et al. explain it? For images, "
         f"{said('flatter images')}; for texts, {said('flatter texts')}.",
         f"Does a CNN forget less than an LSTM? We find {said('cnn')}; for max-pooling as the cause, {said('pooling')}.",
         "Short of retraining on all old data, in our [comparison of remedies](remedies/README.md) at reduced size, "
