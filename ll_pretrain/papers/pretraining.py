@@ -101,7 +101,7 @@ def forgetting_beside_theirs(finetuned: Results) -> str:
     sentence = f"In the paper the pre-trained start forgets {saved:.1f} points less"
     if saved < 100 * ours.low or saved > 100 * ours.high:
         opposite = ", and our mean has the opposite sign" if saved * ours.mean < 0 else ""
-        return f"{sentence}, which is outside our interval{opposite}: **that effect is not reproduced here.**"
+        return f"{sentence}, which is outside our interval{opposite}: **so large an effect is not reproduced here.**"
     return f"{sentence}, which our seeds do not rule out."
 
 
