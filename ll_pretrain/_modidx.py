@@ -5549,6 +5549,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                                           'll_pretrain/papers/pretraining.py'),
                                                 'll_pretrain.papers.pretraining._strength': ( 'papers/pretraining.html#_strength',
                                                                                               'll_pretrain/papers/pretraining.py'),
+                                                'll_pretrain.papers.pretraining._their_finetuning': ( 'papers/pretraining.html#_their_finetuning',
+                                                                                                      'll_pretrain/papers/pretraining.py'),
                                                 'll_pretrain.papers.pretraining.accuracy_claim': ( 'papers/pretraining.html#accuracy_claim',
                                                                                                    'll_pretrain/papers/pretraining.py'),
                                                 'll_pretrain.papers.pretraining.beside_table_1': ( 'papers/pretraining.html#beside_table_1',

@@ -78,10 +78,15 @@ def beside_table_1(part: Results) -> tuple[pd.DataFrame, str]:
     return table, caption
 
 # %% ../../nbs/papers/pretraining.ipynb #0d5656d3
+def _their_finetuning(part: Results, metric: str) -> pd.Series:
+    """Return the paper's value of the metric under fine-tuning, by start."""
+    _, _, published = _nearest_in_the_paper(part)
+    return published.query("method == 'finetune'").set_index("init")[metric]
+
+
 def head_start(finetuned: Results) -> str:
     """Say how much better the tasks of a part were learned after pre-training, here and in the paper."""
-    _, _, published = _nearest_in_the_paper(finetuned)
-    theirs = published.query("method == 'finetune'").set_index("init")["learning_accuracy"]
+    theirs = _their_finetuning(finetuned, "learning_accuracy")
     pretrained, random = (finetuned.select(init=init) for init in STARTS)
     gap = Claim("", "", *pretrained.difference(random, "learning_accuracy"))
     sentence = f"The pre-trained start's learning accuracy is {gap.worded('{} higher', '{} lower').in_words}"
@@ -94,8 +99,7 @@ def head_start(finetuned: Results) -> str:
 
 def forgetting_beside_theirs(finetuned: Results) -> str:
     """Say how much less a pre-trained start forgets in the paper, and whether our interval allows that."""
-    _, _, published = _nearest_in_the_paper(finetuned)
-    theirs = published.query("method == 'finetune'").set_index("init")["forgetting"]
+    theirs = _their_finetuning(finetuned, "forgetting")
     saved = theirs["random"] - theirs["pretrained"]
     ours = finetuned.select(init="random").difference(finetuned.select(init="pretrained"))
     sentence = f"In the paper the pre-trained start forgets {saved:.1f} points less"
